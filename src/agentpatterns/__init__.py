@@ -1,0 +1,1 @@
+"""LangGraph patterns that stay correct and bounded however they are combined."""

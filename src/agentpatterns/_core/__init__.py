@@ -1,0 +1,1 @@
+"""What makes a graph a good neighbour: state, steps, outcomes and bounds."""

@@ -1,0 +1,33 @@
+"""The library's run-time errors, and which exceptions an error option may handle."""
+
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
+
+
+class AgentPatternsError(Exception):
+    """Base of every error that the library raises while a graph runs.
+
+    Wrong arguments are not among them: they raise `ValueError` or `TypeError` when the graph is
+    built.
+    """
+
+
+class MisuseError(AgentPatternsError):
+    """The program is wired wrongly. No error option handles it, as a fallback would hide it."""
+
+
+class AsyncOnlyError(MisuseError, TypeError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} is async-only: run the graph with ainvoke() or astream().")
+
+
+class UnknownKeyError(MisuseError, KeyError):
+    __str__ = Exception.__str__  # KeyError would put the whole sentence in quotes
+
+
+def can_handle(error: BaseException) -> bool:
+    """Whether a retry, a fallback or an error report may take the place of `error`."""
+    return (
+        isinstance(error, Exception)
+        and not isinstance(error, GraphBubbleUp | MisuseError)
+        and not is_invalid_resume(error)
+    )

@@ -1,0 +1,1 @@
+"""The factories. Each imports the core, and none imports another."""
