@@ -16,7 +16,7 @@ _WORD = re.compile(r"\s*\S+\s*|\s+")
 def reply_chunks(reply: AIMessage) -> Iterator[AIMessageChunk]:
     """Words, then tool calls, then one last chunk with the metadata and usage."""
     for content in _content_pieces(reply):
-        yield AIMessageChunk(content)
+        yield AIMessageChunk(content=content)
 
     calls = [(call["name"], call["id"], json.dumps(call["args"])) for call in reply.tool_calls]
     invalid = [(c["name"], c["id"], _invalid_args(c, reply)) for c in reply.invalid_tool_calls]
@@ -25,10 +25,10 @@ def reply_chunks(reply: AIMessage) -> Iterator[AIMessageChunk]:
             tool_call_chunk(name=name, id=call_id, args="", index=index),
             tool_call_chunk(args=args, index=index),
         ):
-            yield AIMessageChunk(reply.content[:0], tool_call_chunks=[piece])
+            yield AIMessageChunk(content=reply.content[:0], tool_call_chunks=[piece])
 
     yield AIMessageChunk(
-        reply.content[:0],
+        content=reply.content[:0],
         additional_kwargs={k: v for k, v in reply.additional_kwargs.items() if k != "tool_calls"},
         response_metadata=reply.response_metadata,
         usage_metadata=reply.usage_metadata,

@@ -129,7 +129,7 @@ class ScriptedChatModel(BaseChatModel):
         **kwargs: Any,
     ) -> None:
         if isinstance(replies, str | BaseMessage | BaseException):
-            replies = [replies]  # type: ignore[list-item]
+            replies = [replies]
         kwargs.update(strict=strict, usage=usage, latency=latency, model_name=model_name)
         kwargs.setdefault("cache", False)  # a global cache would answer in place of the script
         super().__init__(**kwargs)
