@@ -24,6 +24,7 @@ _REPLY_METADATA = (
     "output_version",
     "normalized_finish_reason",
     "finish_reason",
+    "finish_state",
     "stop_reason",
     "stop_details",
     "stopReason",
