@@ -24,6 +24,30 @@ class UnknownKeyError(MisuseError, KeyError):
     __str__ = Exception.__str__  # KeyError would put the whole sentence in quotes
 
 
+class MissingCheckpointerError(MisuseError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A step paused, but the run has no checkpointer and could never be resumed. "
+            "Pass checkpointer= to the outermost graph, and a thread_id in the config."
+        )
+
+
+class MissingThreadError(MisuseError, ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "This graph has a checkpointer, so each call needs a thread: "
+            'pass config={"configurable": {"thread_id": ...}}.'
+        )
+
+
+class InvalidInputError(AgentPatternsError, ValueError):
+    """A run was given input that it cannot use."""
+
+
+class InvalidStepResultError(MisuseError, TypeError):
+    """A step returned something that is neither an update nor a reply."""
+
+
 def can_handle(error: BaseException) -> bool:
     """Whether a retry, a fallback or an error report may take the place of `error`."""
     return (

@@ -1,0 +1,118 @@
+"""Everything the library relies on that LangGraph does not promise.
+
+Each item has a test in tests/core/test_engine.py that says what broke when an upgrade changes it.
+"""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END, START
+from langgraph.pregel import Pregel
+from langgraph.pregel._messages import StreamMessagesHandler
+from langgraph.types import Overwrite
+
+from agentpatterns._core.config import current_config
+
+GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
+
+_TASK_ID = "__pregel_task_id"
+_READ = "__pregel_read"
+_SENT = "__pregel_push"
+_OVERWRITE = "__overwrite__"
+_COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+_RESERVED_WORDS = {START, END, "configurable", *_COORDINATES[1:]}
+_SYNC_REFUSALS = (
+    "No synchronous function provided",
+    "Cannot invoke a coroutine function synchronously",
+    "does not support sync invocation",
+)
+
+
+class DefaultLimit(int):
+    """A recursion limit that nobody chose."""
+
+
+# Spelled out for children, because a RunnableLambda or a tool fills an empty one in with 25.
+DEFAULT_RECURSION_LIMIT = DefaultLimit(os.getenv("LANGGRAPH_DEFAULT_RECURSION_LIMIT", "10007"))
+
+
+def effective_config(*configs: RunnableConfig | None) -> dict[str, Any]:
+    """What a graph makes of the ambient config and `configs`. Callbacks and tags are not merged."""
+    ambient = current_config()
+    given = [config for config in configs if config]
+    # Naming a thread or a checkpoint starts a run of its own, even inside a node.
+    detached = any(c.get("configurable", {}).get(key) for c in given for key in _COORDINATES)
+    merged: dict[str, Any] = {**ambient, "configurable": {}} if detached else {**ambient}
+    for config in given:
+        for key, value in config.items():
+            if key in ("configurable", "metadata") and isinstance(value, Mapping):
+                merged[key] = {**merged.get(key, {}), **value}
+            elif key not in RunnableConfig.__annotations__:
+                merged["configurable"] = {**merged.get("configurable", {}), key: value}
+            elif value is not None:
+                merged[key] = value
+    return merged
+
+
+def calling_node(config: Mapping[str, Any] | None) -> str | None:
+    """The node whose task this config belongs to, or None outside a graph."""
+    if not config or _TASK_ID not in config.get("configurable", {}):
+        return None
+    namespace: str = config["configurable"]["checkpoint_ns"]
+    return namespace.rpartition("|")[2].partition(":")[0]
+
+
+def checkpointer_of(config: RunnableConfig) -> Any:
+    """The saver that a node's run writes to, or None."""
+    return config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+
+
+def was_sent(config: RunnableConfig) -> bool:
+    """Whether a `Send` started this task, so that its input is a payload and not the state."""
+    return bool(config["metadata"]["langgraph_path"][0] == _SENT)
+
+
+def read_state(config: RunnableConfig, keys: Iterable[str]) -> dict[str, Any]:
+    """The state as it was when the task's superstep began."""
+    return dict(config["configurable"][_READ](list(keys)))
+
+
+def overwrite(value: Any) -> dict[str, Any]:
+    """`Overwrite(value)` as plain data, which every saver can store."""
+    return {_OVERWRITE: value}
+
+
+def overwritten(write: Any) -> tuple[bool, Any]:
+    """Whether a write bypasses its reducer, and the value that it carries."""
+    if isinstance(write, Overwrite):
+        return True, write.value
+    if isinstance(write, dict) and len(write) == 1 and _OVERWRITE in write:
+        return True, write[_OVERWRITE]
+    return False, write
+
+
+def with_channel(graph: GraphT, key: str, channel: BaseChannel[Any, Any, Any]) -> GraphT:
+    """A cheap copy of a compiled graph, whose runs build the channel `key` from `channel`."""
+    twin = copy.copy(graph)
+    twin.channels = {**graph.channels, key: channel}
+    return twin
+
+
+def feeds_messages_stream(handler: BaseCallbackHandler) -> bool:
+    return isinstance(handler, StreamMessagesHandler)
+
+
+def refuses_sync_call(error: BaseException) -> bool:
+    """Whether an async-only node, Runnable or tool raised this on being called synchronously."""
+    return isinstance(error, TypeError | NotImplementedError) and (
+        type(error).__module__ == "builtins" and any(text in str(error) for text in _SYNC_REFUSALS)
+    )
+
+
+def is_reserved_node_name(name: str) -> bool:
+    return name in _RESERVED_WORDS or name.startswith("__")

@@ -1,0 +1,138 @@
+"""Logic written once, as a generator of effects, and the two drivers that run it.
+
+A flow never calls anything that may block. It says `value = yield from invoke(model, prompt)`,
+and the driver makes the sync or the async call and sends back the value, or throws in the error.
+"""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
+
+from agentpatterns._core.config import current_config
+from agentpatterns._core.engine import refuses_sync_call
+from agentpatterns._core.errors import AsyncOnlyError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """One blocking operation, in both of its forms."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+Flow: TypeAlias = Generator[Effect, Any, T]
+
+
+def run_sync(flow: Flow[T]) -> T:
+    resume: Callable[[Any], Effect] = flow.send
+    value: Any = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        try:
+            resume, value = flow.send, effect.run()
+        except BaseException as error:
+            resume, value = flow.throw, _explained(error)
+
+
+async def run_async(flow: Flow[T]) -> T:
+    resume: Callable[[Any], Effect] = flow.send
+    value: Any = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        try:
+            resume, value = flow.send, await effect.arun()
+        except BaseException as error:
+            resume, value = flow.throw, error
+
+
+def _explained(error: BaseException) -> BaseException:
+    if not refuses_sync_call(error):
+        return error
+    explained = AsyncOnlyError(f"A node, tool or Runnable ({str(error).splitlines()[0]})")
+    explained.__cause__ = error
+    return explained
+
+
+def perform(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Flow[T]:
+    value: T = yield Effect(run, arun)
+    return value
+
+
+def method(owner: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
+    """Call `owner.name` or `owner.aname`, as models, stores, savers and graphs name their pairs."""
+    return perform(
+        lambda: getattr(owner, name)(*args, **kwargs),
+        lambda: getattr(owner, f"a{name}")(*args, **kwargs),
+    )
+
+
+def invoke(runnable: Runnable[Any, Any], input: Any, **kwargs: Any) -> Flow[Any]:
+    """Invoke a Runnable with the current config."""
+    return (yield from method(runnable, "invoke", input, current_config(), **kwargs))
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Flow[Any]:
+    """Call a user's function, sync or async. In an async run, a sync one gets a thread."""
+
+    def run() -> Any:
+        value = function(*args, **kwargs)
+        if inspect.isawaitable(value):
+            if inspect.iscoroutine(value):
+                value.close()
+            raise AsyncOnlyError(getattr(function, "__name__", repr(function)))
+        return value
+
+    async def arun() -> Any:
+        bound = partial(function, *args, **kwargs)
+        value = bound() if is_async(function) else await run_in_executor(None, bound)
+        return await value if inspect.isawaitable(value) else value
+
+    return perform(run, arun)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def sleep(seconds: float) -> Flow[None]:
+    return perform(partial(time.sleep, seconds), partial(asyncio.sleep, seconds))
+
+
+def in_parallel(flows: Iterable[Flow[T]], *, limit: int) -> Flow[list[T]]:
+    """Run flows side by side, `limit` at a time. They share one task, so none may pause."""
+
+    def run() -> list[T]:
+        with ContextThreadPoolExecutor(limit) as pool:
+            return list(pool.map(run_sync, list(flows)))
+
+    async def arun() -> list[T]:
+        slots = asyncio.Semaphore(limit)
+
+        async def run_one(flow: Flow[T]) -> T:
+            async with slots:
+                return await run_async(flow)
+
+        tasks = [asyncio.create_task(run_one(flow)) for flow in flows]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    return perform(run, arun)

@@ -1,0 +1,100 @@
+"""The compiled graph that every factory returns."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import EphemeralValue
+from langgraph.constants import START
+from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, GraphOutput
+
+from agentpatterns._core.blueprint import Blueprint
+from agentpatterns._core.engine import calling_node, effective_config, with_channel
+from agentpatterns._core.flow import Flow, perform, run_async, run_sync
+from agentpatterns._core.journal import JOURNAL, JournalTap, hand_back
+from agentpatterns._core.run import Run, receiving_node
+
+Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
+
+
+class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """Returns its whole state when it runs alone, and only its changes when it is nested."""
+
+    builder: "PatternStateGraph"
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_sync(self._invocation(input, config, kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await run_async(self._invocation(input, config, kwargs))
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        if _is_streamed_as_node(config, kwargs):
+            yield self.invoke(input, config)
+            return
+        with Run(self, self.builder.blueprint, config) as run:
+            yield from super().stream(_prepared(run, input), run.own_config(), **kwargs)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        if _is_streamed_as_node(config, kwargs):
+            yield await self.ainvoke(input, config)
+            return
+        with Run(self, self.builder.blueprint, config) as run:
+            chunks: Any = super().astream(_prepared(run, input), run.own_config(), **kwargs)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+
+    def _invocation(
+        self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> Flow[Any]:
+        node = receiving_node(effective_config(self.config, config))
+        journal = JournalTap()
+        graph = self if node is None else with_channel(self, JOURNAL, journal)
+        output = yield from perform(
+            partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),
+            partial(CompiledStateGraph.ainvoke, graph, input, config, **kwargs),
+        )
+        if node is None or kwargs.get("stream_mode", "values") != "values":
+            return output
+        changes = partial(hand_back, journal.entries, self.builder.blueprint.keys, node=node)
+        if isinstance(output, GraphOutput):
+            return replace(output, value=changes(output.value))
+        return changes(output)
+
+
+class PatternStateGraph(StateGraph[Any, Any, Any, Any]):
+    """Compiles to a `PatternGraph` that shows only its public keys."""
+
+    blueprint: Blueprint
+
+    def compile(self, *args: Any, **kwargs: Any) -> Graph:
+        # A turn's first write resets private keys too, but they are no part of the input schema.
+        public, self.input_schema = self.input_schema, self.state_schema
+        try:
+            graph = super().compile(*args, **kwargs)
+        finally:
+            self.input_schema = public
+        graph.channels[START] = EphemeralValue(public)
+        graph.stream_channels = graph.output_channels
+        graph.__class__ = PatternGraph
+        return graph
+
+
+def _prepared(run: Run, input: Any) -> Any:
+    is_resume = input is None or isinstance(input, Command)
+    return input if is_resume else run.first_writes(input)
+
+
+def _is_streamed_as_node(config: RunnableConfig | None, kwargs: dict[str, Any]) -> bool:
+    """Under `astream_events` a parent streams its nodes, and takes the last chunk as the update."""
+    return not kwargs and calling_node(config) is not None

@@ -1,0 +1,97 @@
+"""The record of a nested run's writes, from which it hands back only what it changed.
+
+The journal is a checkpointed channel, so it survives a pause. To stay small it holds values only
+for keys with a reducer. For messages and plain keys, the final state has them.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+from langgraph.channels import BinaryOperatorAggregate
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command
+
+from agentpatterns._core.engine import overwritten
+from agentpatterns._core.outcome import under
+from agentpatterns._core.reducers import Write, fold
+from agentpatterns._core.state import Keys
+
+JOURNAL = "_journal"
+
+
+class JournalTap(BinaryOperatorAggregate[list[Any]]):
+    """Lets one run's caller read the journal. As an output key it would show in every stream."""
+
+    def __init__(self, *_: Any) -> None:
+        super().__init__(list, operator.add)
+        self._live: BinaryOperatorAggregate[list[Any]] = self
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        self._live = channel = super().from_checkpoint(checkpoint)
+        return channel
+
+    @property
+    def entries(self) -> list[Any]:
+        return self._live.get()
+
+
+def entries_for(writes: Iterable[Write], keys: Keys, history: Sequence[BaseMessage]) -> list[Any]:
+    entries: list[Any] = []
+    for key, write in writes:
+        if key == "messages":
+            entries.append([key, _touched(write, history)])
+        elif key in keys.reducers:
+            entries.append([key, write if keys.reducers[key] else None])
+    return entries
+
+
+def _touched(write: Any, history: Sequence[BaseMessage]) -> dict[str, bool]:
+    """The ids that a write touches, and whether each was in the history."""
+    if overwritten(write)[0]:
+        return {REMOVE_ALL_MESSAGES: False}
+    known = {message.id for message in history}
+    return {message.id: message.id in known for message in write}
+
+
+def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], node: str) -> Any:
+    """The update for the graph whose node `node` ran the pattern."""
+    by_key: defaultdict[str, list[Any]] = defaultdict(list)
+    for key, entry in entries:
+        by_key[key].append(entry)
+    writes: list[Write] = []
+    for key, recorded in by_key.items():
+        if key == "messages":
+            writes.append((key, _changed_messages(recorded, final[key])))
+        elif reducer := keys.reducers[key]:
+            writes.extend((key, write) for write in fold(reducer, recorded, final[key]))
+        else:
+            writes.append((key, final[key]))
+    writes.append(("outcomes", {node: final["outcome"], **under(node, final["outcomes"])}))
+    first, *more = as_updates(writes)
+    return [Command(update=update) for update in (first, *more)] if more else first
+
+
+def as_updates(writes: Iterable[Write]) -> list[dict[str, Any]]:
+    """Writes as one dict, followed by more only where a key is written again."""
+    updates: list[dict[str, Any]] = [{}]
+    times_written: defaultdict[str, int] = defaultdict(int)
+    for key, write in writes:
+        if times_written[key] == len(updates):
+            updates.append({})
+        updates[times_written[key]][key] = write
+        times_written[key] += 1
+    return updates
+
+
+def _changed_messages(
+    recorded: Sequence[Mapping[str, bool]], final: Sequence[BaseMessage]
+) -> list[BaseMessage]:
+    was_given = {id: known for touched in reversed(recorded) for id, known in touched.items()}
+    if REMOVE_ALL_MESSAGES in was_given:
+        return [RemoveMessage(id=REMOVE_ALL_MESSAGES), *final]
+    remaining = {message.id for message in final}
+    removed = [RemoveMessage(id=id) for id in was_given if was_given[id] and id not in remaining]
+    return [*removed, *(message for message in final if message.id in was_given)]

@@ -1,0 +1,64 @@
+"""A LangGraph node made from a body, which is written once for sync and async runs."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langgraph.errors import GraphInterrupt
+
+from agentpatterns._core.config import using
+from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.errors import MissingCheckpointerError
+from agentpatterns._core.flow import Flow, run_async, run_sync
+from agentpatterns._core.outcome import outcome
+from agentpatterns._core.stop import Stop
+from agentpatterns._core.turn import Next, Turn
+
+Body: TypeAlias = Callable[[Turn], Flow[Next] | Next]
+
+
+class FlowNode(RunnableLambda[Any, Any]):
+    """Runs `(input, config) -> Flow`, and shows LangGraph the graph that the flow calls.
+
+    It is a `RunnableLambda` only because LangGraph looks for subgraphs in `deps`. The inherited
+    methods would add a traced run to every node and impose a recursion limit of 25.
+    """
+
+    def __init__(
+        self, name: str, flow: Callable[[Any, RunnableConfig], Flow[Any]], graph: Any = None
+    ) -> None:
+        super().__init__(flow, name=name)  # type: ignore[arg-type]
+        self._flow = flow
+        self._graph = graph
+
+    @property
+    def deps(self) -> list[Runnable[Any, Any]]:
+        return [] if self._graph is None else [self._graph]
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_sync(self._flow(input, config or {}))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await run_async(self._flow(input, config or {}))
+
+    stream = Runnable.stream
+    astream = Runnable.astream
+
+
+def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
+    def flow(input: Any, config: RunnableConfig) -> Flow[Any]:
+        turn = Turn(name, input, config)
+        with using(turn.run.config_for_children(config)):
+            try:
+                returned: Any = body(turn)
+                next = (yield from returned) if inspect.isgenerator(returned) else returned
+            except Stop as stop:
+                next = outcome("exhausted", stop.reason)
+            except GraphInterrupt:
+                if checkpointer_of(config) is None:
+                    raise MissingCheckpointerError from None
+                raise
+        return turn.conclude(next)
+
+    return FlowNode(name, flow, graph)

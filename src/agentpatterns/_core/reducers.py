@@ -1,0 +1,116 @@
+"""Turning changes of state into the writes that repeat them under a key's reducer."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+from langgraph.graph import add_messages
+
+from agentpatterns._core.engine import overwrite, overwritten
+
+Reducer: TypeAlias = Callable[[Any, Any], Any]
+Write: TypeAlias = tuple[str, Any]
+
+_ASSOCIATIVE = (operator.add, operator.concat, operator.or_)
+
+
+def reducer_of(channel: object) -> Reducer | None:
+    if isinstance(channel, BinaryOperatorAggregate):
+        return channel.operator
+    if isinstance(channel, DeltaChannel):
+        return lambda value, write: channel.reducer(value, [write])
+    return None
+
+
+def seed(channel: object, value: Any) -> Any:
+    """The write that sets a channel to `value`, whatever its reducer would make of it."""
+    # A channel with no initial value stores its first write as it is, even an Overwrite.
+    reduces = isinstance(channel, DeltaChannel) or (
+        isinstance(channel, BinaryOperatorAggregate) and channel.is_available()
+    )
+    return overwrite(own_copy(value)) if reduces else value
+
+
+def same(left: Any, right: Any) -> bool:
+    if left is right:
+        return True
+    try:
+        return type(left) is type(right) and bool(left == right)
+    except (TypeError, ValueError, RuntimeError):  # arrays and tensors have no single truth value
+        return False
+
+
+def own_copy(value: Any) -> Any:
+    """A container that can be changed without changing the state; any other value as it is."""
+    return value.copy() if type(value) in (list, dict, set) else value
+
+
+def reduce(reducer: Reducer | None, value: Any, writes: Iterable[Any]) -> Any:
+    """The value after `writes`. The one given is left alone, even by a reducer that mutates."""
+    value = own_copy(value)
+    for write in writes:
+        replaces, carried = overwritten(write)
+        value = own_copy(carried) if replaces or reducer is None else reducer(value, write)
+    return value
+
+
+def fold(reducer: Reducer, writes: Sequence[Any], final: Any) -> list[Any]:
+    """As few writes as have the effect of `writes`, which led to the value `final`."""
+    if any(overwritten(write)[0] for write in writes):
+        return [overwrite(final)]
+    if reducer in _ASSOCIATIVE:
+        return [functools.reduce(reducer, writes)]
+    return list(writes)
+
+
+def settle(writes: Iterable[Write], channels: Mapping[str, object]) -> list[Write]:
+    """Successive writes as one superstep takes them: one a plain key, none after an Overwrite."""
+    by_key: dict[str, list[Any]] = {}
+    for key, write in writes:
+        by_key.setdefault(key, []).append(write)
+    return [(key, w) for key, many in by_key.items() for w in _settled(channels[key], many)]
+
+
+def _settled(channel: object, writes: list[Any]) -> list[Any]:
+    reducer = reducer_of(channel)
+    if reducer is None:
+        return [overwritten(writes[-1])[1]]
+    if restarts := [i for i, write in enumerate(writes) if overwritten(write)[0]]:
+        return [overwrite(reduce(reducer, None, writes[restarts[-1] :]))]
+    if reducer is add_messages:
+        return [[message for write in writes for message in write]]
+    return writes
+
+
+def invert(reducer: Reducer | None, before: Any, after: Any) -> list[Any]:
+    """The writes that take `before` to `after`. Each guess is checked by running the reducer."""
+    if same(before, after):
+        return []
+    if reducer is None:
+        return [after]
+    guesses: tuple[Callable[[], list[Any]], ...] = (
+        lambda: [after[len(before) :]],
+        lambda: list(after[len(before) :]),
+        lambda: [_changed_entries(before, after)],
+        lambda: [[item for item in after if item not in before]],
+        lambda: [after - before],
+        lambda: [after],
+    )
+    for guess in guesses:
+        with suppress(Exception):  # a guess that does not fit the type, or that the reducer refuses
+            writes = guess()
+            if _close(reduce(reducer, before, writes), after):
+                return writes
+    return [overwrite(after)]
+
+
+def _changed_entries(before: dict[Any, Any], after: dict[Any, Any]) -> dict[Any, Any]:
+    return {k: v for k, v in after.items() if k not in before or not same(before[k], v)}
+
+
+def _close(left: Any, right: Any) -> bool:
+    return same(left, right) or (isinstance(left, float) and math.isclose(left, right))

@@ -1,0 +1,151 @@
+"""One call of a pattern: where it stands among other graphs, and what it starts from."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+
+from agentpatterns._core.blueprint import Blueprint
+from agentpatterns._core.config import configured, setting
+from agentpatterns._core.engine import (
+    DEFAULT_RECURSION_LIMIT,
+    DefaultLimit,
+    calling_node,
+    effective_config,
+    overwrite,
+    overwritten,
+)
+from agentpatterns._core.errors import InvalidInputError, MissingThreadError
+from agentpatterns._core.journal import JOURNAL
+from agentpatterns._core.messages import identified
+from agentpatterns._core.reducers import seed
+from agentpatterns._core.state import fields_of
+
+T = TypeVar("T")
+
+_RUN = "__agentpatterns_run"
+_WHOLE_STATE = "__agentpatterns_whole_state"
+
+
+def whole_state() -> AbstractContextManager[None]:
+    """Patterns that this task calls inside the block take and return state as they do alone."""
+    return configured(configurable={_WHOLE_STATE: setting("checkpoint_ns")})
+
+
+def receiving_node(config: Mapping[str, Any]) -> str | None:
+    """The node that a pattern run with this effective config hands its update to, if any."""
+    node = calling_node(config)
+    if node is None:
+        return None
+    conf = config["configurable"]
+    return None if conf.get(_WHOLE_STATE) == conf["checkpoint_ns"] else node
+
+
+class Run(ExitStack):
+    """Lasts for one `invoke` or `stream`, so a pause ends it and the resume begins another."""
+
+    def __init__(
+        self,
+        graph: CompiledStateGraph[Any, Any, Any, Any],
+        blueprint: Blueprint,
+        config: RunnableConfig | None,
+    ) -> None:
+        super().__init__()
+        self.graph = graph
+        self.blueprint = blueprint
+        self._given = config or {}
+        self._caller = effective_config(graph.config, config)
+        self._shared: dict[Callable[[], Any], Any] = {}
+        self._lock = threading.RLock()
+        is_root = calling_node(self._caller) is None
+        self.hands_back = receiving_node(self._caller) is not None
+        self.remembers = bool(graph.checkpointer) if is_root else graph.checkpointer is True
+        if (
+            is_root
+            and graph.checkpointer
+            and "thread_id" not in self._caller.get("configurable", {})
+        ):
+            raise MissingThreadError
+
+    @staticmethod
+    def of(config: RunnableConfig) -> "Run":
+        return cast(Run, config["configurable"][_RUN])
+
+    def shared(self, make: Callable[[], T]) -> T:
+        """One `make()` for all tasks of this run. Use `callback` to release it afterwards."""
+        with self._lock:
+            if make not in self._shared:
+                self._shared[make] = make()
+            return cast(T, self._shared[make])
+
+    def own_config(self) -> RunnableConfig:
+        """The caller's config with the limits that the pattern's own supersteps need."""
+        config = self._given.copy()
+        config["configurable"] = {**config.get("configurable", {}), _RUN: self}
+        config["recursion_limit"] = max(self._recursion_limit, self.blueprint.supersteps + 2)
+        if self.blueprint.max_concurrency:
+            config["max_concurrency"] = self.blueprint.max_concurrency
+        return config
+
+    def config_for_children(self, task_config: RunnableConfig) -> RunnableConfig:
+        """A task's config with the caller's limits put back."""
+        config = task_config.copy()
+        config["recursion_limit"] = self._recursion_limit
+        config.pop("max_concurrency", None)
+        if limit := self._caller.get("max_concurrency"):
+            config["max_concurrency"] = limit
+        return config
+
+    @property
+    def _recursion_limit(self) -> int:
+        limit: int = self._caller.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        # LangGraph marks its own default with a subclass of int too.
+        return limit if type(limit) is int else DefaultLimit(limit)
+
+    def first_writes(self, input: Any) -> dict[str, Any]:
+        """The input, narrowed to the pattern's keys, with whatever starts a turn afresh."""
+        given = fields_of(input)
+        if given is None:
+            raise InvalidInputError(
+                f"The input must be a dict with keys from {sorted(self.blueprint.keys.hints)}, "
+                f"not a {type(input).__name__}."
+            )
+        writes = {key: given[key] for key in self.blueprint.keys.hints if key in given}
+        if "messages" in writes:
+            writes["messages"] = _read_messages(writes["messages"])
+        if self.hands_back:
+            for key in writes.keys() - ({"messages"} if self.remembers else set()):
+                writes[key] = seed(self.graph.channels[key], writes[key])
+        if self.remembers:
+            abandoned = (k for k, s in self.blueprint.scratch.items() if not s.kept_if_abandoned)
+            writes.update({key: self.reset(key) for key in abandoned})
+            writes.update({"outcomes": overwrite({}), JOURNAL: overwrite([])})
+        if self._forgets_structured_response(writes):
+            writes["structured_response"] = None
+            writes[JOURNAL] = overwrite([["structured_response", None]])
+        return {**writes, "outcome": None}
+
+    def reset(self, key: str) -> Any:
+        return seed(self.graph.channels[key], self.blueprint.scratch[key].initial)
+
+    def _forgets_structured_response(self, given: Mapping[str, Any]) -> bool:
+        key, blueprint = "structured_response", self.blueprint
+        if not self.hands_back:
+            return blueprint.parses_below or (key in blueprint.keys.hints and key not in given)
+        # An enclosing pattern has cleared last turn's, so a value here is an earlier step's.
+        is_outermost = _RUN not in self._caller["configurable"]
+        is_stale = is_outermost and given.get(key) is not None
+        return blueprint.parses or (blueprint.parses_below and is_stale)
+
+
+def _read_messages(write: Any) -> Any:
+    """Fail before anything is checkpointed, so that a bad message cannot spoil the thread."""
+    replaces, value = overwritten(write)
+    try:
+        messages = identified(value)
+    except (ValueError, NotImplementedError) as error:
+        raise InvalidInputError(f"'messages' holds a non-message: {error}") from error
+    return overwrite(messages) if replaces else messages

@@ -1,0 +1,126 @@
+"""The keys that a pattern sees, and the view of them that users' functions get."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, NoReturn, get_type_hints
+
+from langchain_core.messages import AnyMessage
+from langgraph.graph import StateGraph, add_messages
+from pydantic import BaseModel
+from typing_extensions import TypedDict, is_typeddict
+
+from agentpatterns._core.errors import UnknownKeyError
+from agentpatterns._core.outcome import merge_outcomes
+from agentpatterns._core.reducers import Reducer, Write, own_copy, reduce, reducer_of
+
+MESSAGES = Annotated[list[AnyMessage], add_messages]
+OUTCOMES = Annotated[dict[str, dict[str, Any]], merge_outcomes]
+
+
+class PatternState(TypedDict):
+    """State for a hand-written graph that wants to know how the patterns in it ended.
+
+    Attributes:
+        messages: The conversation, under `add_messages`.
+        outcomes: The outcome of each nested pattern, by node path, such as `"support"` and
+            `"support/allergy"`. A new outcome replaces everything under its path.
+    """
+
+    messages: MESSAGES
+    outcomes: OUTCOMES
+
+
+class StateView(dict[str, Any]):
+    """The state as a function gets it: a dict that explains a missing key."""
+
+    def __init__(self, values: Mapping[str, Any], keys: "Keys") -> None:
+        super().__init__(values)
+        self._keys = keys
+
+    def __missing__(self, key: str) -> NoReturn:
+        if key in self._keys.hints:
+            raise UnknownKeyError(
+                f"State key {key!r} has no value yet. Pass it in the input (each enclosing graph "
+                f"needs it in its state_schema= too), or read it with state.get({key!r})."
+            )
+        raise self._keys.unknown(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Keys:
+    """The public keys of one pattern: those of its schema, its own, and its child patterns'."""
+
+    def __init__(self, schema: type[Any] | None) -> None:
+        self.hints: dict[str, Any] = {}
+        self.reducers: dict[str, Reducer | None] = {}
+        self._class = None if schema is None or is_typeddict(schema) else schema
+        self._fields = _hints_of(schema) if schema is not None else {}
+        for key, hint in self._fields.items():
+            if key in ("outcome", "outcomes") and hint in (str, int, float, bool, list):
+                raise ValueError(f"state_schema: the pattern writes {key!r}. Rename that key.")
+            if key not in ("outcome", "outcomes"):
+                self.declare(key, hint)
+
+    def declare(self, key: str, hint: Any = Any) -> None:
+        """Add a key. The first declaration stands, unless only a later one has a reducer."""
+        reducer = reducer_of(StateGraph(typed_dict("Key", {key: hint})).channels[key])
+        if key == "messages" and reducer in (None, operator.add):
+            hint, reducer = MESSAGES, add_messages
+        upgrades = reducer and not self.reducers.get(key) and key not in self._fields
+        if key not in self.hints or upgrades:
+            self.hints[key], self.reducers[key] = hint, reducer
+
+    def unknown(self, key: object) -> UnknownKeyError:
+        return UnknownKeyError(
+            f"{key!r} is not a key of this pattern's state, which has {sorted(self.hints)}. "
+            "Declare it in a schema and pass that to the pattern as state_schema=."
+        )
+
+    def view(self, values: Mapping[str, Any]) -> Any:
+        """The state in the user's own type, with containers copied so that it can be changed."""
+        public = {
+            key: own_copy(value)
+            for key, value in values.items()
+            if key in self.hints or key == "outcomes"
+        }
+        if self._class is None:
+            return StateView(public, self)
+        return self._class(**{key: public[key] for key in self._fields if key in public})
+
+    def apply(self, values: Mapping[str, Any], writes: Iterable[Write]) -> dict[str, Any]:
+        """The state as it would be after `writes`."""
+        reducers = {**self.reducers, "outcomes": merge_outcomes}
+        after = dict(values)
+        for key, write in writes:
+            after[key] = reduce(reducers[key] if key in after else None, after.get(key), [write])
+        return after
+
+
+def typed_dict(name: str, hints: Mapping[str, Any]) -> Any:
+    return TypedDict(name, dict(hints), total=False)  # type: ignore[operator]
+
+
+def fields_of(state: object) -> dict[str, Any] | None:
+    """A state's values by key, whichever kind of schema it has; None if it is no state."""
+    if isinstance(state, Mapping):
+        return dict(state)
+    if isinstance(state, BaseModel):
+        return {key: getattr(state, key) for key in type(state).model_fields}
+    if dataclasses.is_dataclass(state):
+        return {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
+    return None
+
+
+def _hints_of(schema: type[Any]) -> dict[str, Any]:
+    is_schema = isinstance(schema, type) and (
+        is_typeddict(schema) or dataclasses.is_dataclass(schema) or issubclass(schema, BaseModel)
+    )
+    if not is_schema:
+        raise TypeError(
+            f"state_schema must be a TypedDict, dataclass or Pydantic class, not {schema!r}."
+        )
+    hints = get_type_hints(schema, include_extras=True)
+    return {key: hints[key] for key in StateGraph(schema).channels}

@@ -1,0 +1,215 @@
+"""The kinds of step, and how each runs to a `Result`."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.graph import StateGraph, add_messages
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
+from langgraph.pregel.protocol import PregelProtocol
+from langgraph.runtime import get_runtime
+
+from agentpatterns._core.blueprint import Blueprint, blueprint_of
+from agentpatterns._core.bounds import Bound, calls, in_sequence, unknown
+from agentpatterns._core.config import current_config
+from agentpatterns._core.discovery import find_graph
+from agentpatterns._core.errors import can_handle
+from agentpatterns._core.flow import Flow, call, invoke
+from agentpatterns._core.foreign import own_recursion_limit, run_graph
+from agentpatterns._core.messages import identified
+from agentpatterns._core.reducers import invert, reduce, reducer_of, seed
+from agentpatterns._core.result import Result
+from agentpatterns._core.state import Keys, fields_of
+from agentpatterns._core.updates import read_final_state, read_returned, read_writes, writes_of
+from agentpatterns._core.voice import muted, speaking
+from agentpatterns._models.chat import is_chat_model
+from agentpatterns._models.history import close_open_calls
+
+Step: TypeAlias = str | Callable[..., Any] | Runnable[Any, Any]
+"""What a pattern runs: a pattern or compiled graph, a function or Runnable, or a fixed reply."""
+
+NOT_RUN = "This call was not completed, because a limit was reached."
+
+_INJECTED: dict[str, Callable[[], Any]] = {
+    "config": current_config,
+    "runtime": get_runtime,
+    "store": lambda: get_runtime().store,
+    "writer": lambda: get_runtime().stream_writer,
+}
+
+
+class Child(ABC):
+    """A step under its node name.
+
+    Attributes:
+        step: The step as the user gave it.
+        graph: The graph that x-ray shows for it, if any.
+        blueprint: That graph's blueprint, if it is a pattern.
+    """
+
+    def __init__(self, node: str, step: Any) -> None:
+        self.node = node
+        self.step = step
+        self.graph = find_graph(step)
+        self.blueprint: Blueprint | None = blueprint_of(self.graph)
+
+    @property
+    def bound(self) -> Bound:
+        return self._bound().at(self.node)
+
+    @abstractmethod
+    def _bound(self) -> Bound: ...
+
+    @abstractmethod
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]: ...
+
+
+class FixedReply(Child):
+    def _bound(self) -> Bound:
+        return calls(0, "fixed reply")
+
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
+        yield from ()
+        return Result(identified(AIMessage(self.step)))
+
+
+class Function(Child):
+    """A function or a Runnable, from state to an update or a reply."""
+
+    def __init__(self, node: str, step: Any) -> None:
+        super().__init__(node, step)
+        self._injected = () if isinstance(step, Runnable) else _injected_parameters(node, step)
+
+    def _bound(self) -> Bound:
+        return unknown("function")
+
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
+        view = keys.view(state)
+        with muted():
+            if isinstance(self.step, Runnable):
+                returned = yield from invoke(self.step, view)
+            else:
+                extras = {name: _INJECTED[name]() for name in self._injected}
+                returned = yield from call(self.step, view, **extras)
+        return read_returned(returned, keys, state, self.node, view=view)
+
+
+class NestedPattern(Child):
+    blueprint: Blueprint
+
+    def _bound(self) -> Bound:
+        return self.blueprint.bound
+
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
+        with own_recursion_limit():
+            writes = writes_of((yield from invoke(self.step, state)), self.node)
+        for key, theirs in self.blueprint.keys.reducers.items():
+            ours = keys.reducers[key]
+            if key != "messages" and key in state and theirs is not ours:
+                after = reduce(theirs, state[key], (w for k, w in writes if k == key))
+                writes = [(k, w) for k, w in writes if k != key]
+                writes.extend((key, write) for write in invert(ours, state[key], after))
+        return read_writes(writes, keys, state, self.node)
+
+
+class ForeignGraph(Child):
+    """A compiled graph that shares state keys, and returns all of its state."""
+
+    graph: CompiledStateGraph[Any, Any, Any, Any]
+
+    def _bound(self) -> Bound:
+        return unknown("foreign graph")
+
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
+        accepted = self.graph.builder.schemas[self.graph.builder.input_schema]
+        given = {key: state[key] for key in keys.hints if key in state and key in accepted}
+        input = {key: self._seed(key, value) for key, value in given.items()}
+        with speaking():
+            if self.step is self.graph:
+                run = yield from run_graph(self.graph, input)
+                final, stopped = run.output, run.stopped
+            else:
+                final, stopped = (yield from invoke(self.step, input)), None
+        result = read_final_state(fields_of(final) or {}, keys, given, self.node)
+        if stopped is None:
+            return result
+        closed = identified([*result.messages, *close_open_calls(result.messages, NOT_RUN)])
+        ended = {**result.outcome, "status": "exhausted", "reason": stopped}
+        return replace(result, messages=closed, outcome=ended)
+
+    def _seed(self, key: str, value: Any) -> Any:
+        channel = self.graph.channels[key]
+        # Merged by id, so a graph with a memory of its own keeps it.
+        return value if reducer_of(channel) is add_messages else seed(channel, value)
+
+
+class Fallbacks(Child):
+    """`Runnable.with_fallbacks`, whose own loop would take a pause or a stop for a failure."""
+
+    def __init__(self, node: str, step: RunnableWithFallbacks[Any, Any]) -> None:
+        super().__init__(node, step)
+        self._attempts = [as_child(node, runnable) for runnable in step.runnables]
+
+    def _bound(self) -> Bound:
+        return in_sequence(*(attempt._bound() for attempt in self._attempts))
+
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
+        errors: list[BaseException] = []
+        for attempt in self._attempts:
+            try:
+                return (yield from attempt.run(keys, state))
+            except self.step.exceptions_to_handle as error:
+                if not can_handle(error):
+                    raise
+                errors.append(error)
+        raise errors[0]
+
+
+def as_child(node: str, step: object, argument: str | None = None) -> Child:
+    """Check a step, and say which `argument` is at fault if it is none."""
+    inner = step
+    while isinstance(inner, RunnableBindingBase):
+        inner = inner.bound
+    if isinstance(step, str):
+        return FixedReply(node, step)
+    if blueprint_of(step):
+        return NestedPattern(node, step)
+    if isinstance(inner, CompiledStateGraph) and not blueprint_of(inner):
+        return ForeignGraph(node, step)
+    if fix := _fix_for(inner):
+        raise TypeError(f"{argument or node} must be a step, not a {type(step).__name__}: {fix}.")
+    if isinstance(step, RunnableWithFallbacks) and not step.exception_key:
+        return Fallbacks(node, step)
+    return Function(node, step)
+
+
+def _fix_for(step: object) -> str | None:
+    if isinstance(step, StateGraph):
+        return "call .compile() on it"
+    if is_chat_model(step):
+        return "to have a model reply, use make_tool_agent_subgraph(model, [])"
+    if isinstance(step, PregelProtocol) and not isinstance(step, Pregel):
+        return "wrap it in wrap_foreign_subgraph()"
+    if not (callable(step) or isinstance(step, Runnable)):
+        return "pass a pattern, a compiled graph, a function of state, a Runnable or a fixed reply"
+    return None
+
+
+def _injected_parameters(node: str, function: Callable[..., Any]) -> tuple[str, ...]:
+    signature = inspect.signature(function)
+    injected = tuple(name for name in list(signature.parameters)[1:] if name in _INJECTED)
+    bound_already = getattr(function, "keywords", ())
+    injected = tuple(name for name in injected if name not in bound_already)
+    try:
+        signature.bind(None, **dict.fromkeys(injected))
+    except TypeError as error:
+        raise TypeError(
+            f"{node} must take the state, and optionally config or runtime: {error}."
+        ) from None
+    return injected

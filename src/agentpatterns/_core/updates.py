@@ -1,0 +1,151 @@
+"""Reading what a function returned, or the state that a graph ended in, as a `Result`."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any, get_args
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from agentpatterns._core.engine import overwritten
+from agentpatterns._core.errors import InvalidStepResultError
+from agentpatterns._core.messages import (
+    Change,
+    change_between,
+    change_from_write,
+    identified,
+    with_id,
+)
+from agentpatterns._core.outcome import Status, merge_details, outcome, under
+from agentpatterns._core.reducers import Write, invert, same
+from agentpatterns._core.result import Result
+from agentpatterns._core.state import Keys, fields_of
+
+
+def read_returned(
+    returned: Any, keys: Keys, state: Mapping[str, Any], node: str, *, view: Any = None
+) -> Result:
+    """Read an update or a reply. `view` is what the function was given, which it may echo."""
+    if isinstance(returned, str):
+        returned = AIMessage(returned)
+    if isinstance(returned, BaseMessage):
+        is_used = any(message.id == returned.id for message in state.get("messages", ()))
+        returned = {"messages": [with_id(returned) if is_used else returned]}
+    elif isinstance(returned, BaseModel) and isinstance(returned, type(view)):
+        returned = {key: getattr(returned, key) for key in returned.model_fields_set}
+    elif view is not None and isinstance(returned, type(view)):
+        returned = fields_of(returned)
+    writes = writes_of(returned, node)
+    if view is not None:
+        writes = _without_echoes(writes, keys, state, fields_of(view) or {})
+    return read_writes(writes, keys, state, node)
+
+
+def writes_of(update: Any, node: str) -> list[Write]:
+    """The writes in a dict, a `Command`, or a list of those."""
+    if update is None:
+        return []
+    if isinstance(update, Mapping):
+        return list(update.items())
+    if isinstance(update, Command):
+        if update.goto or update.graph or update.resume is not None:
+            raise InvalidStepResultError(
+                f"Step {node!r} returned a Command that does more than update. The pattern decides "
+                "what runs next: return Command(update=...) or a dict."
+            )
+        is_pairs = isinstance(update.update, list | tuple)
+        return list(update.update or ()) if is_pairs else writes_of(fields_of(update.update), node)
+    if isinstance(update, list) and all(isinstance(part, Command | Mapping) for part in update):
+        return [write for part in update for write in writes_of(part, node)]
+    raise InvalidStepResultError(
+        f"Step {node!r} returned a {type(update).__name__}. "
+        "Return an update (a dict), a reply (a str or an AIMessage) or None."
+    )
+
+
+def read_writes(writes: Iterable[Write], keys: Keys, state: Mapping[str, Any], node: str) -> Result:
+    ended = outcome("ok")
+    change = Change([], [])
+    others: list[Write] = []
+    for key, value in writes:
+        if key == "outcome" and _is_outcome(value):
+            ended = value
+        elif key == "outcomes":
+            ended = value.get(node, ended)
+            others.append((key, value))
+        elif key not in keys.hints:
+            raise keys.unknown(key)
+        elif key == "messages":
+            history = [*state.get("messages", ()), *change.added]
+            replaces, written = overwritten(value)
+            edits, added = (
+                change_between(history, identified(written))
+                if replaces
+                else change_from_write(history, written)
+            )
+            change = Change(change.edits + edits, change.added + added)
+        else:
+            others.append((key, value))
+    return Result(change.added, change.edits, others, ended)
+
+
+def read_final_state(
+    final: Mapping[str, Any], keys: Keys, state: Mapping[str, Any], node: str
+) -> Result:
+    """Read the whole state of a graph that was given `state`. Its private keys stay its own."""
+    change = Change([], [])
+    writes: list[Write] = []
+    for key, after in final.items():
+        if key == "messages" and key in keys.hints:
+            change = change_between(state.get(key, []), identified(after))
+        elif key in keys.hints:
+            changes = invert(keys.reducers[key], state[key], after) if key in state else [after]
+            writes.extend((key, write) for write in changes)
+    inner = final.get("outcomes")
+    if not (isinstance(inner, dict) and inner and all(map(_is_outcome, inner.values()))):
+        return Result(change.added, change.edits, writes)
+    outermost = [ended for path, ended in inner.items() if path.rpartition("/")[0] not in inner]
+    details: dict[str, Any] = reduce(merge_details, outermost, {})
+    writes.append(("outcomes", under(node, inner)))
+    return Result(change.added, change.edits, writes, outcome("ok", **details))
+
+
+def _is_outcome(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("status") in get_args(Status)
+
+
+def _without_echoes(
+    writes: list[Write], keys: Keys, state: Mapping[str, Any], given: Mapping[str, Any]
+) -> list[Write]:
+    """Keep only the change, where a function returns what it was given, as `{**state}` does."""
+    returned = dict(writes)
+    echoed = {
+        key
+        for key, value in given.items()
+        if isinstance(value, list | dict | set) and returned.get(key) is value
+    }
+    # A number that equals the old one may be an increment. It is an echo only amid a whole state.
+    is_whole_state = _echoes_state(returned, given, echoed)
+    kept: list[Write] = []
+    for key, value in writes:
+        reducer = keys.reducers.get(key)
+        if key == "messages" or key not in given:
+            kept.append((key, value))
+        elif key in echoed or (is_whole_state and _extends(given[key], value)):
+            kept.extend((key, w) for w in invert(reducer, state.get(key, type(value)()), value))
+        elif not same(given[key], value) or (reducer and not is_whole_state):
+            kept.append((key, value))
+    return kept
+
+
+def _echoes_state(returned: Mapping[str, Any], given: Mapping[str, Any], echoed: set[str]) -> bool:
+    has_every_key = all(key in returned for key in given if key != "outcomes")
+    return has_every_key and bool(
+        echoed or _extends(given.get("messages"), returned.get("messages"))
+    )
+
+
+def _extends(before: Any, after: Any) -> bool:
+    both_lists = isinstance(before, list) and isinstance(after, list)
+    return both_lists and bool(before) and same(after[: len(before)], before)

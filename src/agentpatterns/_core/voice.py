@@ -1,0 +1,42 @@
+"""Which of the text that a run produces is meant for the customer, and when it may be shown."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langgraph.config import get_stream_writer
+
+from agentpatterns._core.config import configured, current_config, setting
+from agentpatterns._core.engine import feeds_messages_stream
+
+VOICE = "agentpatterns_voice"  # in metadata: "speaking" or "muted"
+LISTENING = "__agentpatterns_listening"  # in configurable: whether to announce replies
+
+
+def is_muted() -> bool:
+    return current_config().get("metadata", {}).get(VOICE) == "muted"
+
+
+def speaking() -> AbstractContextManager[None]:
+    """Mark the tokens produced inside the block as the reply, unless an enclosing block mutes."""
+    return configured(metadata=None if is_muted() else {VOICE: "speaking"})
+
+
+def muted() -> AbstractContextManager[None]:
+    """Mark everything inside the block as work in progress. The `messages` stream still has it."""
+    return configured(metadata={VOICE: "muted"})
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Keep everything inside the block off the `messages` stream, foreign nodes' output too."""
+    with muted(), configured(keep_callback=lambda handler: not feeds_messages_stream(handler)):
+        yield
+
+
+def announce(messages: Sequence[BaseMessage]) -> None:
+    """Report published replies: the `messages` stream omits one whose tokens it has carried."""
+    if setting(LISTENING) and not is_muted():
+        for message in messages:
+            if isinstance(message, AIMessage):
+                get_stream_writer()({VOICE: message})
