@@ -1,1 +1,8 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
+
+from agentpatterns._core.errors import AgentPatternsError
+from agentpatterns._core.pattern import GraphOptions
+from agentpatterns._core.route import Route
+from agentpatterns._core.state import PatternState
+
+__all__ = ["AgentPatternsError", "GraphOptions", "PatternState", "Route"]

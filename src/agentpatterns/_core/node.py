@@ -28,7 +28,7 @@ class FlowNode(RunnableLambda[Any, Any]):
     def __init__(
         self, name: str, flow: Callable[[Any, RunnableConfig], Flow[Any]], graph: Any = None
     ) -> None:
-        super().__init__(flow, name=name)  # type: ignore[arg-type]
+        super().__init__(flow, name=name)
         self._flow = flow
         self._graph = graph
 

@@ -28,8 +28,8 @@ from agentpatterns._core.result import Result
 from agentpatterns._core.state import Keys, fields_of
 from agentpatterns._core.updates import read_final_state, read_returned, read_writes, writes_of
 from agentpatterns._core.voice import muted, speaking
+from agentpatterns._models.calls import close_open_calls
 from agentpatterns._models.chat import is_chat_model
-from agentpatterns._models.history import close_open_calls
 
 Step: TypeAlias = str | Callable[..., Any] | Runnable[Any, Any]
 """What a pattern runs: a pattern or compiled graph, a function or Runnable, or a fixed reply."""

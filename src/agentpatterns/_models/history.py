@@ -13,7 +13,6 @@ from langchain_core.messages import (
 
 from agentpatterns._models.calls import (
     calls_of,
-    close_open_calls,
     error_result,
     pair_results,
     with_distinct_call_ids,
@@ -27,16 +26,6 @@ from agentpatterns._models.portable import (
     with_valid_name,
 )
 from agentpatterns._models.replies import reply_text
-
-__all__ = [
-    "CLOSING_PROMPT",
-    "close_open_calls",
-    "conversation_text",
-    "last_user_message",
-    "prepare_history",
-    "split_turn",
-    "with_distinct_call_ids",
-]
 
 OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
@@ -117,7 +106,7 @@ def last_user_message(messages: Sequence[BaseMessage]) -> HumanMessage | None:
 
 
 def split_turn(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], list[BaseMessage]]:
-    """Earlier turns, and the current one: from the last user message on, or all if there is none."""
+    """Earlier turns, and the current one: from the last user message on, or else all."""
     positions = reversed(range(len(messages)))
     start = next((n for n in positions if isinstance(messages[n], HumanMessage)), 0)
     return list(messages[:start]), list(messages[start:])

@@ -101,7 +101,7 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool) -> AIMessage:
 
 
 def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> HumanMessage:
-    """A tool's result for a model that cannot be sent one. Quoted, so it cannot pose as the user."""
+    """A result for a model that cannot be sent one. Quoted, so as not to pose as the user."""
     kind = "Error from" if getattr(result, "status", None) == "error" else "Result of"
     blocks = [] if isinstance(result.content, str) else result.content
     media = [block for block in blocks if _type_of(block) in _MEDIA_BLOCKS]

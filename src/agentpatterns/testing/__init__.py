@@ -1,5 +1,14 @@
 """Test graphs without a provider."""
 
+from agentpatterns.testing._recording import RecordingChatModel
+from agentpatterns.testing._replay import ReplayChatModel, ReplayMismatchError
 from agentpatterns.testing._scripted import ScriptedChatModel, ScriptExhaustedError, tool_call
 
-__all__ = ["ScriptExhaustedError", "ScriptedChatModel", "tool_call"]
+__all__ = [
+    "RecordingChatModel",
+    "ReplayChatModel",
+    "ReplayMismatchError",
+    "ScriptExhaustedError",
+    "ScriptedChatModel",
+    "tool_call",
+]

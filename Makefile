@@ -1,0 +1,27 @@
+# Each target does its own set-up in .venv, and needs only Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.examples
+	@$(BIN)/python -m examples.bakery demo
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.examples: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q "pip>=25.1"
+	$(BIN)/python -m pip install -q -e ".[examples]"
+	@touch $@
+
+# Installs the dependency group that the stamp is named for.
+.venv/.%: .venv/.examples
+	$(BIN)/python -m pip install -q --group $*
+	@touch $@

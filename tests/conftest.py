@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Runner
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["sync", "async"])
+def run(request):
+    """`run(graph, input, config)` through `invoke`, then through `ainvoke`."""
+    return Runner(is_async=request.param == "async")
