@@ -22,6 +22,7 @@ GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
 
 _TASK_ID = "__pregel_task_id"
 _READ = "__pregel_read"
+_RESUMING = "__pregel_resuming"
 _SENT = "__pregel_push"
 _OVERWRITE = "__overwrite__"
 _COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
@@ -70,6 +71,23 @@ def calling_node(config: Mapping[str, Any] | None) -> str | None:
 def checkpointer_of(config: RunnableConfig) -> Any:
     """The saver that a node's run writes to, or None."""
     return config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+
+
+def task_origin(config: RunnableConfig) -> tuple[RunnableConfig, str]:
+    """The checkpoint that a task started from, and the task's id. A resume has the same two."""
+    conf = config["configurable"]
+    namespace = conf["checkpoint_ns"].rpartition("|")[0]
+    checkpoint = {
+        "thread_id": str(conf["thread_id"]),
+        "checkpoint_ns": namespace,
+        "checkpoint_id": conf["checkpoint_map"][namespace],
+    }
+    return {"configurable": {**conf, **checkpoint}}, conf[_TASK_ID]
+
+
+def may_be_resumed(config: RunnableConfig) -> bool:
+    """False if this task is certainly running for the first time."""
+    return bool(config["configurable"].get(_RESUMING))
 
 
 def was_sent(config: RunnableConfig) -> bool:
