@@ -31,6 +31,7 @@ class Blueprint:
         max_concurrency: The pattern's own, in place of the caller's.
         parses: Whether it writes `structured_response` itself.
         parses_below: Whether it or a pattern in it does.
+        handoffs: The agents that it is known to be able to hand the conversation to.
         rewrap: For a wrapper, builds the same wrapper around another step.
         handle: Whatever else the factory wants to reach from the compiled graph.
     """
@@ -44,6 +45,7 @@ class Blueprint:
     max_concurrency: int | None
     parses: bool
     parses_below: bool
+    handoffs: tuple[str, ...]
     rewrap: Callable[[Any], Any] | None
     handle: Any
 

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.channels import BaseChannel
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END, START
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler
 from langgraph.types import Overwrite
@@ -119,6 +121,18 @@ def with_channel(graph: GraphT, key: str, channel: BaseChannel[Any, Any, Any]) -
     twin = copy.copy(graph)
     twin.channels = {**graph.channels, key: channel}
     return twin
+
+
+def tools_of(graph: object) -> list[BaseTool]:
+    """The tools in a compiled graph's own `ToolNode`s, as `create_agent`'s has one."""
+    actions = [node.bound for node in graph.nodes.values()] if isinstance(graph, Pregel) else []
+    return [tool for a in actions if isinstance(a, ToolNode) for tool in a.tools_by_name.values()]
+
+
+def is_langchain_agent(graph: Pregel[Any, Any, Any, Any]) -> bool:
+    """Whether `create_agent` built it, so that it sends its `messages` to a model as they are."""
+    metadata = (graph.config or {}).get("metadata", {})
+    return bool(metadata.get("ls_integration") == "langchain_create_agent")
 
 
 def feeds_messages_stream(handler: BaseCallbackHandler) -> bool:

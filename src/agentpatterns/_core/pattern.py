@@ -142,10 +142,13 @@ class Pattern:
         bound: Bound,
         supersteps: int,
         max_concurrency: int | None = None,
+        handoffs: Sequence[str] | None = None,
         rewrap: Callable[[Any], Graph] | None = None,
         handle: Any = None,
     ) -> Graph:
         """Build the graph. `Blueprint` explains the arguments."""
+        if handoffs is None:
+            handoffs = [to for child in self._children.values() for to in child.handoffs]
         builder = self._state_graph()
         below = [child.blueprint for child in self._children.values() if child.blueprint]
         builder.blueprint = Blueprint(
@@ -158,6 +161,7 @@ class Pattern:
             max_concurrency=max_concurrency,
             parses=self._parses,
             parses_below=self._parses or any(child.parses_below for child in below),
+            handoffs=tuple(handoffs),
             rewrap=rewrap,
             handle=handle,
         )

@@ -19,9 +19,11 @@ from agentpatterns._core.blueprint import Blueprint, blueprint_of
 from agentpatterns._core.bounds import Bound, calls, in_sequence, unknown
 from agentpatterns._core.config import current_config
 from agentpatterns._core.discovery import find_graph
+from agentpatterns._core.engine import tools_of
 from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit, run_graph
+from agentpatterns._core.handoff import handoff_targets
 from agentpatterns._core.messages import identified
 from agentpatterns._core.reducers import invert, reduce, reducer_of, seed
 from agentpatterns._core.result import Result
@@ -62,6 +64,11 @@ class Child(ABC):
     @property
     def bound(self) -> Bound:
         return self._bound().at(self.node)
+
+    @property
+    def handoffs(self) -> tuple[str, ...]:
+        """The agents that it is known to be able to hand the conversation to."""
+        return self.blueprint.handoffs if self.blueprint else handoff_targets(tools_of(self.graph))
 
     @abstractmethod
     def _bound(self) -> Bound: ...

@@ -1,6 +1,7 @@
 """Reading what a function returned, or the state that a graph ended in, as a `Result`."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any, get_args
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 
 from agentpatterns._core.engine import overwritten
 from agentpatterns._core.errors import InvalidStepResultError
+from agentpatterns._core.handoff import handoff_in
 from agentpatterns._core.messages import (
     Change,
     change_between,
@@ -39,7 +41,7 @@ def read_returned(
     writes = writes_of(returned, node)
     if view is not None:
         writes = _without_echoes(writes, keys, state, fields_of(view) or {})
-    return read_writes(writes, keys, state, node)
+    return _with_handoff(read_writes(writes, keys, state, node))
 
 
 def writes_of(update: Any, node: str) -> list[Write]:
@@ -104,11 +106,17 @@ def read_final_state(
             writes.extend((key, write) for write in changes)
     inner = final.get("outcomes")
     if not (isinstance(inner, dict) and inner and all(map(_is_outcome, inner.values()))):
-        return Result(change.added, change.edits, writes)
+        return _with_handoff(Result(change.added, change.edits, writes))
     outermost = [ended for path, ended in inner.items() if path.rpartition("/")[0] not in inner]
     details: dict[str, Any] = reduce(merge_details, outermost, {})
     writes.append(("outcomes", under(node, inner)))
     return Result(change.added, change.edits, writes, outcome("ok", **details))
+
+
+def _with_handoff(result: Result) -> Result:
+    """A step that is no pattern has no outcome to report a handoff in, but its messages show it."""
+    target = handoff_in(result.messages)
+    return replace(result, outcome={"handoff": target, **result.outcome}) if target else result
 
 
 def _is_outcome(value: Any) -> bool:
