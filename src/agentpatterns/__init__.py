@@ -1,8 +1,9 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
 
 from agentpatterns._core.errors import AgentPatternsError
+from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
 
-__all__ = ["AgentPatternsError", "GraphOptions", "PatternState", "Route"]
+__all__ = ["AgentPatternsError", "GraphOptions", "PatternState", "Route", "handoff_tool"]
