@@ -129,9 +129,9 @@ def tools_of(graph: object) -> list[BaseTool]:
     return [tool for a in actions if isinstance(a, ToolNode) for tool in a.tools_by_name.values()]
 
 
-def is_langchain_agent(graph: Pregel[Any, Any, Any, Any]) -> bool:
+def is_langchain_agent(graph: object) -> bool:
     """Whether `create_agent` built it, so that it sends its `messages` to a model as they are."""
-    metadata = (graph.config or {}).get("metadata", {})
+    metadata = (graph.config or {}).get("metadata", {}) if isinstance(graph, Pregel) else {}
     return bool(metadata.get("ls_integration") == "langchain_create_agent")
 
 

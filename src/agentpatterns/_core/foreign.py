@@ -1,7 +1,7 @@
 """Running a compiled graph that the library did not build."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,23 +43,36 @@ class GraphRun:
                 output[key] = reduce(reducer, output.get(key), [write])
 
 
-def run_graph(graph: Pregel[Any, Any, Any, Any], input: Any) -> Flow[GraphRun]:
-    """Like `invoke`, except that a `Stop` returns the work that was finished."""
+def run_graph(
+    graph: Pregel[Any, Any, Any, Any], input: Any, until: Callable[[Any], bool] | None = None
+) -> Flow[GraphRun]:
+    """Like `invoke`, except that a `Stop` returns the work that was finished.
+
+    The graph is left early, between two supersteps, once `until` holds for its state.
+    """
     run = GraphRun()
     options: dict[str, Any] = {
         "stream_mode": ["values", "updates"],
         "output_keys": graph.output_channels,
     }
 
+    def is_last(mode: str, chunk: Any) -> bool:
+        run.observe(mode, chunk)
+        return until is not None and mode == "values" and until(chunk)
+
     def consume() -> None:
-        for mode, chunk in graph.stream(input, current_config(), **options):
-            run.observe(mode, chunk)
+        chunks: Any = graph.stream(input, current_config(), **options)
+        with closing(chunks):
+            for mode, chunk in chunks:
+                if is_last(mode, chunk):
+                    break
 
     async def aconsume() -> None:
         chunks: Any = graph.astream(input, current_config(), **options)
         async with aclosing(chunks):
             async for mode, chunk in chunks:
-                run.observe(mode, chunk)
+                if is_last(mode, chunk):
+                    break
 
     try:
         with own_recursion_limit():

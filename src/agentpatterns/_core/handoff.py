@@ -4,12 +4,16 @@
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
 
 from agentpatterns._core.arguments import require_instance
+from agentpatterns._core.engine import is_langchain_agent, tools_of
+from agentpatterns._core.messages import identified
+from agentpatterns._core.state import fields_of
 from agentpatterns._models.calls import calls_of, pair_results
 
 _TARGET = "agentpatterns_handoff"  # in the tool's metadata and in its result's artifact
@@ -76,3 +80,25 @@ def handoff_in(messages: Sequence[BaseMessage]) -> str | None:
         return None
     artifacts = (results[slot].artifact for slot in sorted(results))
     return next((a[_TARGET] for a in artifacts if isinstance(a, dict) and _TARGET in a), None)
+
+
+def ends_at_handoff(graph: object, given: Sequence[BaseMessage]) -> Callable[[Any], bool] | None:
+    """Tells from a foreign agent's state that it has handed off, and would yet carry on.
+
+    `create_agent` stops by itself, and runs its closing hooks, only if no other tool was called.
+    """
+    tools = tools_of(graph)
+    if not handoff_targets(tools):
+        return None
+    stops_at = {tool.name for tool in tools if tool.return_direct and is_langchain_agent(graph)}
+    known = {message.id for message in given}
+
+    def has_handed_off(state: Any) -> bool:
+        messages = identified((fields_of(state) or {}).get("messages", []))
+        new = [message for message in messages if message.id not in known]
+        if handoff_in(new) is None:
+            return False
+        reply = next(message for message in reversed(new) if isinstance(message, AIMessage))
+        return any(call["name"] not in stops_at for call in reply.tool_calls)
+
+    return has_handed_off

@@ -23,10 +23,11 @@ from agentpatterns._core.engine import tools_of
 from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit, run_graph
-from agentpatterns._core.handoff import handoff_targets
+from agentpatterns._core.handoff import ends_at_handoff, handoff_targets
 from agentpatterns._core.messages import identified
 from agentpatterns._core.reducers import invert, reduce, reducer_of, seed
 from agentpatterns._core.result import Result
+from agentpatterns._core.stand_ins import history_for, with_originals, without_stand_ins
 from agentpatterns._core.state import Keys, fields_of
 from agentpatterns._core.updates import read_final_state, read_returned, read_writes, writes_of
 from agentpatterns._core.voice import muted, speaking
@@ -136,14 +137,20 @@ class ForeignGraph(Child):
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
         accepted = self.graph.builder.schemas[self.graph.builder.input_schema]
         given = {key: state[key] for key in keys.hints if key in state and key in accepted}
+        real = given.get("messages", [])
+        if shown := history_for(self.graph, real):
+            given["messages"] = shown
         input = {key: self._seed(key, value) for key, value in given.items()}
         with speaking():
             if self.step is self.graph:
-                run = yield from run_graph(self.graph, input)
+                run = yield from run_graph(
+                    self.graph, input, until=ends_at_handoff(self.graph, shown)
+                )
                 final, stopped = run.output, run.stopped
             else:
                 final, stopped = (yield from invoke(self.step, input)), None
-        result = read_final_state(fields_of(final) or {}, keys, given, self.node)
+        before, after = without_stand_ins(given), without_stand_ins(fields_of(final) or {})
+        result = with_originals(read_final_state(after, keys, before, self.node), shown, real)
         if stopped is None:
             return result
         closed = identified([*result.messages, *close_open_calls(result.messages, NOT_RUN)])
