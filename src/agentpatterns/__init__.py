@@ -5,5 +5,13 @@ from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
+from agentpatterns._patterns.retrieval import make_retrieval_branch
 
-__all__ = ["AgentPatternsError", "GraphOptions", "PatternState", "Route", "handoff_tool"]
+__all__ = [
+    "AgentPatternsError",
+    "GraphOptions",
+    "PatternState",
+    "Route",
+    "handoff_tool",
+    "make_retrieval_branch",
+]
