@@ -12,11 +12,12 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.channels import BaseChannel
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END, START
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END, START, TASKS
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler
-from langgraph.types import Overwrite
+from langgraph.types import Overwrite, Send
 
 from agentpatterns._core.config import current_config
 
@@ -26,6 +27,7 @@ _TASK_ID = "__pregel_task_id"
 _READ = "__pregel_read"
 _RESUMING = "__pregel_resuming"
 _SENT = "__pregel_push"
+_TRIGGER = "branch:to:"
 _OVERWRITE = "__overwrite__"
 _COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _RESERVED_WORDS = {START, END, "configurable", *_COORDINATES[1:]}
@@ -100,6 +102,19 @@ def was_sent(config: RunnableConfig) -> bool:
 def read_state(config: RunnableConfig, keys: Iterable[str]) -> dict[str, Any]:
     """The state as it was when the task's superstep began."""
     return dict(config["configurable"][_READ](list(keys)))
+
+
+def channels_of_caller(config: Mapping[str, Any]) -> Mapping[str, object]:
+    """The channels of the graph whose task this config belongs to."""
+    channels: Mapping[str, object] = config["configurable"][_READ].args[1]
+    return channels
+
+
+def waiting_tasks(checkpoint: Checkpoint) -> list[str | Send]:
+    """The nodes and `Send`s that run next from a checkpoint."""
+    values = checkpoint["channel_values"]
+    nodes = [key.removeprefix(_TRIGGER) for key in values if key.startswith(_TRIGGER)]
+    return [*nodes, *values.get(TASKS, ())]
 
 
 def overwrite(value: Any) -> dict[str, Any]:

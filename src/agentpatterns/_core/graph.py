@@ -1,6 +1,6 @@
 """The compiled graph that every factory returns."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -11,15 +11,23 @@ from langgraph.channels import EphemeralValue
 from langgraph.constants import START
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, GraphOutput
+from langgraph.types import Command, GraphOutput, StateUpdate
 
 from agentpatterns._core.blueprint import Blueprint
-from agentpatterns._core.engine import calling_node, effective_config, with_channel
+from agentpatterns._core.editing import keeping_its_place
+from agentpatterns._core.engine import (
+    calling_node,
+    channels_of_caller,
+    effective_config,
+    with_channel,
+)
 from agentpatterns._core.flow import Flow, perform, run_async, run_sync
-from agentpatterns._core.journal import JOURNAL, JournalTap, hand_back
+from agentpatterns._core.journal import JOURNAL, JournalTap, Receiver, hand_back
 from agentpatterns._core.run import Run, receiving_node
+from agentpatterns._core.state import fields_of
 
 Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
+Updates: TypeAlias = Sequence[Sequence[StateUpdate]]
 
 
 class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -54,10 +62,29 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 async for chunk in chunks:
                     yield chunk
 
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Updates) -> RunnableConfig:
+        return run_sync(self._updating(config, supersteps))
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Updates
+    ) -> RunnableConfig:
+        return await run_async(self._updating(config, supersteps))
+
+    def _updating(self, config: RunnableConfig, supersteps: Updates) -> Flow[RunnableConfig]:
+        if [len(updates) for updates in supersteps] == [1]:
+            supersteps = [[(yield from keeping_its_place(self, config, supersteps[0][0]))]]
+        return (
+            yield from perform(
+                partial(CompiledStateGraph.bulk_update_state, self, config, supersteps),
+                partial(CompiledStateGraph.abulk_update_state, self, config, supersteps),
+            )
+        )
+
     def _invocation(
         self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> Flow[Any]:
-        node = receiving_node(effective_config(self.config, config))
+        caller = effective_config(self.config, config)
+        node = receiving_node(caller)
         journal = JournalTap()
         graph = self if node is None else with_channel(self, JOURNAL, journal)
         output = yield from perform(
@@ -66,7 +93,8 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         )
         if node is None or kwargs.get("stream_mode", "values") != "values":
             return output
-        changes = partial(hand_back, journal.entries, self.builder.blueprint.keys, node=node)
+        receiver = Receiver(node, channels_of_caller(caller), fields_of(input) or {})
+        changes = partial(hand_back, journal.entries, self.builder.blueprint.keys, to=receiver)
         if isinstance(output, GraphOutput):
             return replace(output, value=changes(output.value))
         return changes(output)

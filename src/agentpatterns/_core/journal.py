@@ -7,16 +7,18 @@ for keys with a reducer. For messages and plain keys, the final state has them.
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.channels import BinaryOperatorAggregate
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command
 
 from agentpatterns._core.engine import overwritten
+from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.outcome import under
-from agentpatterns._core.reducers import Write, fold
+from agentpatterns._core.reducers import Write, fold, invert, reducer_of
 from agentpatterns._core.state import Keys
 
 JOURNAL = "_journal"
@@ -56,22 +58,68 @@ def _touched(write: Any, history: Sequence[BaseMessage]) -> dict[str, bool]:
     return {message.id: message.id in known for message in write}
 
 
-def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], node: str) -> Any:
-    """The update for the graph whose node `node` ran the pattern."""
+@dataclass(frozen=True)
+class Receiver:
+    """The graph that a nested pattern hands its changes to.
+
+    Attributes:
+        node: Its node that ran the pattern.
+        given: The values that it gave the pattern.
+    """
+
+    node: str
+    channels: Mapping[str, object]
+    given: Mapping[str, Any]
+
+
+def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], to: Receiver) -> Any:
+    """The update that repeats the run's changes in the receiving graph."""
     by_key: defaultdict[str, list[Any]] = defaultdict(list)
     for key, entry in entries:
         by_key[key].append(entry)
     writes: list[Write] = []
     for key, recorded in by_key.items():
         if key == "messages":
-            writes.append((key, _changed_messages(recorded, final[key])))
-        elif reducer := keys.reducers[key]:
-            writes.extend((key, write) for write in fold(reducer, recorded, final[key]))
+            writes.append((key, _messages_for(to, recorded, final[key])))
         else:
-            writes.append((key, final[key]))
-    writes.append(("outcomes", {node: final["outcome"], **under(node, final["outcomes"])}))
+            writes.extend((key, w) for w in _writes_for(to, key, keys, recorded, final[key]))
+    writes.append(("outcomes", {to.node: final["outcome"], **under(to.node, final["outcomes"])}))
     first, *more = as_updates(writes)
     return [Command(update=update) for update in (first, *more)] if more else first
+
+
+def _writes_for(to: Receiver, key: str, keys: Keys, recorded: list[Any], final: Any) -> list[Any]:
+    ours = keys.reducers[key]
+    theirs = reducer_of(to.channels[key]) if key in to.channels else ours
+    if theirs is None:
+        return [final]
+    if ours is theirs or (ours and key not in to.given):
+        return fold(theirs, recorded, final)
+    # An untyped key, such as an `output_key`, only delivers a value for their reducer to take.
+    if keys.hints[key] is Any or key not in to.given:
+        return [final]
+    writes = invert(theirs, to.given[key], final)
+    was_replaced = not ours and any(overwritten(write)[0] for write in writes)
+    return [final] if was_replaced else writes
+
+
+def _messages_for(
+    to: Receiver, recorded: Sequence[Mapping[str, bool]], final: Sequence[BaseMessage]
+) -> list[BaseMessage]:
+    reducer = reducer_of(to.channels["messages"]) if "messages" in to.channels else add_messages
+    if reducer is None:
+        return list(final)
+    was_given = {id: known for touched in reversed(recorded) for id, known in touched.items()}
+    if reducer is operator.add and (any(was_given.values()) or REMOVE_ALL_MESSAGES in was_given):
+        raise MisuseError(
+            f"Node {to.node!r} edited or removed a message, but its graph only appends them. "
+            "Give 'messages' the add_messages reducer."
+        )
+    if REMOVE_ALL_MESSAGES in was_given:
+        return [RemoveMessage(id=REMOVE_ALL_MESSAGES), *final]
+    remaining = {message.id for message in final}
+    removed = [RemoveMessage(id=id) for id in was_given if was_given[id] and id not in remaining]
+    return [*removed, *(message for message in final if message.id in was_given)]
 
 
 def as_updates(writes: Iterable[Write]) -> list[dict[str, Any]]:
@@ -84,14 +132,3 @@ def as_updates(writes: Iterable[Write]) -> list[dict[str, Any]]:
         updates[times_written[key]][key] = write
         times_written[key] += 1
     return updates
-
-
-def _changed_messages(
-    recorded: Sequence[Mapping[str, bool]], final: Sequence[BaseMessage]
-) -> list[BaseMessage]:
-    was_given = {id: known for touched in reversed(recorded) for id, known in touched.items()}
-    if REMOVE_ALL_MESSAGES in was_given:
-        return [RemoveMessage(id=REMOVE_ALL_MESSAGES), *final]
-    remaining = {message.id for message in final}
-    removed = [RemoveMessage(id=id) for id in was_given if was_given[id] and id not in remaining]
-    return [*removed, *(message for message in final if message.id in was_given)]

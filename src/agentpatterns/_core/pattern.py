@@ -120,11 +120,18 @@ class Pattern:
         argument: str | None = None,
     ) -> Child:
         """Add a node for a user's step, which `body` runs with `turn.run_step()`."""
-        self._children[name] = child = as_child(name, step, argument)
+        child = as_child(name, step, argument)
         if child.blueprint:
             for key, hint in child.blueprint.keys.hints.items():
                 self.keys.declare(key, hint)
-        self.node(name, body, to=to, shows=child.graph)
+        return self.child(child, body, to=to)
+
+    def child(
+        self, child: Child, body: Body = return_its_result, *, to: Sequence[str] = (END,)
+    ) -> Child:
+        """Add a node for a child that keeps its keys to itself."""
+        self._children[child.node] = child
+        self.node(child.node, body, to=to, shows=child.graph)
         return child
 
     def closing(self, name: str, step: object, *, argument: str | None = None) -> Child:
@@ -160,7 +167,8 @@ class Pattern:
             supersteps=supersteps,
             max_concurrency=max_concurrency,
             parses=self._parses,
-            parses_below=self._parses or any(child.parses_below for child in below),
+            parses_below="structured_response" in self.keys.hints
+            and (self._parses or any(child.parses_below for child in below)),
             handoffs=tuple(handoffs),
             rewrap=rewrap,
             handle=handle,

@@ -35,7 +35,11 @@ class Latch:
         return configured(configurable={_LATCHES: (*setting(_LATCHES, ()), self)})
 
 
+def stop_reason() -> str | None:
+    """The enclosing limit that has been reached, if one has."""
+    return next((latch.reason for latch in setting(_LATCHES, ()) if latch.reason), None)
+
+
 def raise_if_stopped() -> None:
-    for latch in setting(_LATCHES, ()):
-        if latch.reason:
-            raise Stop(latch.reason)
+    if reason := stop_reason():
+        raise Stop(reason)

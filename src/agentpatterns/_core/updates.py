@@ -19,7 +19,7 @@ from agentpatterns._core.messages import (
     identified,
     with_id,
 )
-from agentpatterns._core.outcome import Status, merge_details, outcome, under
+from agentpatterns._core.outcome import Outcome, Status, merge_details, outcome, under
 from agentpatterns._core.reducers import Write, invert, same
 from agentpatterns._core.result import Result
 from agentpatterns._core.state import Keys, fields_of
@@ -104,13 +104,18 @@ def read_final_state(
         elif key in keys.hints:
             changes = invert(keys.reducers[key], state[key], after) if key in state else [after]
             writes.extend((key, write) for write in changes)
-    inner = final.get("outcomes")
+    passed_up, ended = outcomes_in(final, node)
+    return _with_handoff(Result(change.added, change.edits, [*writes, *passed_up], ended))
+
+
+def outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
+    """What a hand-written graph knows of the patterns in it: as a write, and as its own outcome."""
+    inner = (fields_of(output) or {}).get("outcomes")
     if not (isinstance(inner, dict) and inner and all(map(_is_outcome, inner.values()))):
-        return _with_handoff(Result(change.added, change.edits, writes))
+        return [], outcome("ok")
     outermost = [ended for path, ended in inner.items() if path.rpartition("/")[0] not in inner]
     details: dict[str, Any] = reduce(merge_details, outermost, {})
-    writes.append(("outcomes", under(node, inner)))
-    return Result(change.added, change.edits, writes, outcome("ok", **details))
+    return [("outcomes", under(node, inner))], outcome("ok", **details)
 
 
 def _with_handoff(result: Result) -> Result:
