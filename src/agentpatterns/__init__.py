@@ -6,6 +6,7 @@ from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
 from agentpatterns._patterns.retrieval import make_retrieval_branch
+from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
 
 __all__ = [
     "AgentPatternsError",
@@ -14,4 +15,5 @@ __all__ = [
     "Route",
     "handoff_tool",
     "make_retrieval_branch",
+    "wrap_foreign_subgraph",
 ]
