@@ -25,6 +25,7 @@ Block: TypeAlias = str | dict[str, Any]
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME_LENGTH = 64
 _MEDIA_BLOCKS = frozenset({"image", "image_url", "audio", "video", "file", "document"})
+_REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CLASS_OF_ROLE: dict[str, type[BaseMessage]] = {
     "assistant": AIMessage,
     "ai": AIMessage,
@@ -63,10 +64,25 @@ def is_blank(message: BaseMessage) -> bool:
     return all(_is_text(block) for block in message.content) and not message.text.strip()
 
 
+def is_media(block: Block) -> bool:
+    return _type_of(block) in _MEDIA_BLOCKS
+
+
+def has_reasoning(reply: AIMessage) -> bool:
+    blocks = [] if isinstance(reply.content, str) else reply.content
+    return any(_type_of(block) in _REASONING_BLOCKS for block in blocks) or any(
+        key.startswith("reasoning") or "thought_signature" in key for key in reply.additional_kwargs
+    )
+
+
+def valid_name(name: str) -> str:
+    return _NOT_IN_NAME.sub("_", name[:_MAX_NAME_LENGTH])
+
+
 def with_valid_name(message: BaseMessage) -> BaseMessage:
     if not message.name:
         return message
-    name = _NOT_IN_NAME.sub("_", message.name[:_MAX_NAME_LENGTH])
+    name = valid_name(message.name)
     return message if name == message.name else message.model_copy(update={"name": name})
 
 
@@ -100,14 +116,20 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool) -> AIMessage:
     return reply.model_copy(update=update)
 
 
+def with_well_formed_calls(reply: AIMessage) -> AIMessage:
+    """`reply` as it was, reasoning included, but with no arguments in place of malformed ones."""
+    if not reply.invalid_tool_calls:
+        return reply
+    calls = [_well_formed(call) for call in calls_of(reply)]
+    return reply.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []})
+
+
 def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> HumanMessage:
     """A result for a model that cannot be sent one. Quoted, so as not to pose as the user."""
     kind = "Error from" if getattr(result, "status", None) == "error" else "Result of"
     blocks = [] if isinstance(result.content, str) else result.content
-    media = [block for block in blocks if _type_of(block) in _MEDIA_BLOCKS]
-    data = [
-        block for block in blocks if not _is_text(block) and _type_of(block) not in _MEDIA_BLOCKS
-    ]
+    media = [block for block in blocks if is_media(block)]
+    data = [block for block in blocks if not _is_text(block) and not is_media(block)]
     facts = " ".join(_quoted(part) for part in (result.text, *data))
     text = f"[{kind} the tool {_quoted(tool or UNKNOWN_TOOL)}: {facts}]"
     return HumanMessage(join_contents([text, media], "\n"), id=result.id)

@@ -48,7 +48,7 @@ def parse_into(schema: type[Parsed], text: str) -> tuple[Parsed | None, list[str
     except _UnreadableError as error:
         return None, [str(error)[:_MAX_PROBLEM_CHARS]]
     except ValidationError as error:
-        return None, _problems(error)
+        return None, problems_of(error)
 
 
 def format_instructions(schema: type[BaseModel]) -> str:
@@ -57,7 +57,8 @@ def format_instructions(schema: type[BaseModel]) -> str:
     return f"Reply with only JSON that is valid under this JSON Schema:\n{described}"
 
 
-def _problems(error: ValidationError) -> list[str]:
+def problems_of(error: ValidationError) -> list[str]:
+    """What a model must fix, briefly, and without the values that it gave."""
     problems = []
     for detail in error.errors(include_url=False, include_input=False)[:_MAX_PROBLEMS]:
         field = ".".join(map(str, detail["loc"]))

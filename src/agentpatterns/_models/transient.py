@@ -5,7 +5,7 @@ Errors are recognised by their shape, so that no provider's SDK has to be instal
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -13,6 +13,8 @@ from langchain_core.exceptions import ModelError
 from langgraph.types import RetryPolicy
 
 from agentpatterns._core.errors import can_handle
+from agentpatterns._core.flow import Flow, T, sleep
+from agentpatterns._core.stop import raise_if_stopped
 
 _DEFAULT_RETRY_ON = RetryPolicy().retry_on
 _TRANSIENT_STATUSES = frozenset({408, 409, 429, *range(500, 600)})
@@ -90,6 +92,21 @@ def retry_delay(policy: RetryPolicy, error: BaseException, attempt: int) -> floa
         backoff = policy.max_interval if policy.initial_interval else 0
     jitter = random.uniform(0, 1) if policy.jitter else 0  # as much as LangGraph adds
     return max(min(backoff, policy.max_interval) + jitter, retry_after(error) or 0)
+
+
+def retrying(policy: RetryPolicy | None, attempt: Callable[[], Flow[T]]) -> Flow[T]:
+    """Run `attempt()` until it succeeds or `policy` gives up. None starts after a stop."""
+    failures = 0
+    while True:
+        raise_if_stopped()
+        try:
+            return (yield from attempt())
+        except Exception as error:
+            failures += 1
+            delay = retry_delay(policy, error, failures) if policy else None
+            if delay is None:
+                raise
+        yield from sleep(delay)
 
 
 def _should_retry(policy: RetryPolicy, error: Exception) -> bool:
