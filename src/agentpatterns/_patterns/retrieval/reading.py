@@ -13,12 +13,14 @@ _QUERY_WRAPPING = re.compile(
 )
 
 _YES = re.compile(
-    r"""[\W_]*+ (?:(?:answer|verdict|grade|relevant|relevance)[*_\s]*+[:?][\W_]*+)?
-    (?:yes|true|relevant) (?![^\W_]) (?![\W_]*+(?:(?:and|or)\s++)?(?:no|false)[*_]*+(?![ \w-]))""",
+    r"""[\W_]*+ (?:(?:answer|verdict|grade|relevant|relevance) [*_\s]*+ [:?] [\W_]*+)?
+    (?: (?:yes|true) (?![^\W_]) (?!\s*+ (?:/|or|and) \s*+ (?:no|false)\b)
+      | relevant [*_"`]*+ (?:\.|\Z) )""",
     re.IGNORECASE | re.VERBOSE,
 )
 
 _MARKER = re.compile(r"NOT IN NOTES|(?i:not\\?[_-]in\\?[_-](?:the\\?[_-])?notes)")
+# Small models put the marker into words of their own. A reply that goes on may hold a warning.
 _DECLINE = re.compile(
     r"""\b(?: i \s (?:do|can|could) \s? (?:not|n?['\u2019]t) \s (?:know|find|answer|tell)
       | (?:notes?|passages?|documents?|context) \s (?:\w++\s)? (?:do|does) \s? (?:not|n['\u2019]t)
@@ -28,6 +30,7 @@ _DECLINE = re.compile(
 )
 _GOES_ON = re.compile(r"[.!?;]\s+\w|\b(?:but|however|though|although)\b", re.IGNORECASE)
 
+# [1], [1, 2], [1-3], [^1], [Source: 1], [1, p. 4], (note 1), and the same in CJK brackets.
 _LABEL = r"(?:note|passage|source|doc|document|ref)s?+[\s:#]*+"
 _NUMBERS = rf"\d++(?:(?:[\s,;&\u2013-]|and)++(?:{_LABEL})?\d++)*+"
 _CITATION = re.compile(
