@@ -5,6 +5,7 @@ from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
+from agentpatterns._patterns.pipeline import make_pipeline
 from agentpatterns._patterns.retrieval import make_retrieval_branch
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
 
@@ -14,6 +15,7 @@ __all__ = [
     "PatternState",
     "Route",
     "handoff_tool",
+    "make_pipeline",
     "make_retrieval_branch",
     "wrap_foreign_subgraph",
 ]
