@@ -8,14 +8,17 @@ from agentpatterns._core.state import PatternState
 from agentpatterns._patterns.pipeline import make_pipeline
 from agentpatterns._patterns.retrieval import make_retrieval_branch
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
+from agentpatterns._worst_case import WorstCase, worst_case
 
 __all__ = [
     "AgentPatternsError",
     "GraphOptions",
     "PatternState",
     "Route",
+    "WorstCase",
     "handoff_tool",
     "make_pipeline",
     "make_retrieval_branch",
+    "worst_case",
     "wrap_foreign_subgraph",
 ]
