@@ -26,6 +26,7 @@ class Blueprint:
 
     Attributes:
         kind: Which factory built it, such as `"router"`.
+        readers: What checks or converts the input under a key, before it is checkpointed.
         children: Its steps, by node name.
         supersteps: The most supersteps that a turn can take.
         max_concurrency: The pattern's own, in place of the caller's.
@@ -39,6 +40,7 @@ class Blueprint:
     kind: str
     keys: Keys
     scratch: Mapping[str, Scratch]
+    readers: Mapping[str, Callable[[Any], Any]]
     children: Mapping[str, "Child"]
     bound: Bound
     supersteps: int

@@ -4,7 +4,10 @@ Each item has a test in tests/core/test_engine.py that says what broke when an u
 """
 
 import copy
+import dataclasses
+import itertools
 import os
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -26,6 +29,7 @@ GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
 _TASK_ID = "__pregel_task_id"
 _READ = "__pregel_read"
 _RESUMING = "__pregel_resuming"
+_SCRATCHPAD = "__pregel_scratchpad"
 _SENT = "__pregel_push"
 _TRIGGER = "branch:to:"
 _OVERWRITE = "__overwrite__"
@@ -94,6 +98,22 @@ def may_be_resumed(config: RunnableConfig) -> bool:
     return bool(config["configurable"].get(_RESUMING))
 
 
+def never_resumed(config: RunnableConfig) -> RunnableConfig:
+    """A task's config for work that runs in no fixed order, and so must find nothing saved.
+
+    Graphs have no checkpointer, `interrupt()` has no answer, and `@task` no earlier result.
+    """
+    conf = config["configurable"]
+    scratchpad = dataclasses.replace(
+        conf[_SCRATCHPAD],
+        resume=[],
+        get_null_resume=lambda consume=False: None,
+        call_counter=itertools.count(secrets.randbits(48)).__next__,
+    )
+    changes = {CONFIG_KEY_CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
+    return {**config, "configurable": {**conf, **changes}}
+
+
 def was_sent(config: RunnableConfig) -> bool:
     """Whether a `Send` started this task, so that its input is a payload and not the state."""
     return bool(config["metadata"]["langgraph_path"][0] == _SENT)
@@ -152,6 +172,12 @@ def is_langchain_agent(graph: object) -> bool:
 
 def feeds_messages_stream(handler: BaseCallbackHandler) -> bool:
     return isinstance(handler, StreamMessagesHandler)
+
+
+def mark_as_streamed(handler: BaseCallbackHandler, ids: Iterable[str]) -> None:
+    """Have the `messages` stream pass over these messages when a node returns them."""
+    if isinstance(handler, StreamMessagesHandler):
+        handler.seen.update(ids)
 
 
 def refuses_sync_call(error: BaseException) -> bool:

@@ -8,6 +8,8 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -15,11 +17,13 @@ from typing import Any, TypeAlias, TypeVar
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
 
-from agentpatterns._core.config import current_config
+from agentpatterns._core.config import configured, current_config, setting
 from agentpatterns._core.engine import refuses_sync_call
 from agentpatterns._core.errors import AsyncOnlyError
 
 T = TypeVar("T")
+
+_THREADS = "__agentpatterns_threads"
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,10 +104,19 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Flow[Any
 
     async def arun() -> Any:
         bound = partial(function, *args, **kwargs)
-        value = bound() if is_async(function) else await run_in_executor(None, bound)
+        value = bound() if is_async(function) else await run_in_executor(setting(_THREADS), bound)
         return await value if inspect.isawaitable(value) else value
 
     return perform(run, arun)
+
+
+def on_threads(pool: ContextThreadPoolExecutor) -> AbstractContextManager[None]:
+    """Inside the block, `call` takes threads from `pool`: the event loop has only a few."""
+    return configured(configurable={_THREADS: pool})
+
+
+def result_of(future: Future[T]) -> Flow[T]:
+    return perform(future.result, partial(asyncio.wrap_future, future))
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -78,6 +78,7 @@ class Pattern:
         self._nodes: dict[str, dict[str, Any]] = {}
         self._edges: list[tuple[str, str]] = []
         self._scratch: dict[str, Scratch] = {}
+        self._readers: dict[str, Callable[[Any], Any]] = {}
         self.scratch(DETAILS, {}, Annotated[dict, merge_details])
         if has_messages:
             self.keys.declare("messages", MESSAGES)
@@ -91,6 +92,11 @@ class Pattern:
         a turn that never ended left there.
         """
         self._scratch[key] = Scratch(initial, hint, kept_if_abandoned)
+
+    def reads(self, key: str, reader: Callable[[Any], Any]) -> None:
+        """Declare a public key whose input `reader` checks or converts before it is saved."""
+        self.keys.declare(key)
+        self._readers[key] = reader
 
     def parses(self, schema: type[Any]) -> None:
         """Declare that the pattern writes `structured_response`."""
@@ -162,6 +168,7 @@ class Pattern:
             kind=self._kind,
             keys=self.keys,
             scratch=self._scratch,
+            readers=self._readers,
             children=self._children,
             bound=bound,
             supersteps=supersteps,

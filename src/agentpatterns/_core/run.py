@@ -114,6 +114,8 @@ class Run(ExitStack):
                 f"not a {type(input).__name__}."
             )
         writes = {key: given[key] for key in self.blueprint.keys.hints if key in given}
+        for key in writes.keys() & self.blueprint.readers.keys():
+            writes[key] = self.blueprint.readers[key](writes[key])
         if "messages" in writes:
             writes["messages"] = _read_messages(writes["messages"])
         if self.hands_back:

@@ -1,5 +1,6 @@
 """Which of the text that a run produces is meant for the customer, and when it may be shown."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -7,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.config import get_stream_writer
 
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import feeds_messages_stream
+from agentpatterns._core.engine import feeds_messages_stream, mark_as_streamed
 
 VOICE = "agentpatterns_voice"  # in metadata: "speaking" or "muted"
 LISTENING = "__agentpatterns_listening"  # in configurable: whether to announce replies
@@ -32,6 +33,16 @@ def held() -> Iterator[None]:
     """Keep everything inside the block off the `messages` stream, foreign nodes' output too."""
     with muted(), configured(keep_callback=lambda handler: not feeds_messages_stream(handler)):
         yield
+
+
+def keep_off_stream(value: object) -> None:
+    """For data under a public key, whose messages the `messages` stream would take for replies."""
+    handlers = getattr(current_config().get("callbacks"), "handlers", ())
+    for handler in filter(feeds_messages_stream, handlers):
+        parts = value if isinstance(value, list | tuple) else [value]
+        for message in (part for part in parts if isinstance(part, BaseMessage)):
+            message.id = message.id or str(uuid.uuid4())  # as the stream itself would
+            mark_as_streamed(handler, [message.id])
 
 
 def announce(messages: Sequence[BaseMessage]) -> None:
