@@ -1,0 +1,130 @@
+"""One task's items: each is started when a slot is free, and ends as a tally."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, is_invalid_resume
+from langgraph.runtime import get_runtime
+
+from agentpatterns._core.config import current_config, using
+from agentpatterns._core.engine import checkpointer_of, never_resumed
+from agentpatterns._core.errors import MissingCheckpointerError, MisuseError, can_handle
+from agentpatterns._core.flow import Flow, in_parallel, on_threads
+from agentpatterns._core.run import whole_state
+from agentpatterns._core.stop import Stop, raise_if_stopped
+from agentpatterns._core.voice import muted
+from agentpatterns._patterns.map_reduce.tally import Tally, failed, joined, stopped, succeeded
+from agentpatterns._patterns.map_reduce.traffic import Traffic
+from agentpatterns._patterns.map_reduce.worker import Worker
+
+
+class PauseInBatchError(MisuseError):
+    def __init__(self, argument: str, batch_size: int) -> None:
+        super().__init__(
+            f"The {argument} paused, but with batch_size={batch_size} its calls share a task and "
+            "cannot each be given an answer. Use batch_size=1."
+        )
+
+
+@contextmanager
+def working(traffic: Traffic) -> Iterator[None]:
+    """The setting that a mapper or a reducer runs in."""
+    with muted(), whole_state(), on_threads(traffic.threads):
+        yield
+
+
+@dataclass(frozen=True)
+class Job:
+    """How the items of one stage are worked on.
+
+    Attributes:
+        collects: Whether an item's error is listed, and not raised.
+        is_mapping: Whether the items are the user's, and so count as progress.
+    """
+
+    worker: Worker
+    cap: int
+    batch_size: int
+    collects: bool = False
+    is_mapping: bool = False
+
+
+class Batch:
+    """Lanes that each hold a slot and take the next item, which costs less than a future each."""
+
+    def __init__(self, job: Job, traffic: Traffic, start: int, items: Sequence[Any]) -> None:
+        self._job = job
+        self._traffic = traffic
+        self._indices = range(start, start + len(items))
+        self._queue = enumerate(items, start)
+        self._tallies: list[Tally] = []
+        self._runtime = get_runtime()
+
+    def run(self) -> Flow[Tally]:
+        with working(self._traffic):
+            yield from self._lane() if self._job.batch_size == 1 else self._lanes()
+        if len(self._tallies) < len(self._indices):
+            # LangGraph leaves a drained task to be run again, and reports an error before it.
+            raise GraphDrained(self._runtime.drain_reason or "the map was halted")
+        return joined(self._tallies, self._indices.start)
+
+    def _lanes(self) -> Flow[None]:
+        count = min(self._job.cap, len(self._indices))
+        yield from self._traffic.batches.enter(self._indices)
+        try:
+            self._traffic.batches.expect_all()
+            with using(never_resumed(current_config())):
+                yield from in_parallel((self._lane() for _ in range(count)), limit=count)
+        finally:
+            self._traffic.batches.leave(self._indices)
+
+    def _lane(self) -> Flow[None]:
+        traffic = self._traffic
+        yield from traffic.calls.take(self._indices.start)
+        try:
+            for index, item in self._queue:
+                if traffic.halted or self._runtime.drain_requested:
+                    return
+                traffic.started(index)
+                self._tallies.append((yield from self._item(index, item)))
+        except BaseException as error:
+            traffic.halted = traffic.halted or _ends_the_run(error)
+            raise
+        finally:
+            traffic.calls.give_back()
+
+    def _item(self, index: int, item: Any) -> Flow[Tally]:
+        job, traffic = self._job, self._traffic
+        if traffic.stopped_by:
+            return stopped(index, traffic.stopped_by)
+        try:
+            raise_if_stopped()
+            tally = succeeded(index, unless_stopped((yield from job.worker.run(item))))
+        except Stop as stop:
+            traffic.stopped_by = stop.reason
+            return stopped(index, stop.reason)
+        except Exception as error:
+            if job.batch_size > 1 and isinstance(error, GraphInterrupt | MissingCheckpointerError):
+                raise PauseInBatchError(job.worker.argument, job.batch_size) from None
+            if not (job.collects and can_handle(error)):
+                raise
+            tally = failed(index, error)
+        if job.is_mapping:
+            traffic.progress.advance()
+        return tally
+
+
+def unless_stopped(value: Any) -> Any:
+    """A pattern that an enclosing limit stopped returns its state, but that is no result."""
+    ended = value.get("outcome") if isinstance(value, dict) else None
+    if isinstance(ended, dict) and ended.get("status") == "exhausted":
+        raise_if_stopped()
+    return value
+
+
+def _ends_the_run(error: BaseException) -> bool:
+    if isinstance(error, GraphInterrupt):
+        return checkpointer_of(current_config()) is None
+    return not isinstance(error, GraphBubbleUp) and not is_invalid_resume(error)

@@ -1,0 +1,108 @@
+"""The user's mapper or reducer: how it is called, and what a call may cost."""
+
+import itertools
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableLambda
+from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import RetryPolicy
+
+from agentpatterns._core.blueprint import blueprint_of
+from agentpatterns._core.bounds import Bound, calls, repeated, unknown
+from agentpatterns._core.discovery import find_graph
+from agentpatterns._core.flow import Flow, call, invoke, sleep
+from agentpatterns._core.foreign import own_recursion_limit
+from agentpatterns._core.stop import raise_if_stopped
+from agentpatterns._models.chat import is_chat_model
+from agentpatterns._models.transient import retry_delay
+from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
+
+
+class Worker:
+    """A function or a Runnable of one argument.
+
+    Attributes:
+        graph: The graph that x-ray shows for it, if any.
+    """
+
+    def __init__(
+        self,
+        argument: str,
+        work: Any,
+        retry_policy: RetryPolicy | None,
+        *,
+        executor: Executor | None = None,
+        input_key: str | None = None,
+    ) -> None:
+        _require_callable(argument, work)
+        if executor is not None:
+            require_shippable(work, executor)
+        self.argument = argument
+        self.graph = find_graph(work)
+        self._work = work
+        self._retry_policy = retry_policy
+        self._executor = executor
+        takes_state = isinstance(work, CompiledStateGraph) and input_key in work.channels
+        self._input_key = input_key if takes_state else None
+
+    def run(self, input: Any) -> Flow[Any]:
+        for attempt in itertools.count(1):
+            try:
+                return (yield from self._attempt(input))
+            except Exception as error:
+                policy = self._retry_policy
+                if not policy or (delay := retry_delay(policy, error, attempt)) is None:
+                    raise
+            yield from sleep(delay)
+            raise_if_stopped()
+
+    def _attempt(self, input: Any) -> Flow[Any]:
+        if self._executor is not None:
+            return ship(self._executor, self._work, input)
+        if not isinstance(self._work, Runnable):
+            return call(self._work, input)
+        if _only_blocks(self._work):
+            return call(self._work.invoke, input)
+        return self._invoke({self._input_key: input} if self._input_key else input)
+
+    def _invoke(self, input: Any) -> Flow[Any]:
+        with own_recursion_limit() if self.graph is self._work else nullcontext():
+            return (yield from invoke(self._work, input))
+
+    def bound(self, *, function: Bound) -> Bound:
+        """The most model calls for one input. `function` is what a plain function counts as."""
+        if blueprint := blueprint_of(self._work):
+            once = blueprint.bound
+        elif is_chat_model(self._work):
+            once = calls(1, "model")
+        elif isinstance(self._work, Runnable) and not isinstance(self._work, RunnableLambda):
+            once = unknown("foreign graph" if self.graph else "Runnable")
+        else:
+            once = function
+        policy = self._retry_policy
+        return repeated(max(policy.max_attempts, 1), once, "retry_policy") if policy else once
+
+
+def _only_blocks(runnable: Runnable[Any, Any]) -> bool:
+    """Whether its `ainvoke` would only queue `invoke` for the event loop's few threads."""
+    if isinstance(runnable, RunnableLambda):
+        return not hasattr(runnable, "afunc")
+    return type(runnable).ainvoke is Runnable.ainvoke
+
+
+def _require_callable(argument: str, work: object) -> None:
+    if isinstance(work, StateGraph):
+        raise TypeError(f"{argument} must be a compiled graph: call .compile() on it.")
+    if not (callable(work) or isinstance(work, Runnable)):
+        raise TypeError(
+            f"{argument} must be a function of one argument, a Runnable or a compiled graph, "
+            f"not a {type(work).__name__}."
+        )
+    if getattr(find_graph(work), "checkpointer", None) is True:
+        raise ValueError(
+            f"{argument} was compiled with checkpointer=True, so all of its calls would share "
+            "one memory. Compile it without a checkpointer: it then uses the map's."
+        )
