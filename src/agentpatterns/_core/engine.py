@@ -12,12 +12,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END, START, TASKS
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler
 from langgraph.types import Overwrite, Send
@@ -162,6 +163,16 @@ def tools_of(graph: object) -> list[BaseTool]:
     """The tools in a compiled graph's own `ToolNode`s, as `create_agent`'s has one."""
     actions = [node.bound for node in graph.nodes.values()] if isinstance(graph, Pregel) else []
     return [tool for a in actions if isinstance(a, ToolNode) for tool in a.tools_by_name.values()]
+
+
+def with_injected_arguments(
+    node: ToolNode, call: ToolCall, runtime: ToolRuntime[Any, Any]
+) -> ToolCall:
+    """`call` with the state, store and runtime that its tool takes, and none that a model forged.
+
+    Invoking the node would also start a thread for each call, and refuse a bare `Command`.
+    """
+    return node._inject_tool_args(call, runtime)
 
 
 def is_langchain_agent(graph: object) -> bool:

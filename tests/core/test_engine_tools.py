@@ -1,0 +1,28 @@
+"""The tool agent has `ToolNode` fill in a tool's injected arguments without running the tool."""
+
+from typing import Annotated
+
+from langgraph.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime
+from langgraph.store.memory import InMemoryStore
+
+from agentpatterns._core.engine import with_injected_arguments
+
+
+def order(
+    item: str,
+    customer: Annotated[str, InjectedState("customer")],
+    store: Annotated[object, InjectedStore()],
+    runtime: ToolRuntime,
+) -> str:
+    """Order an item."""
+
+
+def test_tool_node_still_injects_arguments_over_the_models():
+    store = InMemoryStore()
+    runtime = ToolRuntime({"customer": "c1"}, None, {}, print, "1", store)
+    call = {"name": "order", "id": "1", "args": {"item": "rye", "customer": "c2"}}
+
+    injected = with_injected_arguments(ToolNode([order]), call, runtime)
+
+    expected = {"item": "rye", "customer": "c1", "store": store, "runtime": runtime}
+    assert injected["args"] == expected, "ToolNode._inject_tool_args has changed"
