@@ -25,7 +25,7 @@ from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit, run_graph
 from agentpatterns._core.handoff import ends_at_handoff, handoff_targets
 from agentpatterns._core.messages import identified
-from agentpatterns._core.reducers import invert, reduce, reducer_of, seed
+from agentpatterns._core.reducers import reducer_of, seed
 from agentpatterns._core.result import Result
 from agentpatterns._core.stand_ins import history_for, with_originals, without_stand_ins
 from agentpatterns._core.state import Keys, fields_of
@@ -117,12 +117,6 @@ class NestedPattern(Child):
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
         with own_recursion_limit():
             writes = writes_of((yield from invoke(self.step, state)), self.node)
-        for key, theirs in self.blueprint.keys.reducers.items():
-            ours = keys.reducers[key]
-            if key != "messages" and key in state and theirs is not ours:
-                after = reduce(theirs, state[key], (w for k, w in writes if k == key))
-                writes = [(k, w) for k, w in writes if k != key]
-                writes.extend((key, write) for write in invert(ours, state[key], after))
         return read_writes(writes, keys, state, self.node)
 
 
