@@ -1,0 +1,1 @@
+"""The library measured against hand-written graphs. Run `python -m benchmarks [names...]`."""
