@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/.examples
 	@$(BIN)/python -m examples.bakery demo
@@ -14,6 +14,10 @@ lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# BENCH names the benchmarks to run; all of them take several minutes.
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(BENCH)
 
 .venv/.examples: pyproject.toml
 	$(PYTHON) -m venv .venv
