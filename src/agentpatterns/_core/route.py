@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Protocol
+
+from langchain_core.messages import BaseMessage
 
 from agentpatterns._core.arguments import require_function, require_instance
 from agentpatterns._core.engine import is_reserved_node_name
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.steps import Step
-from agentpatterns._core.turn import Turn
 from agentpatterns._models.history import last_user_message
 
 
@@ -55,7 +56,18 @@ def _texts(argument: str, value: object) -> tuple[str, ...]:
     return texts
 
 
-def rule_holds(when: str | re.Pattern[str] | Callable[[Any], Any], turn: Turn) -> Flow[bool]:
+class Conversation(Protocol):
+    """What a route is chosen on: a `Turn`, or an example that is evaluated outside any graph."""
+
+    @property
+    def messages(self) -> list[BaseMessage]: ...
+
+    def view(self) -> Any: ...
+
+
+def rule_holds(
+    when: str | re.Pattern[str] | Callable[[Any], Any], turn: Conversation
+) -> Flow[bool]:
     if callable(when):
         return bool((yield from call(when, turn.view())))
     message = last_user_message(turn.messages)

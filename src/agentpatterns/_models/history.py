@@ -124,7 +124,7 @@ def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max
         if len(lines) >= max_messages or (lines and room < _SHORTEST_EXCERPT):
             break
         if line := _spoken_line(message):
-            lines.append(_shorten(line, room))
+            lines.append(shorten(line, room))
             room -= len(line) + 1
     return "\n".join(reversed(lines))
 
@@ -139,7 +139,7 @@ def _spoken_line(message: BaseMessage) -> str | None:
     return " ".join([speaker, *words]) if words else None
 
 
-def _shorten(line: str, length: int) -> str:
+def shorten(line: str, length: int) -> str:
     """Keep both ends: a long message tends to put its question first or last."""
     if len(line) <= length or length < _SHORTEST_EXCERPT:
         return line[:length]

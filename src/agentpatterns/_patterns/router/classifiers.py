@@ -1,0 +1,188 @@
+"""The classifiers that are asked outright: rules, functions, chat models and decision models."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+from langchain_core.decisions import BaseDecisionModel, Choice, Content, Noul, Question
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import BaseModel
+
+from agentpatterns._core.bounds import calls, unknown
+from agentpatterns._core.errors import InvalidStepResultError
+from agentpatterns._core.flow import Flow, call, invoke
+from agentpatterns._core.route import Conversation, Route, rule_holds
+from agentpatterns._models.chat import ChatModel, TrimHistory, ask, trimmed
+from agentpatterns._models.history import conversation_text, shorten, split_turn
+from agentpatterns._models.replies import reply_text, unfinished
+from agentpatterns._models.structured import parse_into
+from agentpatterns._patterns.router import prompts
+from agentpatterns._patterns.router.decision import (
+    FALLBACK,
+    Classifier,
+    Decision,
+    Intent,
+    Score,
+    user_text,
+)
+from agentpatterns._patterns.router.labels import Labels
+from agentpatterns._patterns.router.reading import read_intents
+from agentpatterns._patterns.router.settings import Settings
+
+logger = logging.getLogger("agentpatterns")
+
+_RECENT_MESSAGES = 6
+_RECENT_CHARS = 4_000
+_MESSAGE_CHARS = 8_000
+
+
+class Rules(Classifier):
+    kind = "rule"
+    bound = calls(0, "rules")
+    finds_leftovers = False
+
+    def __init__(self, settings: Settings) -> None:
+        self._rules = {n: r.when for n, r in settings.routes.items() if r.when is not None}
+        self._max_routes = settings.max_routes
+
+    def classify(self, conversation: Conversation) -> Flow[Decision]:
+        intents: list[Intent] = []
+        for name, when in self._rules.items():
+            if len(intents) < self._max_routes and (yield from rule_holds(when, conversation)):
+                intents.append(Intent(name))
+        return Decision.of(intents)
+
+
+class FunctionClassifier(Classifier):
+    kind = "function"
+    bound = unknown("function")
+    finds_leftovers = True
+
+    def __init__(
+        self, function: Callable[..., Any] | Runnable[Any, Any], settings: Settings
+    ) -> None:
+        self._function = function
+        self._labels = settings.labels
+
+    def classify(self, conversation: Conversation) -> Flow[Decision]:
+        function, state = self._function, conversation.view()
+        asking = (
+            invoke(function, state) if isinstance(function, Runnable) else call(function, state)
+        )
+        return _from_code("classifier", (yield from asking), self._labels)
+
+
+class ModelClassifier(Classifier):
+    kind = "model"
+    bound = calls(1, "classifier model")
+    finds_leftovers = True
+
+    def __init__(self, model: ChatModel, settings: Settings) -> None:
+        self._model = model
+        self._settings = settings
+        self._instructions = prompts.instructions(settings)
+
+    def classify(self, conversation: Conversation) -> Flow[Decision]:
+        settings = self._settings
+        if not (message := shorten(user_text(conversation), _MESSAGE_CHARS)):
+            return Decision(reason="no_text")
+        request: list[BaseMessage] = [SystemMessage(self._instructions)]
+        if earlier := (yield from _earlier_text(conversation, settings.trim_history)):
+            request.append(HumanMessage(prompts.EARLIER.format(earlier)))
+        reply = yield from ask(self._model, [*request, HumanMessage(message)])
+        if reason := unfinished(reply):
+            return Decision(reason=reason)
+        if settings.response_format is None or settings.decide is None:
+            return Decision.of(read_intents(reply_text(reply), settings.labels, message))
+        parsed, _ = parse_into(settings.response_format, reply_text(reply))
+        if parsed is None:
+            return Decision(reason="unparsable")
+        returned = yield from call(settings.decide, parsed, conversation.view())
+        return _from_code("decide", returned, settings.labels, parsed)
+
+
+class DecisionModelClassifier(Classifier):
+    """One request: a choice of route and, to find further intents, a yes or no for each."""
+
+    kind = "decisions"
+    bound = calls(1, "decision model")
+
+    def __init__(self, model: Runnable[Any, Any], settings: Settings) -> None:
+        self.finds_leftovers = settings.max_routes > 1
+        self._model = model
+        self._settings = settings
+        criteria = _criteria(settings.routes, settings.labels.other)
+        self._asked = {f"also_{n}": label for n, label in enumerate(criteria)}
+        self._questions: dict[str, Question] = {
+            "route": Choice(
+                instructions=prompts.with_own(settings, prompts.CHOOSE), criteria=criteria
+            )
+        }
+        if self.finds_leftovers:
+            for key, label in self._asked.items():
+                about: Content = {"question": prompts.ASKS_FOR, "route": label, "routes": criteria}
+                self._questions[key] = Noul(instructions=about)
+
+    def classify(self, conversation: Conversation) -> Flow[Decision]:
+        if not (message := shorten(user_text(conversation), _MESSAGE_CHARS)):
+            return Decision(reason="no_text")
+        earlier = yield from _earlier_text(conversation, self._settings.trim_history)
+        state = {"earlier_conversation": earlier, "latest_message": message} if earlier else message
+        response = yield from invoke(self._model, {"state": state, "questions": self._questions})
+        find, least = self._settings.labels.find, self._settings.min_confidence or 0
+        answer = response.choices.get("route")
+        route = find(answer.choice) if answer else None
+        if route is None or route == FALLBACK:
+            return Decision()
+        score = Score(route, answer.confidence)
+        if score.confidence < least:
+            return Decision(reason="low_confidence", score=score)
+        odds = {self._asked[k]: a.noul for k, a in response.nouls.items() if k in self._asked}
+        likely = [label for label, yes in odds.items() if yes > 0.5 and yes >= least]
+        others = (find(label) or FALLBACK for label in sorted(likely, key=lambda x: -odds[x]))
+        return Decision.of(map(Intent, dict.fromkeys([route, *others])), score=score)
+
+
+def is_decision_model(value: object) -> bool:
+    if isinstance(value, RunnableBindingBase):
+        return is_decision_model(value.bound)
+    return isinstance(value, BaseDecisionModel)
+
+
+def _criteria(routes: Mapping[str, Route], other: str) -> dict[str, Any]:
+    described = {name: prompts.about(route) or None for name, route in routes.items()}
+    return {**described, other: prompts.OTHER}
+
+
+def _earlier_text(conversation: Conversation, trim: TrimHistory | None) -> Flow[str]:
+    earlier, _ = split_turn((yield from trimmed(trim, conversation.messages)))
+    if trim is None:
+        return conversation_text(earlier, max_messages=_RECENT_MESSAGES, max_chars=_RECENT_CHARS)
+    return conversation_text(earlier, max_messages=len(earlier), max_chars=sys.maxsize)
+
+
+def _from_code(
+    source: str, returned: Any, labels: Labels, parsed: BaseModel | None = None
+) -> Decision:
+    """Read `label | labels | None`. Code that says "fallback" means it, so nobody else is asked."""
+    is_many = isinstance(returned, Iterable) and not isinstance(returned, str | Mapping | BaseModel)
+    given = [x.value if isinstance(x, Enum) else x for x in (returned if is_many else [returned])]
+    intents: list[Intent] = []
+    for label in given:
+        if label is None or label == "":
+            continue
+        if not isinstance(label, str):
+            raise InvalidStepResultError(
+                f"The router's {source} returned a {type(label).__name__}. "
+                "Return a route's name, a list of names, or None."
+            )
+        if (route := labels.find(label)) is None:
+            logger.warning("The router's %s returned %.80r, which is no route.", source, label)
+        intents.append(Intent(route or FALLBACK))
+    if FALLBACK in given:
+        return Decision(tuple(intents), sure=True, parsed=parsed)
+    return Decision.of(intents, parsed=parsed)

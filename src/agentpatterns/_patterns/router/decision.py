@@ -1,0 +1,76 @@
+"""What a classifier is, and what it says about a message."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from agentpatterns._core.bounds import Bound
+from agentpatterns._core.flow import Flow
+from agentpatterns._core.route import Conversation
+from agentpatterns._models.history import last_user_message
+
+FALLBACK = "fallback"
+
+
+class Intent(NamedTuple):
+    """Something that the user wants: its route or `FALLBACK`, and its words if they are known."""
+
+    route: str
+    part: str | None = None
+
+
+class Score(NamedTuple):
+    """The likeliest route and the confidence in it, whether or not that was enough."""
+
+    route: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One classifier's answer.
+
+    Attributes:
+        intents: What it found, in order.
+        sure: Whether the answer stands. If not, the next classifier is asked.
+        reason: Why it found nothing.
+        parsed: The reply as a `response_format` object.
+    """
+
+    intents: tuple[Intent, ...] = ()
+    sure: bool = False
+    reason: str | None = None
+    score: Score | None = None
+    parsed: Any = None
+
+    @classmethod
+    def of(cls, intents: Iterable[Intent], **details: Any) -> "Decision":
+        """A decision that is sure if it names a route."""
+        found = tuple(intents)
+        if all(intent.route == FALLBACK for intent in found):
+            return cls(**details)
+        return cls(found, sure=True, **details)
+
+
+class Classifier(ABC):
+    """One way of placing a message.
+
+    Attributes:
+        kind: What the outcome reports as `decided_by`.
+        bound: The model calls that one decision takes.
+        finds_leftovers: Whether it can choose a route and the fallback for one message.
+    """
+
+    kind: ClassVar[str]
+    bound: Bound
+    finds_leftovers: bool
+
+    @abstractmethod
+    def classify(self, conversation: Conversation) -> Flow[Decision]: ...
+
+
+def user_text(conversation: Conversation) -> str:
+    """The words of the last user message: none if it is only an image, or there is none."""
+    message = last_user_message(conversation.messages)
+    return message.text.strip() if message else ""

@@ -1,0 +1,147 @@
+"""`make_router`: its arguments, its graph and its bound."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, TypeAlias, Unpack
+
+from langchain_core.embeddings import Embeddings
+from langgraph.constants import END
+from pydantic import BaseModel
+
+from agentpatterns._core.arguments import require_function
+from agentpatterns._core.bounds import any_of, in_sequence
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._core.route import Route
+from agentpatterns._core.steps import Step
+from agentpatterns._models.chat import Model, TrimHistory
+from agentpatterns._patterns.router.cascade import Cascade
+from agentpatterns._patterns.router.decision import FALLBACK
+from agentpatterns._patterns.router.joining import Combine
+from agentpatterns._patterns.router.nodes import ERRORS, HELD, PLAN, Nodes
+from agentpatterns._patterns.router.settings import Settings
+
+AnyClassifier: TypeAlias = Model | Embeddings | Callable[[Any], Any] | None
+
+
+def make_router(
+    classifier: AnyClassifier | Sequence[AnyClassifier],
+    routes: Mapping[str, Route],
+    *,
+    fallback: Step,
+    max_routes: int = 1,
+    system_prompt: str | None = None,
+    min_confidence: float | None = None,
+    response_format: type[BaseModel] | None = None,
+    decide: Callable[[Any, Any], Any] | None = None,
+    combine: Combine | None = None,
+    on_error: Literal["raise", "fallback"] = "raise",
+    trim_history: TrimHistory | None = None,
+    **options: Unpack[GraphOptions],
+) -> Graph:
+    """Send each message to the route that it belongs to, or to several at once.
+
+    The routes' `when` rules run first. If any match, those routes are taken in order of
+    declaration, and no classifier is called. Otherwise each classifier is asked until one is sure.
+    Nothing is dropped in silence: a label beyond `max_routes`, or an intent that fits no route,
+    also runs the fallback, once, after the routes.
+
+    One route replies for itself, and streams. Several run in parallel, each asked only its part
+    of the message where the classifier can quote it. Their tool records are kept, and their
+    replies become one message in the order chosen, the fallback's last. If two write a key that has
+    no reducer, the later one's value stands.
+
+    Args:
+        classifier: One of these, or a list of them, cheapest first.
+
+            - A chat model or `"provider:name"`. It is called once, for plain text, with a prompt
+              made from `routes` and the recent conversation. A route that is only mentioned in
+              prose is not taken, nor is one in a reply that was cut off.
+            - An `Embeddings`. The message is compared with each route's description and examples,
+              which are embedded once, on first use. A follow-up such as "and on Sundays?" is placed
+              with the previous user message, and with `max_routes > 1` each clause is placed. Both
+              go by English cues. Set `min_confidence`, or the nearest route wins however far it is.
+            - A `langchain_core.decisions` model. It gets one request.
+            - A function `state -> label | labels | None`. `None` means unsure, and `"fallback"`
+              chooses the fallback without asking further.
+            - `None`, for rules only.
+        routes: The routes by name. A name has no `:`, `|` or `/`, and is not `"fallback"`.
+        fallback: The step for whatever no route takes.
+        max_routes: The most routes that one message may take.
+        system_prompt: Added to the start of a classifier model's instructions.
+        min_confidence: From 0 to 1. Below it, embeddings and decision models are unsure.
+            `evaluate_router` suggests a value.
+        response_format: A Pydantic class that a chat model's reply is parsed into. The routes find
+            the object in `structured_response`. A reply that does not parse counts as unsure.
+        decide: `(parsed, state) -> label | labels | None`, to go with `response_format`.
+        combine: `{route: reply} -> str`, in place of a blank line between the replies. It is not
+            called when one step ran alone. The fallback's reply is under `"fallback"`.
+        on_error: With `"fallback"`, a classifier or route that raises is logged, and the fallback
+            answers in its place.
+        trim_history: Chooses what a classifier sees of earlier turns. By default a model sees the
+            text of the last six messages. Of a very long message it sees the two ends.
+        **options: See `GraphOptions`.
+
+    Returns:
+        A compiled graph. Its status is the one that all that ran share, else `partial`. The
+        fallback counts as `fallback`, or as `failed` where it stands in for an error. Details:
+        `routes`, the names run, and `decided_by`: `"rule"`, `"model"`, `"embeddings"`,
+        `"decisions"`, `"function"`, or `None` if nothing could tell.
+
+    Example:
+        >>> from agentpatterns.testing import ScriptedChatModel
+        >>> router = make_router(
+        ...     ScriptedChatModel(["hours", "orders, hours"]),
+        ...     {
+        ...         "orders": Route("It is on its way.", "Where an order is"),
+        ...         "hours": Route("We open at 7.", "Opening hours"),
+        ...     },
+        ...     fallback="A teammate will reply.",
+        ...     max_routes=2,
+        ... )
+        >>> router.invoke({"messages": "When do you open?"})["outcome"]
+        {'status': 'ok', 'reason': None, 'routes': ['hours'], 'decided_by': 'model'}
+        >>> both = router.invoke({"messages": "Where is my cake, and when do you open?"})
+        >>> both["messages"][-1].text.splitlines()
+        ['It is on its way.', '', 'We open at 7.']
+    """
+    settings = Settings(
+        routes=dict(routes) if isinstance(routes, Mapping) else routes,
+        max_routes=max_routes,
+        system_prompt=system_prompt,
+        min_confidence=min_confidence,
+        response_format=response_format,
+        decide=decide,
+        on_error=on_error,
+        trim_history=trim_history,
+    )
+    require_function("combine", combine, "{route: reply} -> str")
+    cascade = Cascade(classifier, settings)
+    nodes = Nodes(cascade, combine)
+    falls_back_too = on_error == "fallback" or any(c.finds_leftovers for c in cascade.classifiers)
+
+    pattern = Pattern("router", options)
+    pattern.scratch(PLAN)
+    pattern.scratch(HELD, {}, Annotated[dict, operator.or_])
+    pattern.scratch(ERRORS, {}, Annotated[dict, operator.or_])
+    if response_format:
+        pattern.parses(response_format)
+    pattern.node(nodes.entry, nodes.classify, to=[*nodes.of_route.values(), FALLBACK])
+    branches = [
+        pattern.step(
+            node,
+            routes[name].step,
+            partial(nodes.route, name),
+            to=[nodes.joiner, END],
+            argument=f"routes[{name!r}].step",
+        )
+        for name, node in nodes.of_route.items()
+    ]
+    pattern.node(nodes.joiner, nodes.join, to=[FALLBACK, END])
+    last_resort = pattern.step(FALLBACK, fallback, nodes.fallback)
+
+    chosen = any_of(*(branch.bound for branch in branches), at_most=max_routes)
+    steps = (in_sequence if falls_back_too else any_of)(chosen, last_resort.bound)
+    bound = in_sequence(cascade.bound.at(nodes.entry), steps)
+    return pattern.compile(bound=bound, supersteps=4, handle=cascade)

@@ -1,0 +1,143 @@
+"""The router's nodes.
+
+One route takes two supersteps and replies for itself: `classify -> route`. Several are held back
+until all have ended: `classify -> routes -> join`. The fallback comes last, so that it runs once
+for everything that was left over or failed.
+"""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from agentpatterns._core.flow import Flow
+from agentpatterns._core.outcome import Outcome, outcome
+from agentpatterns._core.result import Result
+from agentpatterns._core.route import free_name, node_names
+from agentpatterns._core.stop import Stop, raise_if_stopped
+from agentpatterns._core.turn import Next, Turn
+from agentpatterns._core.voice import held
+from agentpatterns._models.history import last_user_message
+from agentpatterns._models.portable import join_contents
+from agentpatterns._patterns.router.cascade import Cascade, handled, joined_parts
+from agentpatterns._patterns.router.decision import FALLBACK
+from agentpatterns._patterns.router.joining import Combine, commit_as_one, shared_ending
+
+PLAN = "_plan"  # a Routing's `parts` and `decided_by` and, if the fallback is to run, `unplaced`
+HELD = "_held"  # by route: a Result as data
+ERRORS = "_errors"  # by route: the outcome of an error that the fallback takes over from
+
+
+class Nodes:
+    """The bodies of the nodes, and their names, which give way to those of the routes."""
+
+    def __init__(self, cascade: Cascade, combine: Combine | None) -> None:
+        self._cascade = cascade
+        self._combine = combine
+        self.of_route = node_names(cascade.settings.routes)
+        self.entry = free_name("classify", self.of_route)
+        self.joiner = free_name("join", self.of_route)
+
+    def classify(self, turn: Turn) -> Flow[Next]:
+        try:
+            raise_if_stopped()
+            routing = yield from self._cascade.route(turn)
+        except Stop as stop:
+            return outcome("exhausted", stop.reason, routes=[], decided_by=None)
+        if routing.parsed is not None:
+            turn.write("structured_response", routing.parsed)
+        # Pairs, because not every database keeps the order of a dict.
+        plan = {"parts": [list(pair) for pair in routing.parts.items()], "by": routing.decided_by}
+        turn.write(
+            PLAN, {**plan, "unplaced": routing.unplaced} if FALLBACK in routing.parts else plan
+        )
+        return [self.of_route[name] for name in routing.parts if name != FALLBACK] or FALLBACK
+
+    def route(self, name: str, turn: Turn) -> Flow[Next]:
+        parts = _parts(turn)
+        try:
+            result = yield from _run(turn, parts[name], alone=len(parts) == 1)
+        except Exception as error:
+            turn.write(ERRORS, {name: handled(error, f"route {name!r}", self._cascade.settings)})
+            return self.joiner
+        result = _filed_under(name, result, turn.node)
+        if len(parts) == 1:
+            turn.commit(result)
+            return result.ending(**_details(turn))
+        turn.write(HELD, {name: result.to_data()})
+        return self.joiner
+
+    def join(self, turn: Turn) -> Flow[Next]:
+        if turn[ERRORS] or FALLBACK in _parts(turn):
+            return FALLBACK
+        results = _held(turn)
+        yield from commit_as_one(turn, results, self._combine)
+        return shared_ending([result.outcome for result in results.values()]) | _details(turn)
+
+    def fallback(self, turn: Turn) -> Flow[Next]:
+        parts, results = _parts(turn), _held(turn)
+        ended: dict[str, Outcome] = {name: result.outcome for name, result in results.items()}
+        ended |= {**turn[ERRORS], FALLBACK: turn[PLAN].get("unplaced")}
+        endings = [ended[name] for name in parts]
+        unanswered = joined_parts(part for name, part in parts.items() if name not in results)
+        result = yield from _run(turn, unanswered if results else None, alone=not results)
+        if results:
+            yield from commit_as_one(turn, {**results, FALLBACK: result}, self._combine)
+        else:
+            turn.commit(result)
+        if _was_stopped(result):
+            endings = [*(ended[name] for name in results), result.outcome]
+        return shared_ending(endings) | _details(turn)
+
+
+def _parts(turn: Turn) -> dict[str, str | None]:
+    return dict(turn[PLAN]["parts"])
+
+
+def _held(turn: Turn) -> dict[str, Result]:
+    return {name: Result.from_data(turn[HELD][name]) for name in _parts(turn) if name in turn[HELD]}
+
+
+def _details(turn: Turn) -> dict[str, Any]:
+    routes = [name for name in _parts(turn) if name != FALLBACK]
+    return {"routes": routes, "decided_by": turn[PLAN]["by"]}
+
+
+def _run(turn: Turn, part: str | None, *, alone: bool) -> Flow[Result]:
+    overlay = None if part is None else {"messages": _asking_only(part, turn.messages)}
+    with nullcontext() if alone else held():
+        return (yield from turn.run_step(overlay))
+
+
+def _asking_only(part: str, messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The history with `part` as the words of the last user message. Attachments stay."""
+    asked = last_user_message(messages)
+    assert asked is not None  # a part is taken from it
+    blocks = [] if isinstance(asked.content, str) else asked.content
+    attached: list[Any] = [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]
+    stand_in = asked.model_copy(update={"content": join_contents([part, attached], "")})
+    return [stand_in if message is asked else message for message in messages]
+
+
+def _filed_under(name: str, result: Result, node: str) -> Result:
+    """Outcome paths use a route's name even where LangGraph does not let its node have it."""
+    if node == name:
+        return result
+
+    def renamed(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+        return {name + path.removeprefix(node): ended for path, ended in outcomes.items()}
+
+    return replace(
+        result, writes=[(k, renamed(v) if k == "outcomes" else v) for k, v in result.writes]
+    )
+
+
+def _was_stopped(result: Result) -> bool:
+    """Whether a limit around the router ended the step, as opposed to a limit of its own."""
+    try:
+        raise_if_stopped()
+    except Stop:
+        return result.status == "exhausted"
+    return False

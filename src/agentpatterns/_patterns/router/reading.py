@@ -1,0 +1,151 @@
+"""Reading a classifier model's reply. A route counts where it is given as a label, not in prose."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from agentpatterns._models.structured import read_json
+from agentpatterns._patterns.router.decision import FALLBACK, Intent
+from agentpatterns._patterns.router.labels import Labels, loose, undecorated
+from agentpatterns._patterns.router.quotes import Quotes
+
+_MAX_LINES = 200
+_MAX_LINE_CHARS = 10_000
+
+_HEADING = re.compile(
+    r"(?:the|final|best|chosen|selected|predicted)?"
+    r"(?:routes?|labels?|intents?|category|categories|class|classification|answer|output|result"
+    r"|destination|department|topics?|choice|decision|name|next)(?:names?)?"
+)
+_QUOTE_KEYS = ("quote", "part", "text", "message")
+_FENCE = re.compile(r"```\w*")
+_BULLET = re.compile(r"(?:[-*+>\u2022]|#{1,6})\s+|\(?\d{1,3}[.)]\s*")
+_BEFORE_REMARK = re.compile(r"[:\uff1a]|\s[-\u2013\u2014]\s|\u2014")
+_ASIDE = re.compile(r"\(([^()]*)\)")
+_BETWEEN_LABELS = re.compile(r"[,;\uff0c\u3001](?: and )?|\s(?:and|&|\+)\s")
+_NEXT_ON_LINE = re.compile(r"(?:[,;|]|(?<=[.?!]) )(?=([^:,;|.?!]{1,80}):)")
+_ONE_WORD = re.compile(r"[^\W\d][\w-]*")
+_DENIAL = re.compile(r"no|false|none|0|n/a|not(?:applicable|relevant|needed|requested|this)?")
+_CHAT = re.compile(
+    r"not?|never|neither|without|except|or|but|maybe|perhaps|probably|possibly|unsure"
+    r"|yes|ok|okay|sure|sorry|well|hi|hello|thanks|please|however|unfortunately"
+)
+
+
+class _Line(NamedTuple):
+    """Labels as routes (`None` for one that is unknown), and whatever was said after them."""
+
+    routes: list[str | None]
+    remark: str = ""
+    headed: bool = False
+
+
+def read_intents(reply: str, labels: Labels, message: str) -> list[Intent]:
+    """The intents that `reply` lists, each with its part of `message` if it quotes one."""
+    if route := labels.find(reply):
+        return [Intent(route)]
+    reader = _Reader(labels, message)
+    lines = [reader.parse(line) for line in islice(reader.lines(reply), _MAX_LINES)]
+    intents = list(reader.from_list(lines))
+    if not intents:
+        value = read_json(reply)
+        if isinstance(value, dict) or reply.startswith(("[", "```")):
+            intents = list(reader.from_json(value))
+    if not intents:  # reasoning first, and then a line such as "Route: orders"
+        headed = [line for line in lines if line and line.headed]
+        if all(line.routes == headed[0].routes for line in headed):
+            intents = list(reader.from_list([*headed[:1]]))
+    return intents
+
+
+class _Reader:
+    def __init__(self, labels: Labels, message: str) -> None:
+        self._labels = labels
+        self._message = loose(message)
+        self._quotes = Quotes(message)
+
+    def lines(self, reply: str) -> Iterator[str]:
+        """Each entry of the reply, as `a: ..., b: ...` has two. Fences and titles are left out."""
+        for line in reply.splitlines():
+            line = line.strip()[:_MAX_LINE_CHARS]
+            is_title = ":" in line and _HEADING.fullmatch(loose(line.replace(":", "")))
+            if not line or is_title or _FENCE.fullmatch(line):
+                continue
+            start = 0
+            for gap in _NEXT_ON_LINE.finditer(line, line.find(":") + 1):
+                if self._labels.find(gap[1]) and not self._quotes.find(line[gap.start() :]):
+                    yield line[start : gap.start()]
+                    start = gap.end()
+            yield line[start:].strip()
+
+    def parse(self, line: str) -> _Line | None:
+        """The labels that a line gives, or `None` if it is prose."""
+        bullet = _BULLET.match(line)
+        unlisted = line[bullet.end() :] if bullet else line
+        for text in (line, unlisted):
+            if route := self._labels.find(text) or self._labels.find(text.partition(":")[0]):
+                return _Line([route], text.partition(":")[2])
+        title, colon, rest = unlisted.partition(":")
+        if colon and _HEADING.fullmatch(loose(title)):
+            labelled = self._labelled(rest)
+            return labelled and labelled._replace(headed=True)
+        return self._labelled(unlisted)
+
+    def _labelled(self, text: str) -> _Line | None:
+        if route := self._labels.find(text):
+            return _Line([route])
+        head, *remark = _BEFORE_REMARK.split(text, maxsplit=1)
+        if any(map(_retracts, _ASIDE.findall(head))):
+            return None
+        head = _ASIDE.sub("", head)
+        items = [head] if self._labels.find(head) else _BETWEEN_LABELS.split(head)
+        routes: list[str | None] = []
+        for item in filter(undecorated, items):
+            route = self._labels.find(item)
+            if not route and (_CHAT.fullmatch(loose(item)) or not _is_one_word(item)):
+                return None
+            routes.append(route)
+        return _Line(routes, "".join(remark)) if routes else None
+
+    def from_list(self, lines: list[_Line | None]) -> Iterator[Intent]:
+        """The run of label lines that the reply opens with."""
+        quotes_expected = bool(lines and lines[0] and lines[0].remark)
+        for line in lines:
+            if line is None:
+                return
+            if _DENIAL.fullmatch(loose(line.remark)):
+                continue
+            part = self._quotes.find(line.remark) if len(line.routes) == 1 else None
+            if any(line.routes):
+                is_explanation = line.remark and not (quotes_expected or part)
+            else:  # "Reason: ..." and an echo of the message look like an unknown label
+                is_intent = quotes_expected and part and loose(part) != self._message
+                is_explanation = line.remark and not is_intent
+            if is_explanation:
+                return
+            yield from (Intent(route or FALLBACK, part) for route in line.routes)
+
+    def from_json(self, value: Any, part: str | None = None, depth: int = 0) -> Iterator[Intent]:
+        if isinstance(value, str):
+            for intent in self.from_list([self.parse(value[:_MAX_LINE_CHARS])]):
+                yield Intent(intent.route, intent.part or part)
+        elif isinstance(value, list) and depth < 4:
+            for item in value[:_MAX_LINES]:
+                yield from self.from_json(item, None, depth + 1)
+        elif isinstance(value, dict) and depth < 4:
+            quote = next((value[key] for key in _QUOTE_KEYS if key in value), None)
+            for key, item in islice(value.items(), _MAX_LINES):
+                if _HEADING.fullmatch(loose(key)):
+                    yield from self.from_json(item, self._quotes.find(quote), depth + 1)
+                    return
+                if (route := self._labels.find(key)) and (own := self._quotes.find(item)):
+                    yield Intent(route, own)
+
+
+def _retracts(aside: str) -> bool:
+    return aside.casefold().startswith("or ") or bool(_DENIAL.fullmatch(loose(aside)))
+
+
+def _is_one_word(text: str) -> bool:
+    return bool(_ONE_WORD.fullmatch(undecorated(text)))
