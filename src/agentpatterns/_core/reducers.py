@@ -15,7 +15,13 @@ from agentpatterns._core.engine import overwrite, overwritten
 Reducer: TypeAlias = Callable[[Any, Any], Any]
 Write: TypeAlias = tuple[str, Any]
 
-_ASSOCIATIVE = (operator.add, operator.concat, operator.or_)
+
+def latest(old: Any, new: Any) -> Any:
+    """The reducer of a key that several may write in one superstep, where the last write wins."""
+    return new
+
+
+_ASSOCIATIVE = (operator.add, operator.concat, operator.or_, latest)
 
 
 def reducer_of(channel: object) -> Reducer | None:

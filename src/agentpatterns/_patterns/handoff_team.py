@@ -1,0 +1,143 @@
+"""Agents that pass one conversation among themselves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Unpack
+
+from langgraph.constants import END
+
+from agentpatterns._core.arguments import require_choice, require_count
+from agentpatterns._core.bounds import any_of, in_sequence, repeated
+from agentpatterns._core.flow import Flow
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.outcome import outcome
+from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.reducers import latest
+from agentpatterns._core.route import Route, free_name, node_names, require_routes
+from agentpatterns._core.steps import Step
+from agentpatterns._core.turn import Next, Turn
+
+_ACTIVE = "active_agent"
+_HELD_BY = "_held_by"  # the agents that have had the conversation this turn, before this one
+
+
+def make_handoff_team(
+    agents: Mapping[str, Route],
+    *,
+    start: str,
+    max_handoffs: int = 5,
+    on_exhausted: Step = APOLOGY,
+    **options: Unpack[GraphOptions],
+) -> Graph:
+    """Let one agent at a time answer, and pass the conversation on with a `handoff_tool`.
+
+    All agents read and add to the same `messages`. The state key `active_agent` names the one
+    who holds the thread. It still does next turn, if the team is the root graph (wrapped or not)
+    or the parent declares `active_agent`; otherwise, or if that names no member, `start` answers.
+
+    A library agent and one from `create_agent` are each shown a history that providers accept,
+    whatever tools the others have. Any other graph gets the messages as they are.
+
+    Args:
+        agents: `Route(step)` by name. Only the step is used: it is the handoff tools that tell a
+            model whom to ask for what.
+        start: The agent who answers first.
+        max_handoffs: The most handoffs in a turn.
+        on_exhausted: Replies when a handoff cannot be followed. The agent who asked for it keeps
+            the thread.
+        **options: See `GraphOptions`.
+
+    Returns:
+        A compiled graph. Its outcome has the detail `agents`: those that ran this turn, in order.
+
+        | status | reason | when |
+        |---|---|---|
+        | the last agent's | the last agent's | it did not hand off, or did not end `ok` |
+        | `exhausted` | `max_handoffs` | it asked for one handoff too many |
+        | `failed` | `unknown_agent` | it named no member, which could not be seen at build time |
+
+    Raises:
+        ValueError: If `start`, or a handoff tool of a member, names no member.
+
+    Example:
+        >>> from langgraph.checkpoint.memory import InMemorySaver
+        >>> from agentpatterns import handoff_tool, make_tool_agent_subgraph
+        >>> from agentpatterns.testing import ScriptedChatModel, tool_call
+        >>> model = ScriptedChatModel([tool_call("transfer_to_billing"), "It is paid.", "Bye!"])
+        >>> desk = make_tool_agent_subgraph(model, [handoff_tool("billing", "For invoices.")])
+        >>> billing = make_tool_agent_subgraph(model, [handoff_tool("desk", "For all else.")])
+        >>> team = make_handoff_team(
+        ...     {"desk": Route(desk), "billing": Route(billing)},
+        ...     start="desk",
+        ...     checkpointer=InMemorySaver(),
+        ... )
+        >>> thread = {"configurable": {"thread_id": "1"}}
+        >>> result = team.invoke({"messages": "Is my invoice paid?"}, thread)
+        >>> result["messages"][-1].text, result["outcome"]["agents"]
+        ('It is paid.', ['desk', 'billing'])
+        >>> team.invoke({"messages": "Thanks."}, thread)["outcome"]["agents"]
+        ['billing']
+    """
+    require_routes("agents", agents)
+    require_choice("start", start, agents)
+    require_count("max_handoffs", max_handoffs, least=0)
+    nodes = node_names(agents)
+    members = [*nodes.values()]
+    team = _Team(nodes, start, max_handoffs, free_name("on_exhausted", members))
+
+    pattern = Pattern("handoff_team", options)
+    # With a reducer, so that teams that run side by side, or one inside another, do not collide.
+    pattern.keys.declare(_ACTIVE, Annotated[str | None, latest])
+    pattern.scratch(_HELD_BY, [])
+    pattern.node(free_name("choose", members), team.choose, to=members)
+    bounds = []
+    for name, node in nodes.items():
+        argument = f"agents[{name!r}]"
+        to = [*(other for other in members if other != node), team.closing, END]
+        body = partial(team.run, name)
+        child = pattern.step(node, agents[name].step, body, to=to, argument=argument)
+        if unknown := [target for target in child.handoffs if target not in agents]:
+            raise ValueError(
+                f"{argument} has handoff_tool({unknown[0]!r}), but the team has no such agent. "
+                f"Add it, or name one of {list(agents)}."
+            )
+        bounds.append(child.bound)
+    closing = pattern.closing(team.closing, on_exhausted, argument="on_exhausted")
+    every_turn = repeated(max_handoffs + 1, any_of(*bounds), "max_handoffs + 1")
+    return pattern.compile(
+        bound=in_sequence(every_turn, closing.bound), supersteps=max_handoffs + 3, handoffs=()
+    )
+
+
+@dataclass(frozen=True)
+class _Team:
+    nodes: Mapping[str, str]
+    start: str
+    max_handoffs: int
+    closing: str
+
+    def choose(self, turn: Turn) -> Next:
+        active = turn.state.get(_ACTIVE)
+        return self._give_to(active if active in self.nodes else self.start, turn)
+
+    def run(self, name: str, turn: Turn) -> Flow[Next]:
+        result = yield from turn.run_step()
+        turn.commit(result.without_detail("handoff"))
+        if any(key == _ACTIVE for key, _ in result.writes):  # as a team inside this one does
+            turn.write(_ACTIVE, name)
+        agents = [*turn[_HELD_BY], name]
+        target = result.outcome.get("handoff")
+        if target is None or result.status != "ok":
+            return result.ending(agents=agents)
+        if target not in self.nodes:
+            return turn.close_with(self.closing, outcome("failed", "unknown_agent", agents=agents))
+        if len(agents) > self.max_handoffs:
+            ending = outcome("exhausted", "max_handoffs", agents=agents)
+            return turn.close_with(self.closing, ending)
+        turn.write(_HELD_BY, agents)
+        return self._give_to(target, turn)
+
+    def _give_to(self, name: str, turn: Turn) -> str:
+        turn.write(_ACTIVE, name)
+        return self.nodes[name]
