@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
+from typing import TypeGuard
 
 from langchain_core.messages import (
     AIMessage,
@@ -30,6 +31,7 @@ from agentpatterns._models.replies import reply_text
 OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
+FEEDBACK = "feedback-"  # begins the id of a rejected draft, and of the message with its problems
 
 _ELLIPSIS = " … "
 _SHORTEST_EXCERPT = 40
@@ -101,14 +103,27 @@ def _system_message(history: list[BaseMessage], system: str | None) -> list[Base
     return [with_valid_name(message) for message in distinct]
 
 
+def without_feedback(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The real conversation. A retried step is to route and search by that, as it did before."""
+    return [message for message in messages if not _is_feedback(message)]
+
+
+def _is_feedback(message: BaseMessage) -> bool:
+    return (message.id or "").startswith(FEEDBACK)
+
+
+def _is_from_user(message: BaseMessage) -> TypeGuard[HumanMessage]:
+    return isinstance(message, HumanMessage) and not _is_feedback(message)
+
+
 def last_user_message(messages: Sequence[BaseMessage]) -> HumanMessage | None:
-    return next((m for m in reversed(messages) if isinstance(m, HumanMessage)), None)
+    return next(filter(_is_from_user, reversed(messages)), None)
 
 
 def split_turn(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], list[BaseMessage]]:
     """Earlier turns, and the current one: from the last user message on, or else all."""
     positions = reversed(range(len(messages)))
-    start = next((n for n in positions if isinstance(messages[n], HumanMessage)), 0)
+    start = next((n for n in positions if _is_from_user(messages[n])), 0)
     return list(messages[:start]), list(messages[start:])
 
 
@@ -123,7 +138,7 @@ def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max
     for message in reversed(messages):
         if len(lines) >= max_messages or (lines and room < _SHORTEST_EXCERPT):
             break
-        if line := _spoken_line(message):
+        if not _is_feedback(message) and (line := _spoken_line(message)):
             lines.append(shorten(line, room))
             room -= len(line) + 1
     return "\n".join(reversed(lines))

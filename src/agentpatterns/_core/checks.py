@@ -1,0 +1,114 @@
+"""The kinds of check, and running them on what a user or a step said."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from pydantic import BaseModel
+
+from agentpatterns._core.bounds import Bound, calls
+from agentpatterns._core.errors import MisuseError
+from agentpatterns._core.flow import Flow, call, run_sync
+from agentpatterns._core.reducers import Write
+from agentpatterns._core.voice import held
+from agentpatterns._models.structured import parse_into
+
+Problems: TypeAlias = str | list[str] | None
+Check: TypeAlias = Callable[[str, Any], Problems | Awaitable[Problems]] | type[BaseModel]
+"""`(text, state) -> problems`, sync or async, or a Pydantic class that the text must parse into."""
+
+_SHAPE = "a function (text, state) -> None | str | list[str], or a Pydantic class"
+
+
+class InvalidCheckResultError(MisuseError, TypeError):
+    """A check returned something that could be read as a pass or as a failure."""
+
+
+class ModelCheck(ABC):
+    """A check that costs one model call, however many texts it is given."""
+
+    @abstractmethod
+    def review(self, texts: Sequence[str], state: Any) -> Flow[list[str]]: ...
+
+    def __call__(self, text: str, state: Any) -> list[str] | None:
+        return run_sync(self.review([text], state)) or None
+
+
+class Findings(NamedTuple):
+    """What is wrong, and the write of the parsed object, if there is one."""
+
+    problems: list[str]
+    writes: list[Write]
+
+
+class Checks:
+    """The checks that a factory was given as one argument."""
+
+    def __init__(self, argument: str, given: Check | Sequence[Check]) -> None:
+        self._argument = argument
+        self._checks: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+        for check in self._checks:
+            _require_check(argument, check)
+        self.schemas: list[type[BaseModel]] = list(filter(_is_schema, self._checks))
+
+    def __bool__(self) -> bool:
+        return bool(self._checks)
+
+    @property
+    def bound(self) -> Bound:
+        return calls(sum(isinstance(check, ModelCheck) for check in self._checks), self._argument)
+
+    def run(self, texts: Sequence[str], state: Any, *, parse: str | None) -> Flow[Findings]:
+        """Run every check on each of `texts`, and Pydantic classes on `parse`, if it is given."""
+        problems: list[str] = []
+        writes: list[Write] = []
+        with held():  # a check may ask a model for a verdict
+            for check in self._checks:
+                if not _is_schema(check):
+                    problems += yield from self._problems(check, texts, state)
+                elif parse is not None:
+                    parsed, faults = parse_into(check, parse)
+                    problems += faults
+                    writes = [("structured_response", parsed)]
+        return Findings(list(dict.fromkeys(problems)), [] if problems else writes)
+
+    def _problems(self, check: Any, texts: Sequence[str], state: Any) -> Flow[list[str]]:
+        if isinstance(check, ModelCheck):
+            return (yield from check.review(texts, state)) if texts else []
+        problems: list[str] = []
+        for text in texts:
+            problems += self._read(check, (yield from call(check, text, state)))
+        return problems
+
+    def _read(self, check: Any, returned: Any) -> list[str]:
+        if returned is None:
+            return []
+        found = returned if isinstance(returned, list | tuple) else [returned]
+        for problem in found:
+            if not isinstance(problem, str):
+                raise InvalidCheckResultError(
+                    f"{self._argument}: the check {_name(check)} gave a {type(problem).__name__}. "
+                    "Return None if the text is fine, or else a str or a list of str that says "
+                    "what is wrong."
+                )
+        return [problem for problem in found if problem]
+
+
+def _is_schema(check: object) -> bool:
+    return isinstance(check, type) and issubclass(check, BaseModel)
+
+
+def _require_check(argument: str, check: Any) -> None:
+    if _is_schema(check):
+        return
+    if isinstance(check, type) or not callable(check):
+        raise TypeError(f"{argument}: a check must be {_SHAPE}, not {_name(check)}.")
+    try:
+        inspect.signature(check).bind("", {})
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{argument}: {_name(check)} must be {_SHAPE}: {error}.") from None
+
+
+def _name(check: object) -> str:
+    return getattr(check, "__name__", f"a {type(check).__name__}")

@@ -1,0 +1,64 @@
+"""The words in a step's result, and what is left of the result without them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from agentpatterns._core.result import Result
+from agentpatterns._models.calls import close_open_calls, pair_results
+from agentpatterns._models.portable import portable_reply, standard
+from agentpatterns._models.replies import reply_text, without_thinking
+
+MessageT = TypeVar("MessageT", bound=BaseMessage)
+
+_NOT_RUN = "This call was not run."
+
+
+def words_in(result: Result, history: Sequence[BaseMessage]) -> list[str]:
+    """The text of each assistant message that the step added or rewrote, the latest last."""
+    before = {message.id: _words(message) for message in history} if result.edits else {}
+    changed = (m for m in (*result.edits, *result.messages) if before.get(m.id) != _words(m))
+    return [text for message in changed if (text := _words(message))]
+
+
+def without_inline_thinking(result: Result) -> Result:
+    """Checks do not read `<think>` blocks, so none may go out."""
+
+    def cleaned(message: BaseMessage) -> BaseMessage:
+        is_clean = not _is_assistant(message) or without_thinking(message.text) == message.text
+        return message if is_clean else with_text(message, reply_text(message))
+
+    return replace(
+        result, messages=[*map(cleaned, result.messages)], edits=[*map(cleaned, result.edits)]
+    )
+
+
+def tool_records(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The calls that were answered and their results, without a word of the assistant's."""
+    answered = {position for position, _ in pair_results(messages)[0]}
+    records: list[BaseMessage] = []
+    for position, message in enumerate(messages):
+        if isinstance(message, ToolMessage):
+            records.append(message)
+        elif isinstance(message, AIMessage) and position in answered:
+            records.append(with_text(portable_reply(message, keep_calls=True), ""))
+    return [*records, *close_open_calls(records, _NOT_RUN)]
+
+
+def with_text(message: MessageT, text: str) -> MessageT:
+    """A copy that says `text`. Its other blocks stay."""
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": text})
+    others = [b for b in message.content if isinstance(b, Mapping) and b.get("type") != "text"]
+    words = [{"type": "text", "text": text}] if text else []
+    return message.model_copy(update={"content": [*others, *words] if others else text})
+
+
+def _words(message: BaseMessage) -> str:
+    return reply_text(message) if _is_assistant(message) else ""
+
+
+def _is_assistant(message: BaseMessage) -> bool:
+    return isinstance(standard(message), AIMessage)

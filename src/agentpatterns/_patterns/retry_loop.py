@@ -1,0 +1,169 @@
+"""Generate, validate, and try again with the problems in view."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+from langgraph.constants import END
+
+from agentpatterns._core.arguments import require_count, require_function
+from agentpatterns._core.attempts import CHECK, Attempts, withhold
+from agentpatterns._core.bounds import calls, in_sequence
+from agentpatterns._core.checks import Check, Checks
+from agentpatterns._core.flow import Flow, call
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.messages import with_id
+from agentpatterns._core.outcome import outcome
+from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.result import Result
+from agentpatterns._core.steps import Step
+from agentpatterns._core.stop import Stop
+from agentpatterns._core.turn import Next, Turn
+from agentpatterns._models.chat import (
+    ChatModel,
+    Model,
+    TrimHistory,
+    as_chat_model,
+    ask,
+    is_chat_model,
+    require_trim_history,
+    trimmed,
+)
+from agentpatterns._models.history import prepare_history
+from agentpatterns._models.replies import reply_text
+from agentpatterns._models.structured import format_instructions
+
+_MODEL_NAME = re.compile(r"[a-z_]+:\S+")
+_NO_WORDS = "The reply was empty, or called a tool. Answer in words."
+
+
+def make_retry_loop(
+    generate: Model | Step,
+    validate: Check | Sequence[Check],
+    *,
+    max_attempts: int = 3,
+    system_prompt: str | Callable[[Any], Any] | None = None,
+    on_exhausted: Step = APOLOGY,
+    trim_history: TrimHistory | None = None,
+    **options: Unpack[GraphOptions],
+) -> Graph:
+    """Generate a reply, validate it, and try again until one passes.
+
+    Each new attempt sees the rejected drafts, each followed by its problems as a user message.
+    Only the accepted draft is published, whole: no other reaches `messages` or the `messages`
+    stream. An agent that is retried keeps its tool results and its updates, so it need not repeat
+    their effects. The updates of a rejected attempt that ran no tool are dropped.
+
+    Only a step that ended `ok` and came to no approval gate is run again. A cut-off draft, or a
+    model's empty one, is a rejected attempt. A step that hands off has no draft to validate.
+
+    Args:
+        generate: A chat model, `"provider:name"`, or any step. Any other `str` is a fixed reply.
+        validate: One check or several, which all run on each draft. A check is
+            `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that it
+            found. Its `state` is as the attempt left it, without the draft. A check may also be a
+            Pydantic class: a model is shown its schema, the draft must parse into it, and the
+            object goes to `structured_response`, which is `None` on a turn that has none.
+        max_attempts: The most drafts in one turn.
+        system_prompt: For a model: a `str`, or a function of state.
+        on_exhausted: The step that replies when no draft passes.
+        trim_history: For a model: `messages -> messages`, to choose what it sees of earlier turns.
+        **options: See `GraphOptions`.
+
+    Returns:
+        A graph whose outcome has the details `attempts` and `problems` (those of the last attempt).
+        Its status is:
+
+        - the step's own, which is `ok` for a model, if the draft passed or the step did not end
+          `ok`. Even then, a reply that fails a check is replaced by `on_exhausted`'s;
+        - `exhausted`, with the reason `"max_attempts"`, or `"approval"` if the draft failed after
+          an approval gate;
+        - `failed`, with the reason `"refused"`, if the model refused. It is not asked again.
+
+    Example:
+        >>> from agentpatterns.testing import ScriptedChatModel
+        >>> def is_short(text, state):
+        ...     return "Use three words at most." if len(text.split()) > 3 else None
+        >>> model = ScriptedChatModel(["Our bread is baked fresh daily", "Baked fresh daily"])
+        >>> result = make_retry_loop(model, is_short).invoke({"messages": "Write a slogan."})
+        >>> [message.text for message in result["messages"]]
+        ['Write a slogan.', 'Baked fresh daily']
+        >>> result["outcome"]
+        {'status': 'ok', 'reason': None, 'attempts': 2, 'problems': []}
+    """
+    require_count("max_attempts", max_attempts)
+    require_trim_history(trim_history)
+    if not isinstance(system_prompt, str):
+        require_function("system_prompt", system_prompt, "state -> str")
+    attempts = Attempts("generate", Checks("validate", validate), max_attempts)
+    if not attempts.checks:
+        raise ValueError("validate is empty: give at least one check.")
+
+    pattern = Pattern("retry_loop", options)
+    attempts.declare(pattern)
+    is_model = is_chat_model(generate) or (
+        isinstance(generate, str) and _MODEL_NAME.fullmatch(generate) is not None
+    )
+    if is_model:
+        writer = _Writer(as_chat_model("generate", generate), system_prompt, trim_history, attempts)
+        pattern.node("generate", writer.draft, to=[CHECK])
+        one_draft = calls(1, "draft")
+    elif system_prompt is None and trim_history is None:
+        one_draft = pattern.step("generate", generate, attempts.run_step, to=[CHECK]).bound
+    else:
+        raise ValueError(
+            "system_prompt and trim_history apply only when generate is a model. "
+            "Give them to the step that calls the model instead."
+        )
+    check = partial(_check, attempts, needs_words=is_model)
+    pattern.node(CHECK, check, to=["generate", "on_exhausted", END])
+    closing = pattern.closing("on_exhausted", on_exhausted)
+    return pattern.compile(
+        bound=in_sequence(attempts.bound(one_draft), closing.bound),
+        supersteps=2 * max_attempts + 1,
+    )
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """A model in the place of the step."""
+
+    model: ChatModel
+    system_prompt: str | Callable[[Any], Any] | None
+    trim_history: TrimHistory | None
+    attempts: Attempts
+
+    def draft(self, turn: Turn) -> Flow[Next]:
+        prompt = self.system_prompt
+        prompt = (yield from call(prompt, turn.view())) if callable(prompt) else prompt
+        parts = [prompt, *map(format_instructions, self.attempts.checks.schemas)]
+        system = "\n\n".join(part for part in parts if part)
+        history = yield from trimmed(self.trim_history, self.attempts.conversation(turn))
+        request = prepare_history(history, system=system, tools_bound=False)
+        try:
+            result = Result([with_id((yield from ask(self.model, request)))])
+        except Stop as stop:
+            result = Result(outcome=outcome("exhausted", stop.reason))
+        return self.attempts.hold(turn, result)
+
+
+def _check(attempts: Attempts, turn: Turn, *, needs_words: bool) -> Flow[Next]:
+    attempt = attempts.latest(turn)
+    result = attempt.result
+    draft = reply_text(result.reply) if result.reply else ""
+    is_finished = result.status == "ok" and "handoff" not in result.outcome
+    if draft or is_finished:
+        faults = [_NO_WORDS] if needs_words and not draft else []
+        attempt = yield from attempts.review(turn, attempt, [draft], faults)
+    if not attempt.problems:
+        turn.commit(attempt.result)
+        return attempt.ending()
+    if attempts.may_repeat(attempt):
+        return attempts.repeat(turn, attempt)
+    withhold(turn, attempt, keep_writes=attempt.had_effects)
+    if result.status != "ok":
+        return turn.close_with("on_exhausted", attempt.ending())
+    reason = "approval" if attempt.saw_gate else "max_attempts"
+    return turn.close_with("on_exhausted", attempt.ending("exhausted", reason))
