@@ -10,6 +10,7 @@ from agentpatterns._patterns.handoff_team import make_handoff_team
 from agentpatterns._patterns.map_reduce import make_map_reduce
 from agentpatterns._patterns.pipeline import make_pipeline
 from agentpatterns._patterns.retrieval import make_retrieval_branch
+from agentpatterns._patterns.retry_loop import make_retry_loop
 from agentpatterns._patterns.router import make_router
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
 from agentpatterns._worst_case import WorstCase, worst_case
@@ -26,6 +27,7 @@ __all__ = [
     "make_map_reduce",
     "make_pipeline",
     "make_retrieval_branch",
+    "make_retry_loop",
     "make_router",
     "worst_case",
     "wrap_foreign_subgraph",
