@@ -6,6 +6,7 @@ from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
 from agentpatterns._patterns.blackboard import make_blackboard
+from agentpatterns._patterns.guardrails import make_guardrails
 from agentpatterns._patterns.handoff_team import make_handoff_team
 from agentpatterns._patterns.map_reduce import make_map_reduce
 from agentpatterns._patterns.pipeline import make_pipeline
@@ -23,6 +24,7 @@ __all__ = [
     "WorstCase",
     "handoff_tool",
     "make_blackboard",
+    "make_guardrails",
     "make_handoff_team",
     "make_map_reduce",
     "make_pipeline",
