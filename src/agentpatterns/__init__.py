@@ -1,5 +1,6 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
 
+from agentpatterns import checks
 from agentpatterns._core.errors import AgentPatternsError
 from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
@@ -22,6 +23,7 @@ __all__ = [
     "PatternState",
     "Route",
     "WorstCase",
+    "checks",
     "handoff_tool",
     "make_blackboard",
     "make_guardrails",
