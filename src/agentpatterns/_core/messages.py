@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import (
     BaseMessage,
@@ -15,6 +15,8 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from agentpatterns._core.reducers import same
 
+MessageT = TypeVar("MessageT", bound=BaseMessage)
+
 
 class Change(NamedTuple):
     """What a step did to the history: `edits` to apply with `add_messages`, then what it added."""
@@ -23,7 +25,7 @@ class Change(NamedTuple):
     added: list[BaseMessage]
 
 
-def with_id(message: BaseMessage, id: str | None = None) -> BaseMessage:
+def with_id(message: MessageT, id: str | None = None) -> MessageT:
     """A copy under a new id. `add_messages` would write the id into the user's own object."""
     return message.model_copy(update={"id": id or str(uuid.uuid4())})
 

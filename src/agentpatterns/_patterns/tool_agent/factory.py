@@ -1,0 +1,171 @@
+"""The tool agent's arguments and its graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+from langchain_core.messages import SystemMessage
+from langchain_core.tools import BaseTool
+from langgraph.constants import END
+from langgraph.types import RetryPolicy
+from pydantic import BaseModel
+
+from agentpatterns._core.arguments import (
+    require_choice,
+    require_count,
+    require_function,
+    require_instance,
+    require_pydantic,
+)
+from agentpatterns._core.bounds import calls, in_sequence, repeated
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.handoff import handoff_targets
+from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.steps import Step
+from agentpatterns._models.chat import Model, TrimHistory, as_chat_model, require_trim_history
+from agentpatterns._models.structured import format_instructions
+from agentpatterns._patterns.tool_agent.loop import BEGUN, MODEL, ON_EXHAUSTED, TOOLS, Loop
+from agentpatterns._patterns.tool_agent.prompt import Prompt, SystemPrompt
+from agentpatterns._patterns.tool_agent.toolbox import OnToolError, Toolbox
+from agentpatterns._patterns.tool_agent.transcript import ENTRIES, TRANSCRIPT
+from agentpatterns._patterns.tool_agent.updates import HELD, UPDATES
+
+_MAX_CALLS_IN_ORDER = 1000
+
+
+def make_tool_agent_subgraph(
+    model: Model,
+    tools: Sequence[BaseTool | Callable[..., Any]],
+    *,
+    system_prompt: SystemPrompt = None,
+    max_model_calls: int = 10,
+    max_repeats: int | None = 3,
+    interrupt_on: Mapping[str, Any] | None = None,
+    retry_policy: RetryPolicy | None = None,
+    on_tool_error: OnToolError = None,
+    response_format: type[BaseModel] | None = None,
+    output_mode: Literal["full_history", "last_message"] = "full_history",
+    parallel_tools: bool = True,
+    max_result_chars: int | None = 50_000,
+    on_exhausted: Step = APOLOGY,
+    trim_history: TrimHistory | None = None,
+    **options: Unpack[GraphOptions],
+) -> Graph:
+    """A model that calls tools until it can answer, within limits.
+
+    Every tool call gets exactly one result, on every path. Bad arguments, unknown tools and a
+    `ToolException` are explained to the model. No call of a reply that was cut off runs.
+
+    The transcript reaches `messages` when the loop ends; tools see it in their state throughout.
+    If the agent is the outermost graph and a run crashed, or a new message came while it was
+    paused, the next turn first publishes the calls that finished and closes the open ones.
+
+    | status | reason | when |
+    |---|---|---|
+    | `ok` | | the model answered, or called a `handoff_tool` (detail `handoff`) |
+    | `exhausted` | `max_model_calls`, `max_repeats` | that limit was reached |
+    | `exhausted` | a budget's limit | an enclosing budget ran out; its `on_exhausted` replies |
+    | `failed` | `cut_off`, `refused`, `empty` | the model's last reply was no answer |
+
+    Args:
+        model: A chat model, a binding of one, or `"provider:name"`.
+        tools: Tools or functions, as `ToolNode` takes them: sync or async, with `ToolRuntime`,
+            injected state or the store. With none, the agent is a plain chat step. A tool may
+            return `Command(update=...)`, with or without its `ToolMessage`, but no `goto`. If all
+            calls of a reply succeed and are to `return_direct` tools, their text is the reply. A
+            name that providers refuse, such as `math.sqrt`, is offered as `math_sqrt`.
+        system_prompt: Text, or a function of state. The function is asked before each model call
+            until a reply holds reasoning, which providers tie to the prompt. Its value then stands
+            for the rest of the turn.
+        max_model_calls: The most replies in a turn. The calls of the last one still run.
+        max_repeats: The same call with the same result (a rejection included) this many times in
+            a turn ends the loop. `None` turns that off, for polling.
+        interrupt_on: The tools whose calls wait for a person, as in LangChain's
+            `HumanInTheLoopMiddleware`: `{"refund": True}`, or a dict with `allowed_decisions`,
+            `description` and `when`. Only a well-formed approval runs the call. Needs a
+            checkpointer. Decisions are listed in the detail `approvals`.
+        retry_policy: Repeats only the model call or tool call that failed: by default if the error
+            is transient, and no sooner than `Retry-After` asks. Providers' clients retry too.
+        on_tool_error: For any other exception from a tool. By default it is logged, and the model
+            learns only that the tool failed. Pass `exception -> str` to tell it more, or `"raise"`.
+        response_format: A Pydantic class that the answer must parse into, for
+            `structured_response`. An answer that does not is sent back with its problems, which
+            takes a model call, and is never published. Replies then come whole, not as tokens.
+        output_mode: `"last_message"` keeps the transcript out of `messages`.
+        parallel_tools: `False` runs a reply's calls in order, each seeing the updates before it.
+        max_result_chars: A longer result is cut, with a note. `None` for no limit.
+        on_exhausted: The step that replies when a limit of the agent's is reached, or it fails.
+        trim_history: `messages -> messages`: what the model sees of earlier turns.
+        **options: See `GraphOptions`.
+
+    Raises:
+        AgentPatternsError: While running, if parallel calls set one key that has no reducer.
+
+    Example:
+        >>> from agentpatterns.testing import ScriptedChatModel, tool_call
+        >>> def stock(item: str) -> str:
+        ...     '''How many of an item are left.'''
+        ...     return "4 left"
+        >>> model = ScriptedChatModel([tool_call("stock", item="rye"), "We have four."])
+        >>> agent = make_tool_agent_subgraph(model, [stock])
+        >>> result = agent.invoke({"messages": [("user", "Any rye?")]})
+        >>> [message.text for message in result["messages"]], result["outcome"]["status"]
+        (['Any rye?', '', '4 left', 'We have four.'], 'ok')
+    """
+    if not callable(system_prompt):
+        expected = "a str or a function of state"
+        require_instance("system_prompt", system_prompt, str | SystemMessage | None, expected)
+    require_count("max_model_calls", max_model_calls)
+    require_count("max_repeats", max_repeats, optional=True)
+    require_instance("retry_policy", retry_policy, RetryPolicy | None, "a RetryPolicy or None")
+    if isinstance(on_tool_error, str):
+        if on_tool_error != "raise":
+            raise ValueError(
+                f"on_tool_error must be 'raise' or a function (exception -> str), "
+                f"not {on_tool_error!r}."
+            )
+    else:
+        require_function("on_tool_error", on_tool_error, "exception -> str")
+    require_pydantic("response_format", response_format)
+    require_choice("output_mode", output_mode, ("full_history", "last_message"))
+    require_instance("parallel_tools", parallel_tools, bool, "True or False")
+    require_count("max_result_chars", max_result_chars, optional=True)
+    require_trim_history(trim_history)
+    if interrupt_on:
+        raise NotImplementedError("interrupt_on is not available yet.")
+
+    toolbox = Toolbox(tools, retry_policy, on_tool_error)
+    answer_format = format_instructions(response_format) if response_format else ""
+    if answer_format and toolbox.tools:
+        answer_format = f"Call tools as you need to. Then give your answer. {answer_format}"
+    loop = Loop(
+        model=toolbox.bound_to(as_chat_model("model", model)),
+        prompt=Prompt(system_prompt, answer_format, trim_history, bool(toolbox.tools)),
+        toolbox=toolbox,
+        max_model_calls=max_model_calls,
+        max_repeats=max_repeats,
+        max_result_chars=max_result_chars,
+        retry_policy=retry_policy,
+        response_format=response_format,
+        parallel_tools=parallel_tools,
+        publishes_transcript=output_mode == "full_history",
+    )
+
+    pattern = Pattern("tool_agent", options)
+    if response_format:
+        pattern.parses(response_format)
+    pattern.scratch(BEGUN, False)
+    pattern.scratch(TRANSCRIPT, [], ENTRIES, kept_if_abandoned=True)
+    pattern.scratch(UPDATES, [], HELD, kept_if_abandoned=True)
+    pattern.node(MODEL, loop.decide, to=[TOOLS, ON_EXHAUSTED, END])
+    pattern.node(TOOLS, loop.run_call, to=[MODEL])
+    closing = pattern.closing(ON_EXHAUSTED, on_exhausted)
+
+    reply = calls(1, "model")
+    if retry_policy:
+        reply = repeated(max(retry_policy.max_attempts, 1), reply, "retry_policy.max_attempts")
+    batches = 1 if parallel_tools else _MAX_CALLS_IN_ORDER
+    return pattern.compile(
+        bound=in_sequence(repeated(max_model_calls, reply, "max_model_calls"), closing.bound),
+        supersteps=3 * batches * max_model_calls + 3,
+        handoffs=[*handoff_targets(toolbox.tools), *closing.handoffs],
+    )

@@ -1,0 +1,89 @@
+"""What the model is sent in each round.
+
+Providers tie a reply's reasoning to everything that came before it. So a request is the one before
+it, extended: earlier turns are trimmed once, and the loop's own replies go back untouched.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+
+from agentpatterns._core.errors import InvalidStepResultError
+from agentpatterns._core.flow import Flow, call
+from agentpatterns._core.turn import Turn
+from agentpatterns._core.voice import muted
+from agentpatterns._models.chat import TrimHistory, trimmed
+from agentpatterns._models.history import OPENING_PROMPT, prepare_history
+from agentpatterns._models.portable import has_reasoning, with_valid_name, with_well_formed_calls
+from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Round, Transcript
+
+SystemPrompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: SystemPrompt
+    answer_format: str
+    trim: TrimHistory | None
+    tools_bound: bool
+
+    def request(self, turn: Turn, transcript: Transcript) -> Flow[list[BaseMessage]]:
+        history = [(yield from self._system(turn, transcript))]
+        history.append(SystemMessage(self.answer_format))
+        history.extend((yield from self._history(turn, transcript)))
+        loop = [message for round in transcript.rounds for message in _as_sent(round)]
+        if not self.tools_bound:  # any call was the model's invention, and must go back as text
+            return prepare_history([*history, *loop], system=None, tools_bound=False)
+        return [*prepare_history(history, system=None, tools_bound=True), *loop]
+
+    def _system(self, turn: Turn, transcript: Transcript) -> Flow[BaseMessage]:
+        if not callable(self.system):
+            return _as_system_message(self.system)
+        used: BaseMessage | None = transcript.notes.get("system")
+        if used is not None and any(has_reasoning(round.reply) for round in transcript.rounds):
+            return used
+        state = {**turn.state, "messages": [*turn.messages, *transcript.messages()]}
+        with muted():
+            system = _as_system_message((yield from call(self.system, turn.keys.view(state))))
+        if system != used:
+            turn.write(TRANSCRIPT, [{"system": system}])
+        return system
+
+    def _history(self, turn: Turn, transcript: Transcript) -> Flow[list[BaseMessage]]:
+        if self.trim is None:
+            return turn.messages
+        history: list[BaseMessage] | None = transcript.notes.get("history")
+        if history is None:
+            with muted():
+                history = yield from trimmed(self.trim, turn.messages)
+            turn.write(TRANSCRIPT, [{"history": history}])
+        return history
+
+
+def _as_system_message(prompt: object) -> SystemMessage:
+    if isinstance(prompt, SystemMessage):
+        return prompt
+    if not isinstance(prompt, str | None):
+        raise InvalidStepResultError(
+            f"system_prompt returned a {type(prompt).__name__}. Return a str or a SystemMessage."
+        )
+    return SystemMessage(prompt or "")
+
+
+def _as_sent(round: Round) -> Iterator[BaseMessage]:
+    yield with_well_formed_calls(round.reply)
+    for _, result in round.exchanges():
+        yield with_valid_name(result)
+    if round.added:
+        yield from _repaired(round.additions())
+    if round.feedback is not None:
+        yield HumanMessage(round.feedback)
+
+
+def _repaired(added: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Messages that a tool added beside its result, fit for the middle of a request."""
+    spoken = [HumanMessage(m.content) if isinstance(m, SystemMessage) else m for m in added]
+    opening = HumanMessage(OPENING_PROMPT)
+    return prepare_history([opening, *spoken], system=None, tools_bound=True)[1:]

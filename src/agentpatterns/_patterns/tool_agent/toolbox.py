@@ -1,0 +1,144 @@
+"""The agent's tools: what the model is told of them, and running one call."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.runtime import get_runtime
+from langgraph.types import RetryPolicy
+from pydantic import ValidationError
+
+from agentpatterns._core.config import configured, current_config
+from agentpatterns._core.engine import with_injected_arguments
+from agentpatterns._core.errors import MisuseError, can_handle
+from agentpatterns._core.flow import Flow, call, invoke
+from agentpatterns._core.state import Keys
+from agentpatterns._core.voice import muted
+from agentpatterns._models.calls import error_result
+from agentpatterns._models.chat import ChatModel
+from agentpatterns._models.portable import valid_name
+from agentpatterns._models.structured import problems_of
+from agentpatterns._models.transient import retrying
+
+OnToolError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
+
+FAILED = "The tool failed."
+
+logger = logging.getLogger("agentpatterns")
+
+
+class Toolbox:
+    """The model knows each tool by a name that providers accept, and may use its own too."""
+
+    def __init__(self, tools: Any, retry_policy: RetryPolicy | None, on_error: OnToolError) -> None:
+        self.tools = _as_tools(tools)
+        self._node = ToolNode(self.tools)
+        self._retry_policy = retry_policy
+        self._on_error = on_error
+        self.by_name: dict[str, BaseTool] = {}
+        for tool in self.tools:
+            if valid_name(tool.name) in self.by_name:
+                raise ValueError(
+                    f"tools: two go by the name {valid_name(tool.name)!r}. Rename one."
+                )
+            self.by_name.update({valid_name(tool.name): tool, tool.name: tool})
+
+    def bound_to(self, model: ChatModel) -> ChatModel:
+        if not self.tools:
+            return model
+        try:
+            return model.bind_tools([_as_offered(tool) for tool in self.tools])  # type: ignore[attr-defined,no-any-return]
+        except NotImplementedError:
+            raise TypeError(
+                f"model: a {type(model).__name__} cannot call tools. Pass one with bind_tools()."
+            ) from None
+
+    def is_final(self, result: ToolMessage) -> bool:
+        """Whether a result is meant for the customer, not for the model."""
+        return result.status == "success" and self.by_name[result.name or ""].return_direct
+
+    def run(self, tool_call: ToolCall, keys: Keys, state: Mapping[str, Any]) -> Flow[Any]:
+        """What the tool returned, or an error result."""
+        tool = self.by_name[tool_call["name"]]
+        with muted(), configured(metadata={"lc_tool_call_id": tool_call["id"]}):
+            try:
+                return (
+                    yield from retrying(
+                        self._retry_policy,
+                        lambda: invoke(tool, self._injected(tool, tool_call, keys, state)),
+                    )
+                )
+            except Exception as error:
+                if not can_handle(error):
+                    raise
+                return error_result(tool_call, (yield from self._explain(tool, error)))
+
+    def _injected(
+        self, tool: BaseTool, tool_call: ToolCall, keys: Keys, state: Mapping[str, Any]
+    ) -> ToolCall:
+        runtime = get_runtime()
+        tool_runtime: ToolRuntime[Any, Any] = ToolRuntime(
+            state=keys.view(state),
+            tool_call_id=tool_call["id"],
+            config=current_config(),
+            tools=list(self.tools),
+            context=runtime.context,
+            store=runtime.store,
+            stream_writer=runtime.stream_writer,
+            execution_info=runtime.execution_info,
+            server_info=runtime.server_info,
+        )
+        named: ToolCall = {**tool_call, "name": tool.name, "type": "tool_call"}
+        try:
+            return with_injected_arguments(self._node, named, tool_runtime)
+        except (KeyError, AttributeError) as error:
+            raise MisuseError(
+                f"Tool {tool.name!r} takes the state key {error}, which has no value. Declare it "
+                "in state_schema=, and pass it in the input."
+            ) from error
+        except ValueError as error:
+            raise MisuseError(f"Tool {tool.name!r} takes the store: pass store=.") from error
+
+    def _explain(self, tool: BaseTool, error: Exception) -> Flow[str]:
+        if isinstance(error, ToolException):
+            return str(error) or FAILED
+        if problems := _argument_problems(tool, error):
+            return f"The arguments are not valid. Fix them and try again.\n{problems}"
+        if self._on_error == "raise":
+            raise error
+        logger.error("Tool %r failed.", tool.name, exc_info=error)
+        return FAILED if self._on_error is None else str((yield from call(self._on_error, error)))
+
+
+def _as_tools(tools: Any) -> tuple[BaseTool, ...]:
+    if isinstance(tools, BaseTool | str | Mapping) or not isinstance(tools, Iterable):
+        raise TypeError(f"tools must be a list of tools, not a {type(tools).__name__}.")
+    return tuple(map(_as_tool, tools))
+
+
+def _as_tool(tool: Any) -> BaseTool:
+    if not (isinstance(tool, BaseTool) or callable(tool)):
+        raise TypeError(f"tools must hold tools or functions, not a {type(tool).__name__}.")
+    try:
+        [converted] = ToolNode([tool]).tools_by_name.values()
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"tools: {tool!r} cannot be made a tool. {error}") from error
+    return converted
+
+
+def _as_offered(tool: BaseTool) -> BaseTool:
+    name = valid_name(tool.name)
+    return tool if name == tool.name else tool.model_copy(update={"name": name})
+
+
+def _argument_problems(tool: BaseTool, error: Exception) -> str | None:
+    """What was wrong with the arguments. A validation that fails inside the tool is private."""
+    if not isinstance(error, ValidationError):
+        return None
+    schema = tool.get_input_schema()
+    if error.title != (getattr(schema, "model_config", {}).get("title") or schema.__name__):
+        return None
+    return "\n".join(problems_of(error))
