@@ -14,6 +14,7 @@ from agentpatterns._patterns.pipeline import make_pipeline
 from agentpatterns._patterns.retrieval import make_retrieval_branch
 from agentpatterns._patterns.retry_loop import make_retry_loop
 from agentpatterns._patterns.router import make_router
+from agentpatterns._patterns.tool_agent import make_tool_agent_subgraph
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
 from agentpatterns._worst_case import WorstCase, worst_case
 
@@ -33,6 +34,7 @@ __all__ = [
     "make_retrieval_branch",
     "make_retry_loop",
     "make_router",
+    "make_tool_agent_subgraph",
     "worst_case",
     "wrap_foreign_subgraph",
 ]
