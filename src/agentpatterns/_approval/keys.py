@@ -1,0 +1,87 @@
+"""Idempotency keys: made in the superstep before a call, stored, and set while it runs."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from agentpatterns._approval.attempts import digest
+from agentpatterns._core.config import configured, current_config, setting
+from agentpatterns._core.engine import calling_node, read_state
+from agentpatterns._core.engine_pauses import node_path, running_tool_call
+from agentpatterns._core.errors import MisuseError
+
+_SCOPE = "__agentpatterns_idempotency"
+
+
+@dataclass(frozen=True)
+class _Scope:
+    key: str
+    namespace: str
+    tool_call_id: str | None
+
+
+def idempotency_key() -> str:
+    """A key that is the same on every replay of this tool call or action, and unlike any other's.
+
+    A process can die after an effect and before its checkpoint, and the call then runs again. Pass
+    the key to the service that has the effect, or store it under a unique constraint, and the
+    effect happens once.
+
+    An approved action keeps its key through a resume, `resolve_approval(retry=True)` and the
+    retries of `with_recovery`. All its steps share that key, so add a suffix for each of several
+    effects. Each tool call inside it has a key of its own, which it keeps as long as the model
+    asks for the same tool with the same arguments.
+
+    A call that needs no approval keeps its key once the step before it has been checkpointed:
+    `durability="sync"` makes sure of that. A call that is made anew, after a rewind for instance,
+    has a new key.
+
+    Returns:
+        A UUID, as text.
+
+    Raises:
+        AgentPatternsError: Outside a gate's action and a tool that a graph runs (a tool agent,
+            `create_agent` or a `ToolNode`).
+
+    Example:
+        >>> from agentpatterns import make_approval_gate
+        >>> paid = {}
+        >>> def pay(state):
+        ...     paid.setdefault(idempotency_key(), 450)
+        >>> _ = make_approval_gate(pay, when=lambda state: False).invoke({"messages": "Refund me"})
+        >>> list(paid.values())
+        [450]
+    """
+    scope: _Scope | None = setting(_SCOPE)
+    call_id = running_tool_call()
+    if scope is None:
+        if call_id is None or calling_node(current_config()) is None:
+            raise MisuseError(
+                "idempotency_key() works only inside an approval gate's action, or inside a tool "
+                "that a graph is running."
+            )
+        return key_in_task(call_id)
+    is_own_call = (scope.namespace, scope.tool_call_id) == (setting("checkpoint_ns"), call_id)
+    if call_id is None or is_own_call:
+        return scope.key
+    return digest(scope.key, node_path(), _foreign_call(call_id))
+
+
+def key_in_task(*call: object) -> str:
+    """A key for a call that this task plans. Each task has a namespace that no other has."""
+    return digest(setting("thread_id"), setting("checkpoint_ns"), *call)
+
+
+def using_key(key: str, tool_call_id: str | None = None) -> AbstractContextManager[None]:
+    """Have `idempotency_key()` give `key` in the tool call or action that the block runs."""
+    scope = _Scope(key, setting("checkpoint_ns"), tool_call_id or running_tool_call())
+    return configured(configurable={_SCOPE: scope})
+
+
+def _foreign_call(call_id: str) -> object:
+    """What a `ToolNode` is running. Its id will not do: models both reuse ids and make new ones."""
+    messages = read_state(current_config(), ["messages"]).get("messages", ())
+    calls = [call for message in messages for call in getattr(message, "tool_calls", ())]
+    while calls and calls[-1]["id"] != call_id:
+        calls.pop()
+    asked = [(call["name"], call["args"]) for call in calls]
+    return (asked[-1], asked.count(asked[-1])) if asked else call_id

@@ -1,0 +1,189 @@
+"""A tool agent's `interrupt_on`: which calls a person must decide, and what then runs."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NotRequired, TypedDict
+
+from langchain_core.messages import ToolCall, ToolMessage, add_notification_metadata
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolRuntime
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import get_runtime
+from pydantic import BaseModel, ValidationError
+
+from agentpatterns._approval.attempts import is_in_action, lasting_identity
+from agentpatterns._approval.decisions import DECISION_TYPES, Decision, Request, details_of, refuse
+from agentpatterns._approval.keys import key_in_task
+from agentpatterns._approval.pause import await_verdict
+from agentpatterns._core.arguments import require_function, require_instance
+from agentpatterns._core.flow import Flow, call
+from agentpatterns._models.structured import problems_of
+
+_OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
+
+
+class Ticket(TypedDict):
+    """Plain data that goes with one call: its idempotency key and, if it needs one, its request."""
+
+    key: str
+    request: NotRequired[Request]
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """What to do about one call.
+
+    Attributes:
+        call: What to run, with the reviewer's arguments if they edited it.
+        instead: The result to use without running the tool, if there is one.
+        details: For `turn.pass_up`.
+        edited: Whether the arguments are the reviewer's.
+    """
+
+    call: ToolCall
+    instead: ToolMessage | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    edited: bool = False
+
+    def annotated(self, result: ToolMessage) -> ToolMessage:
+        """The tool's result, which for an edited call first tells the model what really ran."""
+        if not self.edited:
+            return result
+        args = json.dumps(self.call["args"], default=str, ensure_ascii=False)
+        note = f"A reviewer changed the arguments to {args}. Do not repeat your own call. Result:\n"
+        if isinstance(result.content, str):
+            return result.model_copy(update={"content": note + result.content})
+        blocks = [{"type": "text", "text": note}, *result.content]
+        return result.model_copy(update={"content": blocks})
+
+
+@dataclass(frozen=True)
+class _Policy:
+    allowed: list[str]
+    description: str | Callable[..., Any] | None = None
+    when: Callable[[ToolCallRequest], Any] | None = None
+
+
+class ToolReview:
+    """Checks `interrupt_on` against `tools`, which maps every name that a call may use to its tool."""
+
+    def __init__(self, interrupt_on: object, tools: Mapping[str, BaseTool]) -> None:
+        given = {} if interrupt_on is None else interrupt_on
+        if not isinstance(given, Mapping):
+            raise TypeError('interrupt_on must be a dict by tool name, such as {"refund": True}.')
+        self._tools = tools
+        self._policies: dict[str, _Policy] = {}
+        for name, config in given.items():
+            if name not in tools:
+                raise ValueError(
+                    f"interrupt_on names {name!r}, which is not a tool. Choose from {sorted(tools)}."
+                )
+            if config is not False:
+                self._policies[tools[name].name] = _read_policy(f"interrupt_on[{name!r}]", config)
+
+    def ticket(
+        self, tool_call: ToolCall, runtime: Callable[[], ToolRuntime[Any, Any]]
+    ) -> Flow[Ticket]:
+        """Ask `when`, and make the call's key and request. Store it before the call's superstep.
+
+        `runtime` gives what the tool would get. It is called only for a tool in `interrupt_on`.
+        """
+        tool = self._tools[tool_call["name"]]
+        named: ToolCall = {**tool_call, "name": tool.name}
+        kind = [tool.name, tool_call["args"]]
+        key = key_in_task(tool_call["id"], kind)
+        policy = self._policies.get(tool.name)
+        description = policy and (yield from _description(policy, named, tool, runtime()))
+        if description is not None or is_in_action():
+            key = yield from lasting_identity(kind, key)
+        if policy is None or description is None:
+            return {"key": key}
+        request = Request(
+            key=key,
+            tool_call_id=tool_call["id"] or "",
+            name=tool.name,
+            args=tool_call["args"],
+            description=description,
+            terms={
+                "allowed": policy.allowed,
+                "name": tool.name,
+                "editable": None,
+                "expires_at": None,
+            },
+        )
+        return {"key": key, "request": request}
+
+    def clear(self, tool_call: ToolCall, ticket: Ticket) -> Flow[Clearance]:
+        """Pause for the call's decision, if it needs one. Each call needs a task of its own."""
+        if "request" not in ticket:
+            return Clearance(tool_call)
+        request, schema = ticket["request"], self._tools[tool_call["name"]].tool_call_schema
+        shown = schema if isinstance(schema, dict) else schema.model_json_schema()  # type: ignore[union-attr]
+        verdict = yield from await_verdict(request, shown, partial(_check_edit, schema))
+        decision, details = verdict["decision"], details_of(verdict)
+        if decision["type"] == "approve":
+            return Clearance({**tool_call, "args": request["args"]}, details=details)
+        if decision["type"] == "edit":
+            args = decision["edited_action"]["args"]
+            return Clearance({**tool_call, "args": args}, details=details, edited=True)
+        return Clearance(tool_call, _in_place_of(tool_call, decision), details)
+
+
+def _read_policy(argument: str, config: object) -> _Policy:
+    if config is True:
+        return _Policy(list(DECISION_TYPES))
+    if not isinstance(config, Mapping):
+        raise TypeError(f'{argument} must be True, False or a dict with "allowed_decisions".')
+    if unknown := [key for key in config if key not in _OPTIONS]:
+        raise ValueError(f"{argument} has no option {unknown[0]!r}. Choose from {_OPTIONS}.")
+    allowed = config.get("allowed_decisions")
+    is_list = isinstance(allowed, list | tuple | set | frozenset)
+    if not (allowed and is_list and all(kind in DECISION_TYPES for kind in allowed)):
+        raise ValueError(
+            f'{argument}["allowed_decisions"] must list one or more of {DECISION_TYPES}.'
+        )
+    description, when = config.get("description"), config.get("when")
+    if not callable(description):
+        require_instance(f'{argument}["description"]', description, str | None, "a str or function")
+    require_function(f'{argument}["when"]', when, "request -> bool")
+    return _Policy(list(dict.fromkeys(allowed)), description, when)
+
+
+def _description(
+    policy: _Policy, tool_call: ToolCall, tool: BaseTool, runtime: ToolRuntime[Any, Any]
+) -> Flow[str | None]:
+    """What the reviewer reads, or None if the call needs no review."""
+    request = ToolCallRequest(tool_call=tool_call, tool=tool, state=runtime.state, runtime=runtime)
+    if policy.when and (yield from call(policy.when, request)) is False:
+        return None
+    if callable(policy.description):
+        return str((yield from call(policy.description, tool_call, runtime.state, get_runtime())))
+    if policy.description is None:
+        return f"Tool execution requires approval\n\nTool: {tool.name}\nArgs: {tool_call['args']}"
+    return policy.description
+
+
+def _check_edit(schema: object, args: dict[str, Any]) -> None:
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        try:
+            schema.model_validate(args)
+        except ValidationError as error:
+            refuse(f"The edited arguments do not fit the tool: {'; '.join(problems_of(error))}")
+
+
+def _in_place_of(tool_call: ToolCall, decision: Decision) -> ToolMessage:
+    """It names no call id, so that asking again for a rejected call counts as a repeat."""
+    responds, message = decision["type"] == "respond", decision.get("message")
+    rejection = f"A reviewer rejected this call to `{tool_call['name']}`, so it did not run. " + (
+        f"Their reason: {message}" if message else "Do not make it again unless the user asks."
+    )
+    result = ToolMessage(
+        message if responds else rejection,
+        name=tool_call["name"],
+        tool_call_id=tool_call["id"],
+        status="success" if responds else "error",
+    )
+    data = {"decision": decision["type"]}
+    return add_notification_metadata(result, source="hitl_interrupt_decision", data=data)

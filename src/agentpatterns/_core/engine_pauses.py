@@ -1,0 +1,125 @@
+"""The part of `engine` about pauses, and about the graphs around a task.
+
+Each item has a test in tests/core/test_engine_pauses.py.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt, interrupt
+
+from agentpatterns._core.config import current_config, setting
+from agentpatterns._core.engine import read_state
+
+NO_ANSWER: Any = object()
+
+_CALL = "__pregel_call"
+_SCRATCHPAD = "__pregel_scratchpad"
+_RESUME_MAP = "__pregel_resume_map"
+_STRICT_RESUME = "__pregel_strict_resume"
+_INVALID_RESUME = "_langgraph_invalid_resume"
+_NO_TASK = "00000000-0000-0000-0000-000000000000"
+_RESUME = "__resume__"
+
+
+@dataclass(frozen=True)
+class Level:
+    """One of the running graphs that enclose a task.
+
+    Attributes:
+        node: Its node that the task is in.
+        shown: The graph that x-ray shows for that node, if any.
+        read: Reads keys of its state, as that node found them.
+    """
+
+    node: str
+    shown: Any
+    read: Callable[[Any], dict[str, Any]]
+    _loop: Any
+
+    def is_run_of(self, graph: Any) -> bool:
+        """Also of a copy, such as `with_config` makes."""
+        nodes = getattr(graph, "nodes", {})
+        return all(
+            name in nodes and nodes[name].bound is node.bound
+            for name, node in self._loop.nodes.items()
+        )
+
+
+def enclosing_levels() -> list[Level]:
+    """The graphs that the current task runs in, from the root down."""
+    levels: list[Level] = []
+    config = current_config()
+    while _CALL in config.get("configurable", {}):
+        loop = config["configurable"][_CALL].keywords["schedule_task"].__self__
+        name = config["metadata"]["langgraph_node"]
+        subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
+        levels.append(Level(name, next(iter(subgraphs), None), partial(read_state, config), loop))
+        config = loop.config
+    return levels[::-1]
+
+
+class FirstPause:
+    """The current task's first `interrupt()`, in parts, so that an answer can be refused unsaved."""
+
+    def __init__(self) -> None:
+        self.id = Interrupt.from_ns(None, setting("checkpoint_ns")).id
+        self._scratchpad = setting(_SCRATCHPAD)
+        self._root = enclosing_levels()[0]._loop
+
+    @property
+    def root_checkpoint_id(self) -> str:
+        return str(self._root.checkpoint["id"])
+
+    def addressed_answer(self) -> Any:
+        """The answer that was sent under this pause's id, in this run or an earlier one."""
+        if self._scratchpad.resume:
+            return self._scratchpad.resume[0]
+        # LangGraph takes `resume={}` for a map of ids that is empty.
+        return {} if setting(_RESUME_MAP) == {} else NO_ANSWER
+
+    def take_bare_answer(self) -> Any:
+        """The answer without an id that this very run was started with, unless it is taken."""
+        command = self._root.input
+        if not isinstance(command, Command) or command.resume is None or setting(_RESUME_MAP):
+            return NO_ANSWER
+        answer = self._scratchpad.get_null_resume(True)
+        return NO_ANSWER if answer is None else answer
+
+    def erasure_of_bare_answer(self) -> tuple[RunnableConfig, list[tuple[str, Any]], str]:
+        """The arguments for the saver's `put_writes`."""
+        return self._root.checkpoint_config, [(_RESUME, None)], _NO_TASK
+
+    def settle(self, answer: Any) -> None:
+        """Count the pause as answered, so that later ones in the task get ids of their own."""
+        answers = self._scratchpad.resume
+        if len(answers) > 1 and self.id in (setting(_RESUME_MAP) or ()):
+            answers.pop()  # LangGraph offers a repeat of the first answer to the next pause
+        answers[:1] = [answer]
+        interrupt(None)
+
+
+def resuming_strictly(config: RunnableConfig) -> RunnableConfig:
+    """Have an answer to a pause that is not open raise `UnknownInterruptError`, and run nothing."""
+    return {**config, "configurable": {**config.get("configurable", {}), _STRICT_RESUME: True}}
+
+
+def mark_as_invalid_resume(error: BaseException) -> None:
+    """Have `ToolNode` let the error through, and the task's siblings finish before it is raised."""
+    setattr(error, _INVALID_RESUME, True)
+
+
+def node_path() -> list[str]:
+    """The nodes that lead from the root to the current task."""
+    return [
+        part.partition(":")[0] for part in setting("checkpoint_ns", "").split("|") if ":" in part
+    ]
+
+
+def running_tool_call() -> str | None:
+    """The id of the innermost tool call that a `ToolNode` or a tool agent is running."""
+    call_id: str | None = current_config().get("metadata", {}).get("lc_tool_call_id")
+    return call_id
