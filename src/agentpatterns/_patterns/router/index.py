@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import operator
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -16,18 +17,32 @@ from agentpatterns._core.route import Route
 Vector: TypeAlias = tuple[float, ...]
 Scores: TypeAlias = dict[str, float]
 
+_SHORTLIST = 8
+
 
 class _Cluster:
-    """One route's vectors."""
+    """One route's vectors.
+
+    Rewordings of one request are best stood for by their plain centre. A route that covers several
+    kinds of request has no member near its centre. So a message is compared with a centre that
+    leans towards the members that are like it, and the more so the less alike they are.
+    """
 
     def __init__(self, members: Sequence[Vector]) -> None:
         self._members = members
-        self._centre = _unit([sum(column) for column in zip(*members, strict=True)])
+        self._columns = list(zip(*members, strict=True))
+        total, count = [sum(column) for column in self._columns], len(members)
+        self.centre = _unit(total)
+        pairs = count * (count - 1)
+        mean_cosine = (math.hypot(*total) ** 2 - count) / pairs if pairs else 1
+        self._lean = (1 - max(mean_cosine, 0)) ** 2
 
-    def similarity(self, query: Vector) -> float:
-        typical = _cosine(query, self._centre) if self._centre else 0
-        nearest = max(_cosine(query, member) for member in self._members)
-        return max(typical, nearest)
+    def cosines(self, query: Vector) -> list[float]:
+        return [_cosine(query, member) for member in self._members]
+
+    def leaning_centre(self, cosines: Sequence[float]) -> Vector:
+        weights = [cosine**self._lean if cosine > 0 else 0 for cosine in cosines]
+        return _unit([sum(map(operator.mul, weights, column)) for column in self._columns])
 
 
 class RouteIndex:
@@ -42,7 +57,12 @@ class RouteIndex:
         """How like each route `text` is, up to 1."""
         clusters = yield from self._built()
         query = _unit((yield from method(self._embeddings, "embed_query", text)))
-        return {name: c.similarity(query) for name, c in clusters.items()} if query else {}
+        cosines = {name: cluster.cosines(query) for name, cluster in clusters.items()}
+        scores = {name: _cosine(query, cluster.centre) for name, cluster in clusters.items()}
+        likeliest = sorted(clusters, key=lambda name: -max(scores[name], *cosines[name]))
+        for name in likeliest[:_SHORTLIST]:
+            scores[name] = _cosine(query, clusters[name].leaning_centre(cosines[name]))
+        return scores
 
     def _built(self) -> Flow[dict[str, _Cluster]]:
         """The first caller embeds, and the others wait: on a future, as they may be tasks."""
@@ -84,4 +104,4 @@ def _unit(vector: Sequence[float]) -> Vector:
 
 def _cosine(left: Vector, right: Vector) -> float:
     # For unit vectors. `math.dist` loops in C, and rounding removes the noise around 0 and 1.
-    return round(1 - math.dist(left, right) ** 2 / 2, 9)
+    return round(1 - math.dist(left, right) ** 2 / 2, 9) if left and right else 0
