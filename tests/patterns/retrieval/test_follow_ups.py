@@ -36,6 +36,7 @@ def last_of(run, model, retriever, *messages, **options):
         ("Do truffle pastries have eggs in them?", TRUFFLE),
         ("does it have eggs?", BROWNIE),
         ("IS IT SAFE FOR MY SON", BROWNIE),
+        ("Is it safe to eat?", BROWNIE),
         ("any egg in those?", BROWNIE),
         ("what about walnuts?", BROWNIE),
         ("Is the blondie safe for a nut allergy?", NOT_FOUND),

@@ -14,8 +14,8 @@ from agentpatterns._models.history import split_turn
 _WORD = re.compile(r"\w+")
 _PRONOUN = re.compile(r"it|its|they|them|their|he|him|his|she|her")
 _DEMONSTRATIVE = re.compile(r"this|that|these|those")
-# "Is it true that...", "is it safe to eat...": here "it" stands for what follows.
-_OWN_SUBJECT = re.compile(r"\b(?:the|your)\b|\bit\b(?:\W+\w+){1,3}?\W+(?:to|that|if)\b")
+# In "is it true that..." and "is it safe to eat scones?", "it" stands for what follows.
+_OWN_SUBJECT = re.compile(r"\b(?:the|your)\b|\bit\b(?:\W+\w+){1,3}?\W+(?:that|if|to\W+\w+)\W+\w")
 _FUNCTION_WORD = re.compile(
     r"""a|an|the|any|some|all|both|one|ones|other|else|more|many|much|same|no|not
     |i|me|my|we|us|our|you|your|it|its|they|them|their|he|him|his|she|her|this|that|these|those
