@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.graph import START, StateGraph
 
 from agentpatterns import PatternState
@@ -55,3 +55,11 @@ def public_data(name):
     if not path.exists():
         pytest.skip(f"{name} is not in the folder that AGENTPATTERNS_DATA names")
     return path
+
+
+def ends(status, reason=None):
+    """A step that replies with the name of `status`, and ends so."""
+    return lambda state: {
+        "messages": [AIMessage(status)],
+        "outcome": {"status": status, "reason": reason},
+    }

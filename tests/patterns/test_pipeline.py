@@ -1,0 +1,156 @@
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+
+from agentpatterns import PatternState, Route, make_pipeline
+from agentpatterns.testing import ScriptedChatModel
+from tests.support import ends, parent, texts, thread, user
+
+
+class Counting(PatternState):
+    count: Annotated[int, operator.add]
+
+
+def count(state):
+    return {"count": 1}
+
+
+def test_each_step_sees_what_those_before_it_wrote(run):
+    steps = {"add": count, "say": lambda state: f"count {state['count']}", "sign": "Bye."}
+    result = run(make_pipeline(steps, state_schema=Counting), user("hi", count=4))
+    assert texts(result) == ["hi", "count 5", "Bye."]
+    assert result["outcome"] == {"status": "ok", "reason": None, "rounds": 1}
+
+
+@pytest.mark.parametrize(
+    ("message", "replies"), [("rye", ["first", "middle"]), ("oat", ["middle", "last"])]
+)
+def test_a_route_is_skipped_when_its_rule_is_false(run, message, replies):
+    async def never(state):
+        return False
+
+    steps = {
+        "first": Route("first", when="rye"),
+        "middle": Route("middle"),
+        "never": Route("never", when=never if run.is_async else lambda state: None),
+        "last": Route("last", when=lambda state: len(state["messages"]) == 2),
+    }
+    assert texts(run(make_pipeline(steps), user(message))) == [message, *replies]
+
+
+def test_with_every_step_skipped_it_is_ok(run):
+    result = run(make_pipeline({"only": Route("no", when="rye")}), {})
+    assert (result["messages"], result["outcome"]["status"]) == ([], "ok")
+
+
+@pytest.mark.parametrize("status", ["rejected", "pending", "failed", "exhausted"])
+def test_a_step_that_ends_badly_stops_it(run, status):
+    steps = {"first": ends(status, "why"), "second": "not reached"}
+    result = run(make_pipeline(steps, max_rounds=2, on_exhausted="not its limit"), user("hi"))
+    assert texts(result) == ["hi", status]
+    assert result["outcome"] == {"status": status, "reason": "why", "rounds": 1}
+
+
+@pytest.mark.parametrize("status", ["abstained", "fallback", "partial"])
+def test_it_goes_on_after_other_statuses_and_takes_the_last(run, status):
+    assert run(make_pipeline({"a": ends(status), "b": "b"}), {})["outcome"]["status"] == "ok"
+    steps = {"a": "a", "b": ends(status), "skipped": Route("c", when="rye")}
+    assert run(make_pipeline(steps), {})["outcome"]["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("goal", "counted", "status", "replies"),
+    [(0, 1, "ok", []), (3, 3, "ok", []), (4, 3, "exhausted", ["gave up"])],
+)
+def test_until_is_asked_after_each_round(run, goal, counted, status, replies):
+    pipeline = make_pipeline(
+        {"add": count},
+        until=lambda state: state["count"] >= goal,
+        max_rounds=3,
+        on_exhausted="gave up",
+        state_schema=Counting,
+    )
+    result = run(pipeline, {"count": 0})
+    assert (result["count"], result["outcome"]["rounds"]) == (counted, counted)
+    assert (result["outcome"]["status"], texts(result)) == (status, replies)
+
+
+def test_without_on_exhausted_nothing_is_added(run):
+    result = run(make_pipeline({"say": "draft"}, until=lambda state: False), user("hi"))
+    assert texts(result) == ["hi", "draft"]
+    assert result["outcome"] == {"status": "exhausted", "reason": "max_rounds", "rounds": 1}
+
+
+def test_without_until_it_runs_every_round_afresh_each_turn_whatever_the_recursion_limit(run):
+    steps = {"add": Route(count, when=lambda state: True)}
+    pipeline = make_pipeline(
+        steps, max_rounds=20, state_schema=Counting, checkpointer=InMemorySaver()
+    )
+    config = {**thread(), "recursion_limit": 2}
+    results = [run(pipeline, user("hi"), config) for _ in range(2)]
+    assert [(r["count"], r["outcome"]["status"]) for r in results] == [(20, "ok"), (40, "ok")]
+
+
+def test_a_rule_is_not_asked_again_when_its_step_resumes(run):
+    answers = iter([True, False])
+    ask = Route(lambda state: interrupt("?"), when=lambda state: next(answers))
+    pipeline, config = make_pipeline({"ask": ask}, checkpointer=InMemorySaver()), thread()
+    run(pipeline, user("hi"), config)
+    assert texts(run(pipeline, Command(resume="yes"), config)) == ["hi", "yes"]
+
+
+def test_steps_may_have_the_names_of_its_own_nodes(run):
+    names = ["round", "a_when", "on_exhausted", "messages", "__end__", "two words"]
+    steps = {"a": Route("a", when="hi"), **{name: name for name in names}}
+    result = run(make_pipeline(steps, until=lambda state: False, on_exhausted="end"), user("hi"))
+    assert texts(result) == ["hi", "a", *names, "end"]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, lambda step: make_pipeline({"in": step})])
+def test_a_foreign_agent_after_a_reply_gets_a_closing_message_that_is_not_kept(run, wrap):
+    model = ScriptedChatModel(["edited"])
+    steps = {"write": "draft", "edit": wrap(create_agent(model, []))}
+    assert texts(run(make_pipeline(steps), user("hi"))) == ["hi", "draft", "edited"]
+    assert [message.type for message in model.requests[0]] == ["human", "ai", "human"]
+
+
+def test_the_closing_message_is_not_kept_after_a_pause_and_edits_are(run):
+    def edit(state):
+        draft, closing = state["messages"][-2:]
+        return {"messages": [RemoveMessage(draft.id), AIMessage(interrupt(closing.type))]}
+
+    steps = {"write": "draft", "edit": parent(MessagesState, edit=edit)}
+    pipeline, config = make_pipeline(steps, checkpointer=InMemorySaver()), thread()
+    assert run(pipeline, user("hi"), config)["__interrupt__"][0].value == "human"
+    assert texts(run(pipeline, Command(resume="edited"), config)) == ["hi", "edited"]
+
+
+def test_a_graph_with_its_own_memory_does_not_bring_old_closing_messages_back(run):
+    builder = StateGraph(MessagesState).add_node("say", lambda s: {"messages": [AIMessage("b")]})
+    steps = {"a": "a", "b": builder.add_edge(START, "say").compile(checkpointer=True)}
+    pipeline, config = make_pipeline(steps, checkpointer=InMemorySaver()), thread()
+    run(pipeline, user("one"), config)
+    assert texts(run(pipeline, user("two"), config)) == ["one", "a", "b", "two", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "names"),
+    [
+        ({"steps": ["a"]}, TypeError, "steps must be a dict"),
+        ({"steps": {}}, ValueError, "steps is empty"),
+        ({"steps": {"a/b": "a"}}, ValueError, "rename 'a/b'"),
+        ({"steps": {"a": 3}}, TypeError, r"steps\['a'\]"),
+        ({"until": True}, TypeError, "until"),
+        ({"max_rounds": 0}, ValueError, "max_rounds"),
+        ({"on_exhausted": 3}, TypeError, "on_exhausted"),
+    ],
+)
+def test_wrong_arguments_are_named(arguments, error, names):
+    with pytest.raises(error, match=names):
+        make_pipeline(**{"steps": {"a": "a"}, **arguments})
