@@ -46,6 +46,9 @@ def last_of(run, model, retriever, *messages, **options):
         ("Do blondies have peanuts in them?", NOT_FOUND),
         ("Blondies: are they safe?", NOT_FOUND),
         ("Is it safe to eat blondies?", NOT_FOUND),
+        ("How long does it take?", NOT_FOUND),
+        ("Note that I want blondies", NOT_FOUND),
+        ("Is it usual for lemon tarts in summer heat?", NOT_FOUND),
         ("¿Y el bizcocho?", NOT_FOUND),
     ],
 )

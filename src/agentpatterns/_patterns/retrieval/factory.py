@@ -58,7 +58,8 @@ def make_retrieval_branch(
     After the first turn, the model first restates the message so that it stands alone, which is
     one more call. With `model=None`, the message is searched alone, and then with the previous
     question if that found nothing or if its subject is a pronoun ("does it have eggs?"). What the
-    second search finds must name what the message names. These rules read English.
+    second search finds must name what the message names. These are rules of thumb for English:
+    they take "is it raining?" for a follow-up, and "does the recipe have eggs?" for none.
 
     The answer is checked before anyone sees it, so it is streamed whole, not token by token.
 

@@ -12,10 +12,18 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from agentpatterns._models.history import split_turn
 
 _WORD = re.compile(r"\w+")
-_PRONOUN = re.compile(r"it|its|they|them|their|he|him|his|she|her")
-_DEMONSTRATIVE = re.compile(r"this|that|these|those")
-# In "is it true that..." and "is it safe to eat scones?", "it" stands for what follows.
-_OWN_SUBJECT = re.compile(r"\b(?:the|your)\b|\bit\b(?:\W+\w+){1,3}?\W+(?:that|if|to\W+\w+)\W+\w")
+_PRONOUNS = {"it", "its", "they", "them", "their", "he", "him", "his", "she", "her"}
+_DEMONSTRATIVES = {"this", "that", "these", "those"}
+_OWN_SUBJECT = re.compile(
+    r"""\b(?: the | your
+      | it (?:\W+\w+){1,3}? \W+ (?:that|if|when|to\W+\w+) \W+ \w+  # is it safe to eat scones?
+      | it \s+ (?:takes?|time) | time \s+ is \s+ it  # how long does it take?
+      | that \s+ (?:i|we|you|there)  # note that I am away
+    )\b""",
+    re.VERBOSE,
+)
+_MOST_WORDS_BEFORE_PRONOUN = 1  # with more, the pronoun most likely stands for them
+_MOST_WORDS = 4  # a message that says more is taken to stand alone
 _FUNCTION_WORD = re.compile(
     r"""a|an|the|any|some|all|both|one|ones|other|else|more|many|much|same|no|not
     |i|me|my|we|us|our|you|your|it|its|they|them|their|he|him|his|she|her|this|that|these|those
@@ -53,28 +61,25 @@ def is_about(message: str, passage: str) -> bool:
     """
     required = _words_before_pronoun(message)
     if required is None:
-        required = [word for word in _words(message) if not _FUNCTION_WORD.fullmatch(word)]
+        required = _content(_words(message))
     return set(map(_stem, required)) <= set(map(_stem, _words(passage)))
 
 
 def _words_before_pronoun(message: str) -> list[str] | None:
-    """The content words before a pronoun that points back, or `None` if there is no such pronoun.
-
-    After two content words, a pronoun most likely stands for them.
-    """
-    if _OWN_SUBJECT.search(message.casefold()):
-        return None
+    """The content words before a pronoun that points back, or `None` if there is none such."""
     words = _words(message)
-    before: list[str] = []
-    for word, following in zip(words, [*words, "one"][1:], strict=True):
-        stands_alone = _DEMONSTRATIVE.fullmatch(word) and _FUNCTION_WORD.fullmatch(following)
-        if stands_alone or _PRONOUN.fullmatch(word):
-            return before
-        if not _FUNCTION_WORD.fullmatch(word):
-            before.append(word)
-        if len(before) > 1:
-            break
+    if len(_content(words)) > _MOST_WORDS or _OWN_SUBJECT.search(message.casefold()):
+        return None
+    for position, word in enumerate(words):
+        following = words[position + 1 : position + 2]
+        if word in _PRONOUNS or (word in _DEMONSTRATIVES and not _content(following)):
+            before = _content(words[:position])
+            return before if len(before) <= _MOST_WORDS_BEFORE_PRONOUN else None
     return None
+
+
+def _content(words: Sequence[str]) -> list[str]:
+    return [word for word in words if not _FUNCTION_WORD.fullmatch(word)]
 
 
 def _words(text: str) -> list[str]:

@@ -1,0 +1,220 @@
+"""The retrieval branch on SQuAD 2.0, beside a plain search of the same index."""
+
+import json
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from langchain_core.documents import Document
+from langchain_core.vectorstores import InMemoryVectorStore
+from transformers import (
+    AutoModelForQuestionAnswering,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
+
+from agentpatterns import make_retrieval_branch
+from examples.embeddings import LocalEmbeddings
+
+K = 4
+MIN_SCORE = 0.35
+SEED = 0
+GRADED_SAMPLE = 100
+SECOND_TURN_SAMPLE = 300
+READER = "deepset/tinyroberta-squad2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+RESULTS = Path(__file__).parent / "results" / "retrieval.md"
+
+Search = Callable[[Sequence[str]], list[str]]
+"""From a user's messages to the passages kept for the last of them."""
+Grade = Callable[[str, Document], bool]
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    passage: str
+    earlier: tuple[str, ...] = ()
+
+    def put_to(self, search: Search) -> list[str]:
+        return search([*self.earlier, self.text])
+
+
+@dataclass(frozen=True)
+class Squad:
+    """Every other article is indexed, starting with the first."""
+
+    passages: list[str]
+    answerable: list[Question]
+    unanswerable: list[Question]  # written to look as if an indexed passage answers them
+    off_index: list[Question]  # answerable, but from an article that is not indexed
+
+    @classmethod
+    def read(cls, data: Path) -> "Squad":
+        path = data / "squad2" / "eight_articles.json"
+        articles = json.loads(path.read_text(encoding="utf-8"))["data"]
+        indexed = [paragraph for article in articles[::2] for paragraph in article["paragraphs"]]
+        others = [paragraph for article in articles[1::2] for paragraph in article["paragraphs"]]
+        return cls(
+            [paragraph["context"] for paragraph in indexed],
+            _questions(indexed, impossible=False),
+            _questions(indexed, impossible=True),
+            _questions(others, impossible=False),
+        )
+
+    def index(self) -> InMemoryVectorStore:
+        return InMemoryVectorStore.from_texts(self.passages, LocalEmbeddings(threads=1))
+
+
+def _questions(paragraphs: list[dict], *, impossible: bool) -> list[Question]:
+    return [
+        Question(qa["question"], paragraph["context"])
+        for paragraph in paragraphs
+        for qa in paragraph["qas"]
+        if qa["is_impossible"] == impossible
+    ]
+
+
+def sample(questions: list[Question], size: int) -> list[Question]:
+    return random.Random(SEED).sample(questions, min(size, len(questions)))
+
+
+def plain_search(store: InMemoryVectorStore) -> Search:
+    """By hand. For the sake of follow-ups, an empty search is repeated with the whole chat."""
+
+    def above_threshold(query: str) -> list[str]:
+        scored = store.similarity_search_with_score(query, K)
+        return [document.page_content for document, score in scored if score >= MIN_SCORE]
+
+    return lambda messages: above_threshold(messages[-1]) or above_threshold(" ".join(messages))
+
+
+def branch_search(store: InMemoryVectorStore, grade: Grade | None = None) -> Search:
+    branch = make_retrieval_branch(None, store, k=K, min_score=MIN_SCORE, grade=grade)
+
+    def search(messages: Sequence[str]) -> list[str]:
+        sources = branch.invoke({"messages": list(messages)})["outcome"]["sources"]
+        return [source.page_content for source in sources]
+
+    return search
+
+
+def reader_grade() -> Grade:
+    """Keep a passage if an extractive reader prefers some span of it to "no answer"."""
+    tokenizer = AutoTokenizer.from_pretrained(READER)
+    model = AutoModelForQuestionAnswering.from_pretrained(READER)
+
+    @torch.inference_mode()
+    def grade(question: str, document: Document) -> bool:
+        pair = tokenizer(question, document.page_content, truncation=True, return_tensors="pt")
+        output = model(**pair)
+        spans = output.start_logits[0, :, None] + output.end_logits[0, None, :]
+        in_passage = torch.tensor([part == 1 for part in pair.sequence_ids()])
+        allowed = (in_passage[:, None] & in_passage[None, :]).triu()
+        return bool(spans[allowed].max() > spans[0, 0])
+
+    return grade
+
+
+def reranker_grade() -> Grade:
+    """Keep a passage if a cross-encoder finds it more likely relevant than not."""
+    tokenizer = AutoTokenizer.from_pretrained(RERANKER)
+    model = AutoModelForSequenceClassification.from_pretrained(RERANKER)
+
+    @torch.inference_mode()
+    def grade(question: str, document: Document) -> bool:
+        pair = tokenizer(question, document.page_content, truncation=True, return_tensors="pt")
+        return bool(model(**pair).logits[0, 0] > 0)
+
+    return grade
+
+
+def score(
+    search: Search, to_find: list[Question], to_refuse: list[Question]
+) -> tuple[float, float]:
+    """The share of `to_find` whose passage is kept, and of `to_refuse` for which none is."""
+    return (
+        fmean(question.passage in question.put_to(search) for question in to_find),
+        fmean(not question.put_to(search) for question in to_refuse),
+    )
+
+
+def compare(
+    searches: dict[str, Search], to_find: list[Question], to_refuse: list[Question], refused: str
+) -> tuple[dict[str, tuple[float, float]], str]:
+    """The scores of each search, and a table of them."""
+    scores = {name: score(search, to_find, to_refuse) for name, search in searches.items()}
+    heading = (
+        f"| | Keeps the right passage ({len(to_find)} questions) "
+        f"| Abstains on {refused} ({len(to_refuse)}) |\n|---|--:|--:|\n"
+    )
+    rows = (f"| {name} | {kept:.1%} | {none:.1%} |" for name, (kept, none) in scores.items())
+    return scores, heading + "\n".join(rows)
+
+
+def as_second_turns(questions: list[Question], first_turns: Iterable[Question]) -> list[Question]:
+    choose, openers = random.Random(SEED).choice, [question.text for question in first_turns]
+    chosen = sample(questions, SECOND_TURN_SAMPLE)
+    return [Question(question.text, question.passage, (choose(openers),)) for question in chosen]
+
+
+REPORT = """\
+SQuAD 2.0 (Rajpurkar, Jia and Liang, 2018; CC BY-SA 4.0): eight articles of the development set,
+with the {passages} paragraphs of the first, third, fifth and seventh indexed by all-MiniLM-L6-v2.
+The branch runs with `model=None`, `k={k}` and `min_score={min_score}`. Samples are seeded.
+
+**A first question.** With only a threshold, the branch keeps what a plain search keeps.
+
+{first}
+
+**A new question after an unrelated one.** The plain search serves follow-ups in the usual way: if
+the message alone finds nothing, it adds the previous question, and so finds that one's passage.
+
+{second}
+
+**What a threshold cannot catch.** SQuAD's unanswerable questions are about an indexed passage, so
+they score as well as those that it answers. Only reading the passage tells them apart.
+
+{graded}
+
+The reranker is `{reranker}`, trained on MS MARCO and not on SQuAD, and keeps
+a passage at a logit above 0. The reader is `{reader}`, and keeps a passage if
+it prefers a span to no answer. It was trained on SQuAD 2.0's training set, which has other articles
+but the same style of question, so expect less of it on your data. Neither threshold was tuned.
+"""
+
+
+def main(data: Path) -> bool:
+    """Write the results, and say if the branch matches or beats plain search on a first turn."""
+    torch.set_num_threads(1)
+    squad = Squad.read(data)
+    store = squad.index()
+    pair = {"Plain search": plain_search(store), "Retrieval branch": branch_search(store)}
+    scores, first = compare(pair, squad.answerable, squad.off_index, "other articles")
+    _, second = compare(
+        pair,
+        as_second_turns(squad.answerable, squad.answerable),
+        as_second_turns(squad.off_index, squad.answerable),
+        "other articles",
+    )
+    _, graded = compare(
+        {
+            "`min_score` alone": branch_search(store),
+            "and a reranker as `grade`": branch_search(store, reranker_grade()),
+            "and a reader as `grade`": branch_search(store, reader_grade()),
+        },
+        sample(squad.answerable, GRADED_SAMPLE),
+        sample(squad.unanswerable, GRADED_SAMPLE),
+        "unanswerable questions",
+    )
+    settings = {"k": K, "min_score": MIN_SCORE, "reader": READER, "reranker": RERANKER}
+    report = REPORT.format(
+        passages=len(squad.passages), first=first, second=second, graded=graded, **settings
+    )
+    RESULTS.write_text(report, encoding="utf-8")
+    print(report)
+    plain, ours = scores.values()
+    return all(mine >= theirs for mine, theirs in zip(ours, plain, strict=True))
