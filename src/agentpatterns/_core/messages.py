@@ -1,10 +1,11 @@
 """Telling new messages from edits and echoes of the history."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import (
+    AIMessage,
     BaseMessage,
     BaseMessageChunk,
     RemoveMessage,
@@ -31,19 +32,31 @@ def with_id(message: MessageT, id: str | None = None) -> MessageT:
 
 
 def identified(value: Any) -> list[BaseMessage]:
-    """Whatever `add_messages` accepts, as whole messages that all have ids."""
-    return [message if message.id else with_id(message) for message in _as_messages(value)]
+    """Whatever `add_messages` accepts, as whole messages whose ids are all set."""
+    return [m if _has_set_id(m) else with_id(m, m.id) for m in _as_messages(value)]
 
 
-def identified_for_replay(value: Any) -> list[BaseMessage]:
-    """As `identified`, with ids that come out the same when a paused node runs again."""
+def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Give the messages that are not `real` ids that are the same when a paused node runs again."""
+    real_ids = {message.id for message in real}
     messages: list[BaseMessage] = []
     for message in _as_messages(value):
-        if not message.id:
+        if message.id not in real_ids:
             previous = messages[-1].id if messages else ""
             message = with_id(message, str(uuid.uuid5(uuid.NAMESPACE_OID, f"after {previous}")))
         messages.append(message)
     return messages
+
+
+def _has_set_id(message: BaseMessage) -> bool:
+    """Whether the id was chosen or stored, and is not just the one that the constructor made up."""
+    return bool(message.id) and "id" in message.model_fields_set
+
+
+def _is_said_again(message: BaseMessage, known: Mapping[str | None, BaseMessage]) -> bool:
+    """Whether this is a constant reply in a new turn. An echo or an edit would have a set id."""
+    is_known = message.id in known and _has_set_id(known[message.id])
+    return isinstance(message, AIMessage) and is_known and not _has_set_id(message)
 
 
 def _as_messages(value: Any) -> list[BaseMessage]:
@@ -58,11 +71,13 @@ def _as_messages(value: Any) -> list[BaseMessage]:
 
 def change_from_write(history: Sequence[BaseMessage], write: Any) -> Change:
     """Sort a write to `messages` into edits and additions, and drop what only echoes."""
-    written = identified(write)
+    known = {message.id: message for message in history}
+    written = identified(
+        [with_id(m) if _is_said_again(m, known) else m for m in _as_messages(write)]
+    )
     ids = [message.id for message in written]
     if REMOVE_ALL_MESSAGES in ids:
         return change_between(history, written[len(ids) - ids[::-1].index(REMOVE_ALL_MESSAGES) :])
-    known = {message.id: message for message in history}
     edits: list[BaseMessage] = []
     added: dict[str | None, BaseMessage] = {}
     for message in written:

@@ -29,7 +29,13 @@ from agentpatterns._core.reducers import reducer_of, seed
 from agentpatterns._core.result import Result
 from agentpatterns._core.stand_ins import history_for, with_originals, without_stand_ins
 from agentpatterns._core.state import Keys, fields_of
-from agentpatterns._core.updates import read_final_state, read_returned, read_writes, writes_of
+from agentpatterns._core.updates import (
+    Shown,
+    read_final_state,
+    read_returned,
+    read_writes,
+    writes_of,
+)
 from agentpatterns._core.voice import muted, speaking
 from agentpatterns._models.calls import close_open_calls
 from agentpatterns._models.chat import is_chat_model
@@ -99,13 +105,14 @@ class Function(Child):
 
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
         view = keys.view(state)
+        shown = Shown(type(view), fields_of(view) or {})
         with muted():
             if isinstance(self.step, Runnable):
                 returned = yield from invoke(self.step, view)
             else:
                 extras = {name: _INJECTED[name]() for name in self._injected}
                 returned = yield from call(self.step, view, **extras)
-        return read_returned(returned, keys, state, self.node, view=view)
+        return read_returned(returned, keys, state, self.node, shown)
 
 
 class NestedPattern(Child):

@@ -77,7 +77,7 @@ class Turn:
         state = {**self.state, **(overlay or {})}
         stands_in = overlay is not None and "messages" in overlay
         if stands_in:
-            state["messages"] = identified_for_replay(state["messages"])
+            state["messages"] = identified_for_replay(state["messages"], self.messages)
         try:
             raise_if_stopped()
             result = yield from self.run.blueprint.children[self.node].run(self.keys, state)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
@@ -25,22 +25,27 @@ from agentpatterns._core.result import Result
 from agentpatterns._core.state import Keys, fields_of
 
 
+class Shown(NamedTuple):
+    """The state that a function was given, before the function could assign to it."""
+
+    type: type[Any]
+    values: Mapping[str, Any]
+
+
 def read_returned(
-    returned: Any, keys: Keys, state: Mapping[str, Any], node: str, *, view: Any = None
+    returned: Any, keys: Keys, state: Mapping[str, Any], node: str, shown: Shown | None = None
 ) -> Result:
-    """Read an update or a reply. `view` is what the function was given, which it may echo."""
+    """Read an update or a reply. A function may echo what it was `shown`."""
     if isinstance(returned, str):
         returned = AIMessage(returned)
     if isinstance(returned, BaseMessage):
         is_used = any(message.id == returned.id for message in state.get("messages", ()))
         returned = {"messages": [with_id(returned) if is_used else returned]}
-    elif isinstance(returned, BaseModel) and isinstance(returned, type(view)):
-        returned = {key: getattr(returned, key) for key in returned.model_fields_set}
-    elif view is not None and isinstance(returned, type(view)):
-        returned = fields_of(returned)
+    elif shown and isinstance(returned, shown.type):
+        returned = _set_fields(returned)
     writes = writes_of(returned, node)
-    if view is not None:
-        writes = _without_echoes(writes, keys, state, fields_of(view) or {})
+    if shown:
+        writes = _without_echoes(writes, keys, state, shown.values)
     return _with_handoff(read_writes(writes, keys, state, node))
 
 
@@ -122,6 +127,12 @@ def _with_handoff(result: Result) -> Result:
     """A step that is no pattern has no outcome to report a handoff in, but its messages show it."""
     target = handoff_in(result.messages)
     return replace(result, outcome={"handoff": target, **result.outcome}) if target else result
+
+
+def _set_fields(state: object) -> dict[str, Any] | None:
+    if isinstance(state, BaseModel):
+        return {key: getattr(state, key) for key in state.model_fields_set}
+    return fields_of(state)
 
 
 def _is_outcome(value: Any) -> bool:

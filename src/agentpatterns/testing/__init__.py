@@ -1,5 +1,6 @@
 """Test graphs without a provider."""
 
+from agentpatterns.testing._composes import assert_composes
 from agentpatterns.testing._recording import RecordingChatModel
 from agentpatterns.testing._replay import ReplayChatModel, ReplayMismatchError
 from agentpatterns.testing._scripted import ScriptedChatModel, ScriptExhaustedError, tool_call
@@ -10,5 +11,6 @@ __all__ = [
     "ReplayMismatchError",
     "ScriptExhaustedError",
     "ScriptedChatModel",
+    "assert_composes",
     "tool_call",
 ]
