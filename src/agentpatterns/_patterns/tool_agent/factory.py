@@ -9,6 +9,7 @@ from langgraph.constants import END
 from langgraph.types import RetryPolicy
 from pydantic import BaseModel
 
+from agentpatterns._approval.tool_review import ToolReview
 from agentpatterns._core.arguments import (
     require_choice,
     require_count,
@@ -23,8 +24,9 @@ from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.steps import Step
 from agentpatterns._models.chat import Model, TrimHistory, as_chat_model, require_trim_history
 from agentpatterns._models.structured import format_instructions
+from agentpatterns._models.tool_use import SystemPrompt, bind_tools
 from agentpatterns._patterns.tool_agent.loop import BEGUN, MODEL, ON_EXHAUSTED, TOOLS, Loop
-from agentpatterns._patterns.tool_agent.prompt import Prompt, SystemPrompt
+from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import OnToolError, Toolbox
 from agentpatterns._patterns.tool_agent.transcript import ENTRIES, TRANSCRIPT
 from agentpatterns._patterns.tool_agent.updates import HELD, UPDATES
@@ -130,17 +132,16 @@ def make_tool_agent_subgraph(
     require_instance("parallel_tools", parallel_tools, bool, "True or False")
     require_count("max_result_chars", max_result_chars, optional=True)
     require_trim_history(trim_history)
-    if interrupt_on:
-        raise NotImplementedError("interrupt_on is not available yet.")
 
     toolbox = Toolbox(tools, retry_policy, on_tool_error)
     answer_format = format_instructions(response_format) if response_format else ""
     if answer_format and toolbox.tools:
         answer_format = f"Call tools as you need to. Then give your answer. {answer_format}"
     loop = Loop(
-        model=toolbox.bound_to(as_chat_model("model", model)),
+        model=bind_tools(as_chat_model("model", model), toolbox.offered()),
         prompt=Prompt(system_prompt, answer_format, trim_history, bool(toolbox.tools)),
         toolbox=toolbox,
+        review=ToolReview(interrupt_on, toolbox.by_name),
         max_model_calls=max_model_calls,
         max_repeats=max_repeats,
         max_result_chars=max_result_chars,

@@ -1,13 +1,17 @@
 """The two nodes: `model` decides what happens next, and each `tools` task runs one call."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, ToolCall
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt import ToolRuntime
 from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
 
+from agentpatterns._approval.keys import using_key
+from agentpatterns._approval.tool_review import ToolReview
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.handoff import handoff_in
 from agentpatterns._core.messages import with_id
@@ -15,17 +19,18 @@ from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.steps import NOT_RUN
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
-from agentpatterns._models.calls import calls_of, with_distinct_call_ids
+from agentpatterns._core.voice import muted
+from agentpatterns._models.calls import calls_of
 from agentpatterns._models.chat import ChatModel, answer, ask
-from agentpatterns._models.portable import is_blank, portable_reply
-from agentpatterns._models.replies import reply_text, unfinished
+from agentpatterns._models.replies import reply_text
+from agentpatterns._models.streamed_calls import unrepaired
 from agentpatterns._models.structured import parse_into
-from agentpatterns._models.tool_use import is_repeating, refusals
+from agentpatterns._models.tool_use import cut, distinct_reply, fault_of, is_repeating, refusals
 from agentpatterns._models.transient import retrying
 from agentpatterns._patterns.tool_agent import updates
 from agentpatterns._patterns.tool_agent.abandoned import recover
 from agentpatterns._patterns.tool_agent.prompt import Prompt
-from agentpatterns._patterns.tool_agent.results import cut, read_output
+from agentpatterns._patterns.tool_agent.results import read_output
 from agentpatterns._patterns.tool_agent.toolbox import Toolbox
 from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript
 
@@ -38,6 +43,7 @@ class Loop:
     model: ChatModel
     prompt: Prompt
     toolbox: Toolbox
+    review: ToolReview
     max_model_calls: int
     max_repeats: int | None
     max_result_chars: int | None
@@ -51,8 +57,7 @@ class Loop:
             yield from recover(turn, publish=self.publishes_transcript)
             return MODEL
         if turn[updates.UPDATES]:
-            updates.refuse_conflicts(turn)
-            updates.release(turn, turn[updates.UPDATES])
+            updates.commit(turn)
             return MODEL
         transcript = Transcript(turn[TRANSCRIPT])
         try:
@@ -67,16 +72,19 @@ class Loop:
             return outcome("exhausted", stop.reason)
 
     def run_call(self, turn: Turn) -> Flow[Next]:
-        call: ToolCall = turn.payload["call"]
-        messages = [*turn.messages, *Transcript(turn[TRANSCRIPT]).messages()]
-        state = {**turn.state, "messages": messages}
+        call, ticket = turn.payload["call"], turn.payload["ticket"]
+        state = Transcript(turn[TRANSCRIPT]).laid_over(turn.state)
         try:
-            output = yield from self.toolbox.run(call, turn.keys, state)
+            cleared = yield from self.review.clear(call, ticket)
+            turn.pass_up(cleared.details)
+            with using_key(ticket["key"], call["id"]):
+                view = partial(turn.keys.view, state)
+                output = cleared.instead or (yield from self.toolbox.run(cleared.call, view))
         except Stop as stop:
             turn.write(TRANSCRIPT, [{"stopped": stop.reason}])
             return MODEL
         result, changes = read_output(output, call, turn.keys, state)
-        entries: list[Any] = [cut(result, self.max_result_chars)]
+        entries: list[Any] = [cleared.annotated(cut(result, self.max_result_chars))]
         if changes.messages or changes.edits:
             entries.append({"call": call["id"], "added": changes.messages, "edits": changes.edits})
         turn.write(TRANSCRIPT, entries)
@@ -106,9 +114,13 @@ class Loop:
     def _ask(self, turn: Turn, transcript: Transcript) -> Flow[Next]:
         request = yield from self.prompt.request(turn, transcript)
         speak = ask if self.response_format else answer  # what must parse is a draft until it does
-        reply = yield from retrying(self.retry_policy, lambda: speak(self.model, request))
-        reply = _distinct(reply, [*turn.messages, *(round.reply for round in transcript.rounds)])
-        if fault := _fault_of(reply):
+        reply = yield from retrying(
+            self.retry_policy, lambda: unrepaired(speak(self.model, request))
+        )
+        reply = distinct_reply(
+            reply, [*turn.messages, *(round.reply for round in transcript.rounds)]
+        )
+        if fault := fault_of(reply):
             return self._give_up(turn, transcript, outcome("failed", fault))
         if not calls_of(reply):
             return self._accept(turn, transcript, reply)
@@ -128,9 +140,17 @@ class Loop:
         return outcome("ok")
 
     def _dispatch(self, turn: Turn, transcript: Transcript) -> Flow[Next]:
-        yield from ()
-        calls = transcript.open_calls()[: None if self.parallel_tools else 1]
-        return [Send(TOOLS, {"call": call}) for call in calls] or MODEL
+        """Start the open calls. Whether one needs review is settled here, before it can pause."""
+
+        def runtime_for(call: ToolCall) -> ToolRuntime[Any, Any]:
+            return self.toolbox.runtime_for(call, turn.keys.view(transcript.laid_over(turn.state)))
+
+        sends = []
+        for call in transcript.open_calls()[: None if self.parallel_tools else 1]:
+            with muted():
+                ticket = yield from self.review.ticket(call, partial(runtime_for, call))
+            sends.append(Send(TOOLS, {"call": call, "ticket": ticket}))
+        return sends or MODEL
 
     def _give_up(self, turn: Turn, transcript: Transcript, ending: Outcome) -> str:
         self._publish(turn, transcript)
@@ -151,21 +171,3 @@ def _record(turn: Turn, transcript: Transcript, *entries: Any) -> None:
     turn.write(TRANSCRIPT, list(entries))
     for entry in entries:
         transcript.add(entry)
-
-
-def _distinct(reply: AIMessage, earlier: list[BaseMessage]) -> AIMessage:
-    """`reply` with ids, its own and its calls', that nothing earlier has."""
-    if not reply.id or any(message.id == reply.id for message in earlier):
-        reply = with_id(reply)
-    if not calls_of(reply):
-        return reply
-    taken = {call["id"] or "" for message in earlier for call in calls_of(message)}
-    return with_distinct_call_ids(reply, taken)
-
-
-def _fault_of(reply: AIMessage) -> str | None:
-    """Why the loop can neither go on from this reply nor give it as the answer."""
-    fault = unfinished(reply)
-    if calls_of(reply):
-        return fault if fault == "refused" else None
-    return fault or ("empty" if is_blank(portable_reply(reply, keep_calls=False)) else None)

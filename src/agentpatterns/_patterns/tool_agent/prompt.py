@@ -4,22 +4,19 @@ Providers tie a reply's reasoning to everything that came before it. So a reques
 it, extended: earlier turns are trimmed once, and the loop's own replies go back untouched.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.turn import Turn
 from agentpatterns._core.voice import muted
 from agentpatterns._models.chat import TrimHistory, trimmed
 from agentpatterns._models.history import OPENING_PROMPT, prepare_history
 from agentpatterns._models.portable import has_reasoning, with_valid_name, with_well_formed_calls
+from agentpatterns._models.tool_use import SystemPrompt, as_system_message
 from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Round, Transcript
-
-SystemPrompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True)
@@ -40,13 +37,13 @@ class Prompt:
 
     def _system(self, turn: Turn, transcript: Transcript) -> Flow[BaseMessage]:
         if not callable(self.system):
-            return _as_system_message(self.system)
+            return as_system_message(self.system)
         used: BaseMessage | None = transcript.notes.get("system")
         if used is not None and any(has_reasoning(round.reply) for round in transcript.rounds):
             return used
-        state = {**turn.state, "messages": [*turn.messages, *transcript.messages()]}
+        state = transcript.laid_over(turn.state)
         with muted():
-            system = _as_system_message((yield from call(self.system, turn.keys.view(state))))
+            system = as_system_message((yield from call(self.system, turn.keys.view(state))))
         if system != used:
             turn.write(TRANSCRIPT, [{"system": system}])
         return system
@@ -60,16 +57,6 @@ class Prompt:
                 history = yield from trimmed(self.trim, turn.messages)
             turn.write(TRANSCRIPT, [{"history": history}])
         return history
-
-
-def _as_system_message(prompt: object) -> SystemMessage:
-    if isinstance(prompt, SystemMessage):
-        return prompt
-    if not isinstance(prompt, str | None):
-        raise InvalidStepResultError(
-            f"system_prompt returned a {type(prompt).__name__}. Return a str or a SystemMessage."
-        )
-    return SystemMessage(prompt or "")
 
 
 def _as_sent(round: Round) -> Iterator[BaseMessage]:

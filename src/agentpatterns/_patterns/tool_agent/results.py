@@ -1,6 +1,6 @@
 """Reading what a tool returned: one result of bounded size, and whatever else it changed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from agentpatterns._core.result import Result
 from agentpatterns._core.state import Keys
 from agentpatterns._core.updates import read_writes, writes_of
 from agentpatterns._models.calls import calls_of
-from agentpatterns._models.portable import is_media
 
 DONE = "Done."
 
@@ -54,32 +53,3 @@ def _writes(part: Any, call: ToolCall) -> list[Write]:
 
 def _answering(call: ToolCall, result: ToolMessage) -> ToolMessage:
     return with_id(result.model_copy(update={"tool_call_id": call["id"], "name": call["name"]}))
-
-
-def cut(result: ToolMessage, limit: int | None) -> ToolMessage:
-    """`result` with at most `limit` characters of text, and a note if it had more."""
-    content = result.content
-    blocks = [content] if isinstance(content, str) else content
-    length = sum(len(_text_of(block)) for block in blocks if not is_media(block))
-    if limit is None or length <= limit:
-        return result
-    note = f"\n[Cut off: these are the first {limit:,} of {length:,} characters.]"
-    if isinstance(content, str):
-        return result.model_copy(update={"content": content[:limit] + note})
-    kept = [*_within(blocks, limit), {"type": "text", "text": note}]
-    return result.model_copy(update={"content": kept})
-
-
-def _within(blocks: list[Any], room: int) -> Iterator[Any]:
-    for block in blocks:
-        if is_media(block):
-            yield block
-        elif room > 0:
-            text = _text_of(block)
-            yield block if len(text) <= room else {"type": "text", "text": text[:room]}
-            room -= len(text)
-
-
-def _text_of(block: str | dict[str, Any]) -> str:
-    is_text = isinstance(block, dict) and block.get("type") == "text"
-    return str(block.get("text", "") if isinstance(block, dict) and is_text else block)

@@ -9,23 +9,26 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
-from pydantic import ValidationError
 
 from agentpatterns._core.config import configured, current_config
 from agentpatterns._core.engine import with_injected_arguments
 from agentpatterns._core.errors import MisuseError, can_handle
 from agentpatterns._core.flow import Flow, call, invoke
-from agentpatterns._core.state import Keys
 from agentpatterns._core.voice import muted
 from agentpatterns._models.calls import error_result
-from agentpatterns._models.chat import ChatModel
 from agentpatterns._models.portable import valid_name
-from agentpatterns._models.structured import problems_of
 from agentpatterns._models.transient import retrying
+from agentpatterns._patterns.tool_agent.arguments import (
+    invalid_arguments,
+    missing_arguments,
+    shielded,
+    with_own_runtime,
+)
 
 OnToolError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
 
 FAILED = "The tool failed."
+BAD_ARGUMENTS = "The arguments are not valid. Fix them and try again."
 
 logger = logging.getLogger("agentpatterns")
 
@@ -46,42 +49,17 @@ class Toolbox:
                 )
             self.by_name.update({valid_name(tool.name): tool, tool.name: tool})
 
-    def bound_to(self, model: ChatModel) -> ChatModel:
-        if not self.tools:
-            return model
-        try:
-            return model.bind_tools([_as_offered(tool) for tool in self.tools])  # type: ignore[attr-defined,no-any-return]
-        except NotImplementedError:
-            raise TypeError(
-                f"model: a {type(model).__name__} cannot call tools. Pass one with bind_tools()."
-            ) from None
+    def offered(self) -> list[BaseTool]:
+        return [tool.model_copy(update={"name": valid_name(tool.name)}) for tool in self.tools]
 
     def is_final(self, result: ToolMessage) -> bool:
         """Whether a result is meant for the customer, not for the model."""
         return result.status == "success" and self.by_name[result.name or ""].return_direct
 
-    def run(self, tool_call: ToolCall, keys: Keys, state: Mapping[str, Any]) -> Flow[Any]:
-        """What the tool returned, or an error result."""
-        tool = self.by_name[tool_call["name"]]
-        with muted(), configured(metadata={"lc_tool_call_id": tool_call["id"]}):
-            try:
-                return (
-                    yield from retrying(
-                        self._retry_policy,
-                        lambda: invoke(tool, self._injected(tool, tool_call, keys, state)),
-                    )
-                )
-            except Exception as error:
-                if not can_handle(error):
-                    raise
-                return error_result(tool_call, (yield from self._explain(tool, error)))
-
-    def _injected(
-        self, tool: BaseTool, tool_call: ToolCall, keys: Keys, state: Mapping[str, Any]
-    ) -> ToolCall:
+    def runtime_for(self, tool_call: ToolCall, state: Any) -> ToolRuntime[Any, Any]:
         runtime = get_runtime()
-        tool_runtime: ToolRuntime[Any, Any] = ToolRuntime(
-            state=keys.view(state),
+        return ToolRuntime(
+            state=state,
             tool_call_id=tool_call["id"],
             config=current_config(),
             tools=list(self.tools),
@@ -91,9 +69,28 @@ class Toolbox:
             execution_info=runtime.execution_info,
             server_info=runtime.server_info,
         )
+
+    def run(self, tool_call: ToolCall, view: Callable[[], Any]) -> Flow[Any]:
+        """What the tool returned, or an error result. `view` gives each attempt its state."""
+        tool = self.by_name[tool_call["name"]]
+        if problems := missing_arguments(tool, tool_call):
+            return error_result(tool_call, "\n".join([BAD_ARGUMENTS, *problems]))
+
+        def attempt() -> Flow[Any]:
+            return invoke(tool, self._injected(tool, tool_call, view()))
+
+        with muted(), configured(metadata={"lc_tool_call_id": tool_call["id"]}):
+            try:
+                return (yield from retrying(self._retry_policy, attempt))
+            except Exception as error:
+                if not can_handle(error):
+                    raise
+                return error_result(tool_call, (yield from self._explain(tool, error)))
+
+    def _injected(self, tool: BaseTool, tool_call: ToolCall, state: Any) -> ToolCall:
         named: ToolCall = {**tool_call, "name": tool.name, "type": "tool_call"}
         try:
-            return with_injected_arguments(self._node, named, tool_runtime)
+            injected = with_injected_arguments(self._node, named, self.runtime_for(named, state))
         except (KeyError, AttributeError) as error:
             raise MisuseError(
                 f"Tool {tool.name!r} takes the state key {error}, which has no value. Declare it "
@@ -101,12 +98,13 @@ class Toolbox:
             ) from error
         except ValueError as error:
             raise MisuseError(f"Tool {tool.name!r} takes the store: pass store=.") from error
+        return with_own_runtime(tool, named, injected)
 
     def _explain(self, tool: BaseTool, error: Exception) -> Flow[str]:
         if isinstance(error, ToolException):
             return str(error) or FAILED
-        if problems := _argument_problems(tool, error):
-            return f"The arguments are not valid. Fix them and try again.\n{problems}"
+        if problems := invalid_arguments(tool, error):
+            return "\n".join([BAD_ARGUMENTS, *problems])
         if self._on_error == "raise":
             raise error
         logger.error("Tool %r failed.", tool.name, exc_info=error)
@@ -126,19 +124,4 @@ def _as_tool(tool: Any) -> BaseTool:
         [converted] = ToolNode([tool]).tools_by_name.values()
     except (ValueError, TypeError) as error:
         raise ValueError(f"tools: {tool!r} cannot be made a tool. {error}") from error
-    return converted
-
-
-def _as_offered(tool: BaseTool) -> BaseTool:
-    name = valid_name(tool.name)
-    return tool if name == tool.name else tool.model_copy(update={"name": name})
-
-
-def _argument_problems(tool: BaseTool, error: Exception) -> str | None:
-    """What was wrong with the arguments. A validation that fails inside the tool is private."""
-    if not isinstance(error, ValidationError):
-        return None
-    schema = tool.get_input_schema()
-    if error.title != (getattr(schema, "model_config", {}).get("title") or schema.__name__):
-        return None
-    return "\n".join(problems_of(error))
+    return shielded(converted)

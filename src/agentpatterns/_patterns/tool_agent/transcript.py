@@ -12,7 +12,7 @@ the messages in it off the `messages` stream. Its keys are:
 - `stopped`: the limit that kept a call from finishing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -100,3 +100,7 @@ class Transcript:
     def messages(self) -> list[BaseMessage]:
         """The loop as `messages` will have it."""
         return [m for round in self.rounds if round.feedback is None for m in round.messages()]
+
+    def laid_over(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """`state` as tools and the user's functions see it, with the loop so far in `messages`."""
+        return {**state, "messages": [*state.get("messages", ()), *self.messages()]}

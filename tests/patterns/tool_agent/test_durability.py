@@ -1,0 +1,160 @@
+"""Pauses, crashes, forks and stops."""
+
+from itertools import count
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command, interrupt
+
+from agentpatterns._core.steps import NOT_RUN
+from agentpatterns._core.stop import Stop
+from agentpatterns.testing import tool_call
+from tests.patterns.tool_agent.kit import (
+    Shop,
+    add,
+    assert_each_call_answered,
+    ending,
+    price,
+    raising,
+    recording,
+    result_texts,
+    scripted,
+)
+from tests.support import parent, texts, thread, user
+
+RYE, ADD = tool_call("price", item="rye"), tool_call("add", amount=1)
+CONFIRM = tool_call("confirm")
+CLOSED = "This call has no result, as the conversation moved on. It may not have run."
+
+
+def confirm() -> str:
+    """Ask the customer."""
+    return interrupt("Sure?")
+
+
+def test_a_pause_resumes_from_disk_without_repeating_finished_calls(tmp_path):
+    paid, config = [], thread()
+
+    def invoke(input, replies):
+        with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as saver:
+            agent, _ = scripted(replies, [recording("pay", paid), confirm])
+            return parent(agent=agent, checkpointer=saver).invoke(input, config)
+
+    invoke(user("Go"), [tool_call("pay", amount=1), [CONFIRM, tool_call("pay", amount=2)]])
+    state = invoke(Command(resume="yes"), ["Done."])
+    assert (paid, result_texts(state)) == ([1, 2], ["pay 1", "yes", "pay 2"])
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("parallel", [True, False])
+def test_a_new_message_during_a_pause_keeps_finished_calls(run, durability, parallel):
+    agent, _ = scripted(
+        [RYE, [ADD, CONFIRM], "Fine.", "Bye."],
+        [price, add, confirm],
+        parallel_tools=parallel,
+        state_schema=Shop,
+        checkpointer=InMemorySaver(),
+    )
+    config = thread()
+    paused = run(agent, user("Go", total=0), config, durability=durability)
+    assert (texts(paused), paused["outcome"]) == (["Go"], None)
+
+    state = run(agent, user("Never mind"), config, durability=durability)
+    assert texts(state) == ["Go", "", "rye costs 3", "", "total 1", CLOSED, "Never mind", "Fine."]
+    assert (state["total"], state["log"]) == (1, ["+1"])
+    assert texts(run(agent, user("Bye"), config)) == [*texts(state), "Bye", "Bye."]
+
+
+def test_crashes_in_a_row_lose_nothing_and_double_nothing():
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        agent, _ = scripted(
+            [ADD, OSError(), [ADD, tool_call("flaky")], OSError(), "Back."],
+            [add, raising(OSError())],
+            on_tool_error="raise",
+            parallel_tools=False,
+            state_schema=Shop,
+            checkpointer=saver,
+        )
+        config = thread()
+        for input in (user("One", total=0), user("Two"), user("Three")):
+            with pytest.raises(OSError):  # noqa: PT011
+                agent.invoke(input, config)
+        state = agent.invoke(user("Four"), config)
+    assert texts(state) == [
+        *("One", "", "total 1"),
+        *("Two", "", "total 2", CLOSED),
+        *("Three", "Four", "Back."),
+    ]
+    assert state["log"] == ["+1", "+1"]
+    assert_each_call_answered(state)
+
+
+def test_a_crashed_run_can_be_continued(run):
+    replies = [RYE, TimeoutError(), "3."]
+    agent, _ = scripted(replies, [price], checkpointer=InMemorySaver())
+    config = thread()
+    with pytest.raises(TimeoutError):
+        run(agent, user("Go"), config)
+    assert texts(run(agent, None, config)) == ["Go", "", "rye costs 3", "3."]
+
+
+@pytest.mark.parametrize("node", ["model", "tools"])
+def test_a_fork_has_only_its_own_transcript(node):
+    ticks = count()
+
+    def clock() -> str:
+        """The time."""
+        return f"tick {next(ticks)}"
+
+    def script(messages):
+        return {1: tool_call("clock"), 3: CONFIRM}.get(len(messages), "Done.")
+
+    agent, _ = scripted(script, [clock, confirm], checkpointer=InMemorySaver())
+    config = thread()
+    agent.invoke(user("Go"), config)
+    *_, first = (s for s in agent.get_state_history(config) if s.next == (node,))
+    agent.invoke(None, first.config)
+    state = agent.invoke(Command(resume="yes"), config)
+    assert texts(state) == ["Go", "", "tick 1", "", "yes", "Done."]
+
+
+def test_stored_bytes_grow_in_step_with_the_rounds():
+    def stored(rounds):
+        replies = (tool_call("price", item=str(n)) for n in count())
+        with SqliteSaver.from_conn_string(":memory:") as saver:
+            agent, _ = scripted(replies, [price], max_model_calls=rounds, checkpointer=saver)
+            agent.invoke(user("Go"), thread())
+            return len(saver.conn.serialize())
+
+    assert stored(40) < 2.2 * stored(20)
+
+
+class Refusing(BaseCallbackHandler):
+    """Stops the run at a call of the tool `confirm`, or at a second model call."""
+
+    raise_error = run_inline = True
+
+    def on_tool_start(self, serialized, input_str, **kwargs):
+        if serialized["name"] == "confirm":
+            raise Stop("tool_calls")
+
+    def on_chat_model_start(self, serialized, messages, **kwargs):
+        if len(messages[0]) > 1:
+            raise Stop("model_calls")
+
+
+@pytest.mark.parametrize(
+    ("calls", "parallel", "results", "reason"),
+    [
+        ([ADD], True, ["total 1"], "model_calls"),
+        ([CONFIRM, ADD, CONFIRM], True, [NOT_RUN, "total 1", NOT_RUN], "tool_calls"),
+        ([ADD, CONFIRM, ADD], False, ["total 1", NOT_RUN, NOT_RUN], "tool_calls"),
+    ],
+)
+def test_a_stop_keeps_finished_calls_and_adds_no_apology(run, calls, parallel, results, reason):
+    agent, _ = scripted([calls], [add, confirm], parallel_tools=parallel, state_schema=Shop)
+    state = run(agent, user("Go", total=0), {"callbacks": [Refusing()]})
+    assert (texts(state), state["total"]) == (["Go", "", *results], 1)
+    assert ending(state) == ("exhausted", reason)
