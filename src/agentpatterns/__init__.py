@@ -1,6 +1,7 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
 
 from agentpatterns import checks
+from agentpatterns._approval.keys import idempotency_key
 from agentpatterns._core.errors import AgentPatternsError
 from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
@@ -26,6 +27,7 @@ __all__ = [
     "WorstCase",
     "checks",
     "handoff_tool",
+    "idempotency_key",
     "make_blackboard",
     "make_guardrails",
     "make_handoff_team",
