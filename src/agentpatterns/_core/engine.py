@@ -9,7 +9,7 @@ import itertools
 import os
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolCall
@@ -26,6 +26,7 @@ from langgraph.types import Overwrite, Send
 from agentpatterns._core.config import current_config
 
 GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
+Path: TypeAlias = tuple[str, ...]  # a namespace, as `stream(subgraphs=True)` reports it
 
 _TASK_ID = "__pregel_task_id"
 _READ = "__pregel_read"
@@ -75,6 +76,26 @@ def calling_node(config: Mapping[str, Any] | None) -> str | None:
         return None
     namespace: str = config["configurable"]["checkpoint_ns"]
     return namespace.rpartition("|")[2].partition(":")[0]
+
+
+def task_path(metadata: Mapping[str, Any]) -> Path:
+    """The path of the task in which a callback with this metadata is called; `()` outside any."""
+    namespace = metadata.get("langgraph_checkpoint_ns")
+    return started_by(tuple(namespace.split("|"))) if namespace else ()
+
+
+def started_by(graph_path: Path) -> Path:
+    """The path of the task that runs a graph. A task's later graphs have a number added to it."""
+    return tuple(part for part in graph_path if not part.isdigit())
+
+
+def is_subgraph_node(root: object, graph_path: Path) -> bool:
+    """Whether the graph at this path is `root`, or was given to `add_node` all the way up to it."""
+    graph = root
+    for part in graph_path:
+        node = graph.nodes.get(part.partition(":")[0]) if isinstance(graph, Pregel) else None
+        graph = node and node.bound
+    return isinstance(graph, Pregel)
 
 
 def checkpointer_of(config: RunnableConfig) -> Any:

@@ -12,6 +12,7 @@ from agentpatterns._core.engine import feeds_messages_stream, mark_as_streamed
 
 VOICE = "agentpatterns_voice"  # in metadata: "speaking" or "muted"
 LISTENING = "__agentpatterns_listening"  # in configurable: whether to announce replies
+SPOKEN = "agentpatterns_spoken"  # on the custom stream: ids that are not to be announced
 
 
 def is_muted() -> bool:
@@ -51,3 +52,9 @@ def announce(messages: Sequence[BaseMessage]) -> None:
         for message in messages:
             if isinstance(message, AIMessage):
                 get_stream_writer()({VOICE: message})
+
+
+def mark_spoken(messages: Sequence[BaseMessage]) -> None:
+    """Report replies that streamed when they were made, which may be a run before this one."""
+    if setting(LISTENING) and not is_muted():
+        get_stream_writer()({SPOKEN: [message.id for message in messages]})
