@@ -17,6 +17,7 @@ from agentpatterns._patterns.retry_loop import make_retry_loop
 from agentpatterns._patterns.router import make_router
 from agentpatterns._patterns.tool_agent import make_tool_agent_subgraph
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
+from agentpatterns._streaming import astream_reply, stream_reply
 from agentpatterns._worst_case import WorstCase, worst_case
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "PatternState",
     "Route",
     "WorstCase",
+    "astream_reply",
     "checks",
     "handoff_tool",
     "idempotency_key",
@@ -37,6 +39,7 @@ __all__ = [
     "make_retry_loop",
     "make_router",
     "make_tool_agent_subgraph",
+    "stream_reply",
     "worst_case",
     "wrap_foreign_subgraph",
 ]
