@@ -32,7 +32,9 @@ class JournalTap(BinaryOperatorAggregate[list[Any]]):
         self._live: BinaryOperatorAggregate[list[Any]] = self
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
-        self._live = channel = super().from_checkpoint(checkpoint)
+        channel = super().from_checkpoint(checkpoint)
+        if self._live is self:  # the run's is the first; a node's `get_state` would make another
+            self._live = channel
         return channel
 
     @property
