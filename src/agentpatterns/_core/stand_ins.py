@@ -23,9 +23,10 @@ def history_for(graph: object, messages: Sequence[BaseMessage]) -> list[BaseMess
         shown = prepare_history(shown, system=None, tools_bound=bool(tools_of(graph)))
     elif shown and isinstance(shown[-1], AIMessage) and not calls_of(shown[-1]):
         shown.append(HumanMessage(CLOSING_PROMPT))
+    real_ids = {message.id for message in messages}
     last_real, in_a_row = "start", 0
     for position, message in enumerate(shown):
-        if message.id:
+        if message.id and message.id in real_ids:
             last_real, in_a_row = message.id, 0
         else:  # the same ids when a paused node runs again
             in_a_row += 1
