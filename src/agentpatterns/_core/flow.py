@@ -8,15 +8,16 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
 
+from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.config import configured, current_config, setting
 from agentpatterns._core.engine import refuses_sync_call
 from agentpatterns._core.errors import AsyncOnlyError
@@ -28,10 +29,15 @@ _THREADS = "__agentpatterns_threads"
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """One blocking operation, in both of its forms."""
+    """One blocking operation, in both of its forms.
+
+    Attributes:
+        runs_out: Whether a deadline lets it end by itself, as a nested pattern does.
+    """
 
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]]
+    runs_out: bool = False
 
 
 Flow: TypeAlias = Generator[Effect, Any, T]
@@ -78,6 +84,26 @@ def perform(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Flow[T]:
     return value
 
 
+def with_each_effect(flow: Flow[T], change: Callable[[Effect], Effect]) -> Flow[T]:
+    """`flow`, with each effect changed on its way to the driver."""
+    resume: Callable[[Any], Effect] = flow.send
+    value: Any = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        try:
+            resume, value = flow.send, (yield change(effect))
+        except BaseException as error:
+            resume, value = flow.throw, error
+
+
+def running_out(flow: Flow[T]) -> Flow[T]:
+    """A flow that a deadline does not cut off, such as the bookkeeping that comes after one."""
+    return with_each_effect(flow, partial(replace, runs_out=True))
+
+
 def method(owner: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
     """Call `owner.name` or `owner.aname`, as models, stores, savers and graphs name their pairs."""
     return perform(
@@ -88,7 +114,8 @@ def method(owner: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
 
 def invoke(runnable: Runnable[Any, Any], input: Any, **kwargs: Any) -> Flow[Any]:
     """Invoke a Runnable with the current config."""
-    return (yield from method(runnable, "invoke", input, current_config(), **kwargs))
+    flow = method(runnable, "invoke", input, current_config(), **kwargs)
+    return (yield from running_out(flow) if blueprint_of(runnable) else flow)
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Flow[Any]:
@@ -110,13 +137,31 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Flow[Any
     return perform(run, arun)
 
 
-def on_threads(pool: ContextThreadPoolExecutor) -> AbstractContextManager[None]:
+def on_threads(pool: Executor) -> AbstractContextManager[None]:
     """Inside the block, `call` takes threads from `pool`: the event loop has only a few."""
     return configured(configurable={_THREADS: pool})
 
 
 def result_of(future: Future[T]) -> Flow[T]:
     return perform(future.result, partial(asyncio.wrap_future, future))
+
+
+def event_loop() -> Flow[asyncio.AbstractEventLoop | None]:
+    """The loop that drives this flow, or None in a sync run."""
+
+    async def running_loop() -> asyncio.AbstractEventLoop | None:
+        return asyncio.get_running_loop()
+
+    return running_out(perform(lambda: None, running_loop))
+
+
+def in_event_loop() -> bool:
+    """Whether blocking this thread would hold up an event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def is_async(function: Callable[..., Any]) -> bool:

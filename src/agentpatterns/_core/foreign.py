@@ -25,6 +25,8 @@ class GraphRun:
     _uncommitted: list[Mapping[str, Any]] = field(default_factory=list)
 
     def observe(self, mode: str, chunk: Any) -> None:
+        if self.stopped:
+            return  # from a thread that a deadline abandoned
         if mode == "values":
             self.output, self._uncommitted = chunk, []
             return

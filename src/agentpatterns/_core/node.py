@@ -1,13 +1,13 @@
 """A LangGraph node made from a body, which is written once for sync and async runs."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.errors import GraphInterrupt
 
 from agentpatterns._core.config import using
+from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine import checkpointer_of
 from agentpatterns._core.errors import MissingCheckpointerError
 from agentpatterns._core.flow import Flow, run_async, run_sync
@@ -51,8 +51,9 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
         turn = Turn(name, input, config)
         with using(turn.run.config_for_children(config)):
             try:
-                returned: Any = body(turn)
-                next = (yield from returned) if inspect.isgenerator(returned) else returned
+                next = body(turn)
+                if isinstance(next, Generator):
+                    next = yield from under_any_deadline(next)
             except Stop as stop:
                 next = outcome("exhausted", stop.reason)
             except GraphInterrupt:

@@ -1,0 +1,1 @@
+"""Counting what a step spends, and stopping it at a limit."""

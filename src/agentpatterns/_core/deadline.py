@@ -1,0 +1,172 @@
+"""Returning on time from work that does not.
+
+A deadline cuts off effects, not whole patterns: the effect raises `Stop`, so each pattern on the
+way up ends in order and keeps what it had finished. Async work is cancelled. A thread cannot be,
+so it is abandoned: it runs on, but knows through a context variable that nobody is waiting.
+"""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, wait
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+
+from agentpatterns._core.config import configured, current_config, setting
+from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.flow import Effect, Flow, on_threads, with_each_effect
+from agentpatterns._core.stop import Latch, Stop
+
+T = TypeVar("T")
+
+_NEAREST = "__agentpatterns_deadline"
+_SECONDS_TO_CANCEL = 0.1  # for the `finally` blocks of cancelled work
+
+_cut_off_by: ContextVar["Deadline | None"] = ContextVar("cut_off_by", default=None)
+
+
+@dataclass
+class Deadline:
+    """A moment on the monotonic clock, and the latch that is tripped when it cuts work off."""
+
+    at: float
+    latch: Latch
+    reason: str
+
+    @property
+    def remaining(self) -> float:
+        return min(max(self.at - time.monotonic(), 0), threading.TIMEOUT_MAX)
+
+    def expire(self) -> Stop:
+        self.at = min(self.at, time.monotonic())
+        return self.latch.trip(self.reason)
+
+
+def within(deadline: Deadline, flow: Flow[T], *, grace: float) -> Flow[T]:
+    """Run `flow`, and every pattern below it, under a deadline.
+
+    A pattern that `flow` calls has `grace` seconds more to end in order, and is then cut off whole.
+    """
+    last_moment = replace(deadline, at=deadline.at + grace)
+    nearest = min(deadline, setting(_NEAREST, deadline), key=lambda candidate: candidate.at)
+    settings: dict[str, Any] = {_NEAREST: nearest}
+    if saver := checkpointer_of(current_config()):
+        settings[CONFIG_KEY_CHECKPOINTER] = _FencedSaver(saver)
+
+    def on_time(effect: Effect) -> Effect:
+        return _cut_off(last_moment if effect.runs_out else deadline, effect)
+
+    with configured(configurable=settings), on_threads(_DAEMONS):
+        return (yield from with_each_effect(flow, on_time))
+
+
+def under_any_deadline(flow: Flow[T]) -> Flow[T]:
+    """The flow of a pattern's node, cut off by the nearest deadline that encloses the node."""
+    if (deadline := setting(_NEAREST)) is None:
+        return flow
+    return with_each_effect(flow, lambda e: e if e.runs_out else _cut_off(deadline, e))
+
+
+def raise_if_abandoned() -> None:
+    if (deadline := _cut_off_by.get()) and not deadline.remaining:
+        raise deadline.expire()
+
+
+def _cut_off(deadline: Deadline, effect: Effect) -> Effect:
+    if (enclosing := _cut_off_by.get()) and enclosing.at <= deadline.at:
+        return effect
+    return replace(
+        effect, run=partial(_run, deadline, effect), arun=partial(_arun, deadline, effect)
+    )
+
+
+def _run(deadline: Deadline, effect: Effect) -> Any:
+    future = _DAEMONS.submit(_context_for(deadline).run, effect.run)
+    try:
+        wait([future], deadline.remaining)
+    except KeyboardInterrupt:
+        deadline.expire()  # or the work would go on spending in the background
+        raise
+    if not future.done() or not deadline.remaining:
+        raise deadline.expire()
+    return future.result()
+
+
+async def _arun(deadline: Deadline, effect: Effect) -> Any:
+    async def work() -> Any:
+        return await effect.arun()
+
+    context = _context_for(deadline)
+    task = asyncio.create_task(work(), context=context)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # never "unretrieved"
+    try:
+        await asyncio.wait([task], timeout=deadline.remaining)
+        if not task.done() or not deadline.remaining:
+            raise deadline.expire()
+        return task.result()
+    finally:
+        if task.cancel():
+            await asyncio.wait([task], timeout=_SECONDS_TO_CANCEL)
+
+
+def _context_for(deadline: Deadline) -> Context:
+    """The context for new work, which may not start if the deadline has passed."""
+    if not deadline.remaining:
+        raise deadline.expire()
+    context = copy_context()
+    context.run(_cut_off_by.set, deadline)
+    return context
+
+
+class _DaemonThreads(Executor):
+    """A thread for each call. Neither `asyncio.run` nor the interpreter waits for one to end."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
+        return future
+
+
+_DAEMONS = _DaemonThreads()
+
+
+class _FencedSaver:
+    """A checkpointer that drops the writes of abandoned work, as the thread has moved on."""
+
+    def __init__(self, saver: Any) -> None:
+        self._saver = saver
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # LangGraph asks isinstance()
+        return self._saver.__class__  # type: ignore[no-any-return]
+
+    def with_allowlist(self, allowlist: Any) -> "_FencedSaver":
+        return _FencedSaver(self._saver.with_allowlist(allowlist))
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._saver, name)
+        return _fenced(attribute) if name.removeprefix("a") in ("put", "put_writes") else attribute
+
+
+def _fenced(write: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(write)
+    def unless_abandoned(config: Any, *args: Any, **kwargs: Any) -> Any:
+        if (deadline := _cut_off_by.get()) is None or deadline.remaining:
+            return write(config, *args, **kwargs)
+        return asyncio.sleep(0, config) if inspect.iscoroutinefunction(write) else config
+
+    return unless_abandoned

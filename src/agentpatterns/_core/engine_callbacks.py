@@ -1,0 +1,57 @@
+"""What the library relies on in how LangChain calls a callback handler. It is not promised.
+
+Each item has a test in tests/core/test_engine_callbacks.py.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Generator
+from functools import partial
+from typing import Any, TypeAlias
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+Later: TypeAlias = Callable[[], Awaitable[None]] | None
+"""What an async caller awaits before it goes on. A sync caller cannot, and goes on at once."""
+
+
+class EagerCallback:
+    """A handler's method that runs at once for any caller, and can make an async one wait.
+
+    Neither kind of plain method would do: a `def` can wait only by blocking the event loop, and
+    what an `async def` raises is swallowed when the caller is sync. LangChain awaits the result of
+    whatever `inspect` takes for a coroutine function, and drops any result that is no coroutine.
+    """
+
+    def __init__(self, method: Callable[..., Later]) -> None:
+        self._method = method
+
+    def __get__(self, handler: object, owner: type | None = None) -> Callable[..., Any]:
+        return _LooksAsync(_coroutine_function, partial(self._method, handler))
+
+
+async def _coroutine_function() -> None:
+    """Never called: `inspect` looks through a `partial` to this."""
+
+
+class _LooksAsync(partial[Any]):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> "_Awaitable":
+        [method] = self.args
+        return _Awaitable(method(*args, **kwargs))
+
+
+class _Awaitable:
+    def __init__(self, later: Later) -> None:
+        self._later = later
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if self._later:
+            yield from self._later().__await__()
+
+
+def hide_refusals(handler: type[BaseCallbackHandler]) -> None:
+    """LangChain logs a warning for all that a handler raises, even if the caller gets it too."""
+
+    def is_about_another(record: logging.LogRecord) -> bool:
+        return not (isinstance(record.args, tuple) and record.args[:1] == (handler.__name__,))
+
+    logging.getLogger("langchain_core.callbacks.manager").addFilter(is_about_another)

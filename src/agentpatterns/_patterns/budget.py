@@ -1,0 +1,154 @@
+"""One meter over a step, and everything that the step runs."""
+
+from asyncio import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Unpack
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.constants import END
+
+from agentpatterns._budget.account import open_account
+from agentpatterns._budget.budget import Budget
+from agentpatterns._budget.calls import Call
+from agentpatterns._budget.meter import Meter
+from agentpatterns._budget.watcher import BudgetWatcher
+from agentpatterns._core.arguments import require_instance
+from agentpatterns._core.bounds import capped, in_sequence
+from agentpatterns._core.deadline import Deadline, within
+from agentpatterns._core.errors import can_handle
+from agentpatterns._core.flow import Flow, event_loop, running_out
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.messages import with_id
+from agentpatterns._core.outcome import outcome
+from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.result import Result
+from agentpatterns._core.steps import NOT_RUN, Step
+from agentpatterns._core.stop import Stop
+from agentpatterns._core.turn import Next, Turn
+
+_SECONDS_TO_END_IN_ORDER = 0.5
+
+
+def with_budget(
+    step: Step, budget: Budget, *, on_exhausted: Step = APOLOGY, **options: Unpack[GraphOptions]
+) -> Graph:
+    """Limit the model calls, tool calls, tokens, cost and time of everything that a step runs.
+
+    One meter covers all that is below it in this process: nested, parallel, retried and foreign
+    graphs, and calls that pass their own `callbacks`. It survives a pause, in a new process too.
+    With a store it also survives a crash, for up to two writes a call. Budgets nest: a call counts
+    in all that enclose it, and when an outer one runs out, only its `on_exhausted` runs.
+
+    When a call is refused, no further step, model or tool starts. Finished steps keep their
+    writes, each tool call that ran keeps its result, and the others get an error result, so the
+    thread stays valid for a provider. A step that ends without being refused anything keeps its
+    own status, even if it spent the whole limit.
+
+    What is not guaranteed:
+
+    - The meter sees LangChain's models and tools. It does not see a provider's SDK used directly,
+      another process or a `RemoteGraph`, or a thread of your own that is given neither the config
+      nor the context.
+    - At `seconds`, async work is cancelled, but sync work can only be abandoned: the running
+      function finishes, its result is dropped, and no further model call, tool or node starts.
+      `with_recovery` has the details.
+    - A function that is stopped has not finished, so an agent that it invokes keeps nothing. Give
+      the agent as the step.
+
+    Args:
+        step: What to run.
+        budget: The limits, and whose allowance they are.
+        on_exhausted: Runs when the budget has run out, outside this meter but inside enclosing
+            ones. By default, a short apology.
+        **options: See `GraphOptions`. A budget per thread or key needs `name`, which identifies
+            the allowance: wrappers with the same name and store share it.
+
+    Returns:
+        A graph that ends with the step's status, or as `exhausted` with the limit's name as the
+        `reason`. The detail `usage` has this turn's `model_calls`, `tool_calls`, `tokens`, `cost`
+        and `seconds`. Its `cost` is `None` if a model had no price.
+
+    Raises:
+        AgentPatternsError: When it runs, if a budget per thread or key has no store, thread or key,
+            or if a `cost` limit meets a model with no price. That model is not called.
+
+    Example:
+        >>> from agentpatterns.testing import ScriptedChatModel
+        >>> model = ScriptedChatModel(lambda messages: "Let me think again.")
+        >>> def ponder(state):
+        ...     while True:
+        ...         model.invoke(state["messages"])
+        >>> graph = with_budget(ponder, Budget(model_calls=3), on_exhausted="I will ask the baker.")
+        >>> state = graph.invoke({"messages": "Why is the rye so dense?"})
+        >>> state["messages"][-1].text
+        'I will ask the baker.'
+        >>> state["outcome"]["reason"], state["outcome"]["usage"]["model_calls"]
+        ('model_calls', 3)
+    """
+    require_instance("budget", budget, Budget, "a Budget, such as Budget(model_calls=10)")
+    pattern = Pattern("budget", options)
+    name = options.get("name") or ""
+    if budget.per != "turn" and not name:
+        raise ValueError(
+            "name is needed for a budget per thread or key, as it identifies the allowance in the "
+            'store: pass name="support" or the like to with_budget.'
+        )
+    body = partial(_spend, budget=budget, name=name)
+    spends = pattern.step("step", step, body, to=["on_exhausted", END]).bound
+    closes = pattern.closing("on_exhausted", on_exhausted).bound
+    if budget.model_calls is not None:
+        spends = capped(budget.model_calls, spends)
+    return pattern.compile(
+        bound=in_sequence(spends, closes),
+        supersteps=2,
+        rewrap=partial(with_budget, budget=budget, on_exhausted=on_exhausted, **options),
+    )
+
+
+def _spend(turn: Turn, budget: Budget, name: str) -> Flow[Next]:
+    loop = yield from event_loop()
+    account = yield from open_account(turn, budget, name, loop)
+    meter = account.meter
+    watcher = BudgetWatcher(meter, is_async=bool(loop), record=account.record)
+    work = _run_step(turn, meter, watcher)
+    if meter.ends_at is not None:
+        deadline = Deadline(meter.ends_at, meter.latch, "seconds")
+        work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
+    try:
+        with watcher.watching(), meter.latch.guarding():
+            result = yield from work
+    except (Exception, CancelledError, KeyboardInterrupt):
+        yield from running_out(account.close(may_resume=True))
+        raise
+    yield from running_out(account.close(may_resume=False))
+    turn.commit(result)
+    if meter.ran_out:
+        ending = outcome("exhausted", meter.ran_out, usage=meter.usage())
+        return turn.close_with("on_exhausted", ending)
+    return result.ending(usage=meter.usage())
+
+
+def _run_step(turn: Turn, meter: Meter, watcher: BudgetWatcher) -> Flow[Result]:
+    try:
+        result = yield from turn.run_step()
+    except Exception as error:
+        if not (meter.latch.reason and can_handle(error)):
+            raise
+        result = Result()  # foreign code made an error of its own out of the refusal
+    if meter.error:
+        raise meter.error
+    if result.status != "exhausted":
+        return result
+    with suppress(Stop):
+        yield from watcher.gate.let_tools_finish()
+    return replace(result, messages=[_real_result(m, meter) for m in result.messages])
+
+
+def _real_result(message: BaseMessage, meter: Meter) -> BaseMessage:
+    """A `ToolNode` runs its calls in one task, and loses all their results if one is refused."""
+    if not (isinstance(message, ToolMessage) and message.content == NOT_RUN):
+        return message
+    real = meter.results.get(Call("tool_calls", message.name or "", message.tool_call_id).key)
+    return with_id(real, message.id) if real else message

@@ -1,0 +1,174 @@
+"""Retries, a timeout and a fallback around a step."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Unpack
+
+from langgraph.constants import END
+from langgraph.errors import GraphInterrupt
+from langgraph.types import RetryPolicy
+
+from agentpatterns._approval.attempts import attempt
+from agentpatterns._budget.budget import Budget
+from agentpatterns._budget.meter import Meter
+from agentpatterns._budget.watcher import BudgetWatcher
+from agentpatterns._core.arguments import require_count, require_instance, require_number
+from agentpatterns._core.bounds import in_sequence, repeated
+from agentpatterns._core.config import setting
+from agentpatterns._core.deadline import Deadline, within
+from agentpatterns._core.errors import AgentPatternsError, can_handle
+from agentpatterns._core.flow import Flow, event_loop, sleep
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.notes import recall, remember
+from agentpatterns._core.outcome import outcome
+from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._core.result import Result
+from agentpatterns._core.steps import Step
+from agentpatterns._core.stop import raise_if_stopped
+from agentpatterns._core.turn import Next, Turn
+from agentpatterns._models.transient import retry_delay
+
+logger = logging.getLogger("agentpatterns")
+
+_PROGRESS = "_progress"
+_NO_LIMITS = Budget()
+
+
+class StepTimeoutError(AgentPatternsError, TimeoutError):
+    """A step did not end within the `timeout` of `with_recovery`."""
+
+
+def with_recovery(
+    step: Step,
+    *,
+    retry_policy: RetryPolicy | None = None,
+    timeout: float | None = None,
+    on_error: Step | None = None,
+    **options: Unpack[GraphOptions],
+) -> Graph:
+    """Retry a step after a transient error, give up on it in time, and fall back gracefully.
+
+    A failed attempt leaves nothing in the state. A retry starts the step afresh, **so its tools may
+    run again**: to repeat only the model call that failed, use the tool agent's own `retry_policy`.
+    An action that a person approved keeps its `idempotency_key()` and is not asked about again. A
+    pause, a budget's stop and a mistake in how the graph is wired are not errors here: they pass.
+
+    What the timeout does not guarantee:
+
+    - Async work is cancelled, but sync work can only be abandoned. The running function finishes,
+      side effects included. Its result is dropped, it saves no checkpoint, and it starts no further
+      model call, tool or node. Give clients a request timeout too, so that such threads end.
+    - An `async def` that blocks the event loop holds up the timeout with everything else.
+    - LangGraph runs sync nodes and tools on thread pools. `invoke` and `ainvoke` return on time,
+      but `asyncio.run` and the interpreter wait for those threads before they exit.
+
+    Under a timeout, sync steps run on another thread than the caller's.
+
+    Args:
+        step: What to run.
+        retry_policy: How often to try, and the backoff. Unless it sets `retry_on`, only transient
+            errors are retried: rate limits, overloads, server errors, timeouts and broken
+            connections, but not a bad key, a bad request or an account out of credit. A server's
+            `Retry-After` is honoured; if the wait would outlast `timeout`, the error stands at
+            once. Providers' SDKs retry too, unless their `max_retries` is 0. With `None`, there is
+            one attempt.
+        timeout: Seconds for all attempts and the waits between them. Time spent paused, waiting
+            for a person, is free. Running out counts as a `TimeoutError`.
+        on_error: Runs in place of the step after the last error, which is logged. It has no
+            timeout. With `None`, the error is raised.
+        **options: See `GraphOptions`.
+
+    Returns:
+        A graph that ends with the step's status or, after `on_error`, as `failed` with the name of
+        the error's class as the `reason`. The detail `attempts` counts the times that it started.
+
+    Example:
+        >>> answers = iter([ConnectionError("reset"), ConnectionError("reset")])
+        >>> def check_stock(state):
+        ...     if error := next(answers, None):
+        ...         raise error
+        ...     return "Two rye loaves are left."
+        >>> graph = with_recovery(
+        ...     check_stock,
+        ...     retry_policy=RetryPolicy(max_attempts=3, initial_interval=0.01, jitter=False),
+        ...     timeout=30,
+        ...     on_error="I cannot see the shelves just now.",
+        ... )
+        >>> state = graph.invoke({"messages": "Any rye left?"})
+        >>> state["messages"][-1].text, state["outcome"]["attempts"]
+        ('Two rye loaves are left.', 3)
+    """
+    require_instance("retry_policy", retry_policy, RetryPolicy | None, "a RetryPolicy or None")
+    require_number("timeout", timeout, above=0)
+    attempts = retry_policy.max_attempts if retry_policy else 1
+    require_count("retry_policy.max_attempts", attempts)
+
+    pattern = Pattern("recovery", options)
+    pattern.scratch(_PROGRESS, {"attempts": 0, "seconds": 0, "series": None})
+    recovery = _Recovery(retry_policy, timeout, falls_back=on_error is not None)
+    to = [*(["step"] if attempts > 1 else []), *(["on_error"] if recovery.falls_back else []), END]
+    bound = pattern.step("step", step, recovery.run_attempt, to=to).bound
+    if attempts > 1:
+        bound = repeated(attempts, bound, "retry_policy")
+    if on_error is not None:
+        bound = in_sequence(bound, pattern.closing("on_error", on_error).bound)
+    rewrap = partial(
+        with_recovery, retry_policy=retry_policy, timeout=timeout, on_error=on_error, **options
+    )
+    return pattern.compile(bound=bound, supersteps=attempts + 1, rewrap=rewrap)
+
+
+@dataclass(frozen=True)
+class _Recovery:
+    policy: RetryPolicy | None
+    timeout: float | None
+    falls_back: bool
+
+    def run_attempt(self, turn: Turn) -> Flow[Next]:
+        """Each attempt is a task of its own, so a graph below it finds no checkpoint to resume."""
+        progress = turn[_PROGRESS]
+        number = progress["attempts"] + 1
+        began = time.monotonic() - ((yield from recall("seconds")) or progress["seconds"])
+        ends_at = began + (self.timeout or math.inf)
+        series = progress["series"] or setting("checkpoint_ns")
+        try:
+            with attempt(series, number):
+                work = self._on_time(turn, ends_at) if self.timeout else turn.run_step()
+                result = yield from work
+        except GraphInterrupt:
+            if self.timeout:
+                yield from remember("seconds", time.monotonic() - began)
+            raise
+        except Exception as error:
+            delay = retry_delay(self.policy, error, number) if self.policy else None
+            if delay is None or time.monotonic() + delay >= ends_at:
+                return self._give_up(turn, error, number)
+            logger.info("Attempt %d failed with %r. Next in %.1f s.", number, error, delay)
+        else:
+            turn.commit(result)
+            return result.ending(attempts=number)
+        raise_if_stopped()
+        yield from sleep(delay)
+        seconds = time.monotonic() - began
+        turn.write(_PROGRESS, {"attempts": number, "seconds": seconds, "series": series})
+        return "step"
+
+    def _on_time(self, turn: Turn, ends_at: float) -> Flow[Result]:
+        meter = Meter(_NO_LIMITS)  # only for its watcher, which keeps abandoned work from going on
+        watcher = BudgetWatcher(meter, is_async=bool((yield from event_loop())))
+        deadline = Deadline(ends_at, meter.latch, "timeout")
+        with watcher.watching(), meter.latch.guarding():
+            result = yield from within(deadline, turn.run_step(), grace=0)
+        if meter.ran_out:
+            raise StepTimeoutError(f"The step did not end within its timeout of {self.timeout} s.")
+        return result
+
+    def _give_up(self, turn: Turn, error: Exception, attempts: int) -> Next:
+        if not (self.falls_back and can_handle(error)):
+            raise error
+        logger.error("A step failed, and on_error runs in its place.", exc_info=error)
+        reason = "TimeoutError" if isinstance(error, StepTimeoutError) else type(error).__name__
+        return turn.close_with("on_error", outcome("failed", reason, attempts=attempts))
