@@ -2,6 +2,7 @@
 
 from agentpatterns import checks
 from agentpatterns._approval.keys import idempotency_key
+from agentpatterns._budget.budget import Budget
 from agentpatterns._core.errors import AgentPatternsError
 from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
@@ -22,6 +23,7 @@ from agentpatterns._worst_case import WorstCase, worst_case
 
 __all__ = [
     "AgentPatternsError",
+    "Budget",
     "GraphOptions",
     "PatternState",
     "Route",
