@@ -9,6 +9,7 @@ from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
 from agentpatterns._patterns.blackboard import make_blackboard
+from agentpatterns._patterns.budget import with_budget
 from agentpatterns._patterns.guardrails import make_guardrails
 from agentpatterns._patterns.handoff_team import make_handoff_team
 from agentpatterns._patterns.map_reduce import make_map_reduce
@@ -42,6 +43,7 @@ __all__ = [
     "make_router",
     "make_tool_agent_subgraph",
     "stream_reply",
+    "with_budget",
     "worst_case",
     "wrap_foreign_subgraph",
 ]
