@@ -22,7 +22,7 @@ from agentpatterns._patterns.router.classifiers import (
     Rules,
     is_decision_model,
 )
-from agentpatterns._patterns.router.decision import FALLBACK, Classifier, Decision, Intent
+from agentpatterns._patterns.router.decision import FALLBACK, Classifier, Intent, Score
 from agentpatterns._patterns.router.semantic import EmbeddingsClassifier
 from agentpatterns._patterns.router.settings import Settings
 
@@ -37,14 +37,15 @@ class Routing:
         parts: Each route to run, with its part of the message or `None` for all of it, and last
             `FALLBACK` if that runs too.
         unplaced: What the fallback counts as.
-        asked: Each classifier that answered, with its answer.
+        parsed: A model's reply as a `response_format` object.
+        score: That of the first classifier that gave one.
     """
 
     parts: dict[str, str | None] = field(default_factory=lambda: {FALLBACK: None})
     decided_by: str | None = None
     unplaced: Outcome = field(default_factory=lambda: outcome("fallback", "no_route"))
     parsed: Any = None
-    asked: list[tuple[Classifier, Decision]] = field(default_factory=list)
+    score: Score | None = None
 
 
 class Cascade:
@@ -80,7 +81,7 @@ class Cascade:
     def _ask(self, conversation: Conversation, routing: Routing) -> Flow[None]:
         for classifier in self.classifiers:
             decision = yield from classifier.classify(conversation)
-            routing.asked.append((classifier, decision))
+            routing.score = routing.score or decision.score
             routing.unplaced = outcome("fallback", decision.reason or "no_route")
             if decision.parsed is not None:
                 routing.parsed = decision.parsed

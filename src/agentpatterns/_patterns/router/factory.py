@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from agentpatterns._core.arguments import require_function
 from agentpatterns._core.bounds import any_of, in_sequence
 from agentpatterns._core.graph import Graph
+from agentpatterns._core.parallel import declare_results
 from agentpatterns._core.pattern import GraphOptions, Pattern
 from agentpatterns._core.route import Route
 from agentpatterns._core.steps import Step
@@ -19,7 +20,7 @@ from agentpatterns._models.chat import Model, TrimHistory
 from agentpatterns._patterns.router.cascade import Cascade
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.joining import Combine
-from agentpatterns._patterns.router.nodes import ERRORS, HELD, PLAN, Nodes
+from agentpatterns._patterns.router.nodes import ERRORS, PLAN, Nodes
 from agentpatterns._patterns.router.settings import Settings
 
 AnyClassifier: TypeAlias = Model | Embeddings | Callable[[Any], Any] | None
@@ -123,7 +124,7 @@ def make_router(
 
     pattern = Pattern("router", options)
     pattern.scratch(PLAN)
-    pattern.scratch(HELD, {}, Annotated[dict, operator.or_])
+    declare_results(pattern)
     pattern.scratch(ERRORS, {}, Annotated[dict, operator.or_])
     if response_format:
         pattern.parses(response_format)

@@ -11,6 +11,7 @@ from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import Outcome, outcome
+from agentpatterns._core.parallel import commit_together
 from agentpatterns._core.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Turn
@@ -33,14 +34,16 @@ def commit_as_one(turn: Turn, results: Mapping[str, Result], combine: Combine | 
     """Commit each route's writes and tool records in order, then one reply for them all."""
     call_ids = {c["id"] or "" for message in turn.messages for c in calls_of(message)}
     message_ids: set[str | None] = set()
+    unspoken: list[Result] = []
     replies: dict[str, AIMessage] = {}
     for name, result in results.items():
         records, reply = _split(result.messages)
         records = [with_id(m) if m.id in message_ids else m for m in _settled(records, call_ids)]
         message_ids.update(message.id for message in records)
-        turn.commit(replace(result, messages=records))
+        unspoken.append(replace(result, messages=records))
         if not is_blank(reply):
             replies[name] = reply
+    commit_together(turn, unspoken)
     if replies:
         turn.publish([(yield from _combined(replies, combine))])
 

@@ -33,10 +33,12 @@ class Labels:
     """Finds the route that a label names.
 
     Attributes:
+        names: The routes' names.
         other: The label that a classifier is told to give when no route fits.
     """
 
     def __init__(self, routes: Mapping[str, Route]) -> None:
+        self.names = list(routes)
         owners = {name: name for name in routes}
         for name, route in routes.items():
             for alias in route.aliases:

@@ -14,6 +14,7 @@ from langchain_core.messages import BaseMessage
 
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
+from agentpatterns._core.parallel import hold_result, take_results
 from agentpatterns._core.result import Result
 from agentpatterns._core.route import free_name, node_names
 from agentpatterns._core.stop import Stop, raise_if_stopped
@@ -26,7 +27,6 @@ from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.joining import Combine, commit_as_one, shared_ending
 
 PLAN = "_plan"  # a Routing's `parts` and `decided_by` and, if the fallback is to run, `unplaced`
-HELD = "_held"  # by route: a Result as data
 ERRORS = "_errors"  # by route: the outcome of an error that the fallback takes over from
 
 
@@ -66,18 +66,18 @@ class Nodes:
         if len(parts) == 1:
             turn.commit(result)
             return result.ending(**_details(turn))
-        turn.write(HELD, {name: result.to_data()})
+        hold_result(turn, result)
         return self.joiner
 
     def join(self, turn: Turn) -> Flow[Next]:
         if turn[ERRORS] or FALLBACK in _parts(turn):
             return FALLBACK
-        results = _held(turn)
+        results = self._results(turn)
         yield from commit_as_one(turn, results, self._combine)
         return shared_ending([result.outcome for result in results.values()]) | _details(turn)
 
     def fallback(self, turn: Turn) -> Flow[Next]:
-        parts, results = _parts(turn), _held(turn)
+        parts, results = _parts(turn), self._results(turn)
         ended: dict[str, Outcome] = {name: result.outcome for name, result in results.items()}
         ended |= {**turn[ERRORS], FALLBACK: turn[PLAN].get("unplaced")}
         endings = [ended[name] for name in parts]
@@ -91,13 +91,14 @@ class Nodes:
             endings = [*(ended[name] for name in results), result.outcome]
         return shared_ending(endings) | _details(turn)
 
+    def _results(self, turn: Turn) -> dict[str, Result]:
+        """What the routes did, in the order chosen. Those that raised are left out."""
+        names = {self.of_route[name]: name for name in _parts(turn) if name != FALLBACK}
+        return {names[node]: result for node, result in take_results(turn, names).items()}
+
 
 def _parts(turn: Turn) -> dict[str, str | None]:
     return dict(turn[PLAN]["parts"])
-
-
-def _held(turn: Turn) -> dict[str, Result]:
-    return {name: Result.from_data(turn[HELD][name]) for name in _parts(turn) if name in turn[HELD]}
 
 
 def _details(turn: Turn) -> dict[str, Any]:

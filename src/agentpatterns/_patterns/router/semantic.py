@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -21,15 +22,27 @@ from agentpatterns._patterns.router.decision import (
 )
 from agentpatterns._patterns.router.index import RouteIndex, Scores
 from agentpatterns._patterns.router.settings import Settings
-from agentpatterns._patterns.router.wording import Clause, clauses, is_elliptical
+from agentpatterns._patterns.router.wording import Clause, clauses, is_follow_up, is_fragment
 
 _MAX_CHARS = 2_000
 _MAX_FOLLOW_UPS = 5
 
-# Words that lean on their context leave its route only if they are nearly as like another route as
-# the context is like its own, and much less like the context's. Ratios suit any model's scale.
-_NEARLY = 0.7
-_MUCH_LESS = 0.6
+
+class _Bar(NamedTuple):
+    """What words must score to leave the route of their context. Ratios suit any model's scale.
+
+    Attributes:
+        own: The least for their own route, as a share of the context's score for its route.
+        shared: The most for the context's route, as a share of their score for their own.
+    """
+
+    own: float
+    shared: float
+
+
+_REQUEST = _Bar(own=0, shared=0.9)
+_REMARK = _Bar(own=0.5, shared=0.6)
+_FRAGMENT = _Bar(own=0.85, shared=0.35)
 
 
 class EmbeddingsClassifier(Classifier):
@@ -46,14 +59,15 @@ class EmbeddingsClassifier(Classifier):
             return Decision(reason="no_text")
         scores = yield from self._scores(message)
         best = _best(scores)
-        if is_elliptical(message):
+        if is_follow_up(message):
             history = yield from trimmed(self._settings.trim_history, conversation.messages)
             if topic := _topic(split_turn(history)[0]):
                 context = _best((yield from self._scores(f"{topic} {message}")))
-                if self._is_enough(context) and not self._departs(scores, context):
+                bar = _FRAGMENT if is_fragment(message) else _REMARK
+                if self._is_enough(context) and not self._departs(scores, context, bar):
                     return Decision.of([Intent(context.route)], score=context)
         if self._settings.max_routes > 1:
-            intents = yield from self._intents(message, best)
+            intents = yield from self._intents(message)
             if len(intents) > 1 or (intents and not self._is_enough(best)):
                 sure = all(intent.route != FALLBACK for intent in intents)
                 return Decision(tuple(intents), sure, None if sure else "low_confidence", best)
@@ -61,7 +75,7 @@ class EmbeddingsClassifier(Classifier):
             return Decision.of([Intent(best.route)], score=best)
         return Decision(reason="low_confidence", score=best)
 
-    def _intents(self, message: str, whole: Score) -> Flow[list[Intent]]:
+    def _intents(self, message: str) -> Flow[list[Intent]]:
         """A route for each clause that stands alone. The others stay with their neighbour."""
         found = clauses(message)
         if len(found) < 2:
@@ -77,9 +91,11 @@ class EmbeddingsClassifier(Classifier):
         routes: dict[Clause, str] = {}
         for clause in found:
             if clause in placed:
-                own = placed[clause].route
-                if clause.asks or own == main.route or self._departs(scored[clause], main):
-                    routes[clause] = own
+                bar = _REQUEST if clause.asks else _REMARK
+                if self._departs(scored[clause], main, bar):
+                    routes[clause] = placed[clause].route
+                elif clause.asks or placed[clause].route == main.route:
+                    routes[clause] = main.route
             elif clause.asks:
                 routes[clause] = FALLBACK
         return _grouped(message, found, routes)
@@ -90,13 +106,13 @@ class EmbeddingsClassifier(Classifier):
     def _is_enough(self, score: Score) -> bool:
         return score.confidence > 0 and score.confidence >= (self._settings.min_confidence or 0)
 
-    def _departs(self, scores: Scores, context: Score) -> bool:
+    def _departs(self, scores: Scores, context: Score, bar: _Bar) -> bool:
         """Whether words with these `scores` have a topic of their own, apart from `context`."""
         own = _best(scores)
         return (
             self._is_enough(own)
-            and own.confidence >= _NEARLY * context.confidence
-            and scores[context.route] <= _MUCH_LESS * own.confidence
+            and own.confidence >= bar.own * context.confidence
+            and scores[context.route] <= bar.shared * own.confidence
         )
 
 
@@ -110,7 +126,7 @@ def _topic(earlier: Sequence[BaseMessage]) -> str:
     for message in reversed(earlier):
         if isinstance(message, HumanMessage) and (text := message.text.strip()):
             said.append(shorten(text, _MAX_CHARS))
-            if len(said) > _MAX_FOLLOW_UPS or not is_elliptical(text):
+            if len(said) > _MAX_FOLLOW_UPS or not is_follow_up(text):
                 break
     return " ".join(reversed(said))
 

@@ -1,55 +1,58 @@
 """The shape of a message: where its clauses are, and whether one leans on what came before.
 
-The word lists are English. They only propose: embeddings decide, so in other languages sentences
-are still told apart and very short follow-ups are still placed.
+The word lists are English. They only propose, and embeddings decide, so in other languages
+sentences are still told apart and the shortest follow-ups are still placed.
 """
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 _MAX_CLAUSES = 12
-_MAX_FRAGMENT_WORDS = 8
-_MAX_BARE_WORDS = 3
+_MAX_FOLLOW_UP_WORDS = 8
+_MAX_BARE_WORDS = 2
 
-_QUESTION = (
-    "what|whats|when|where|wheres|which|who|whose|why|how|is|are|was|were|am|do|does|did|can|could"
-    "|will|would|should|shall|may|has|have|isn|aren|don|doesn|won"
-)
-_COMMAND = (
-    "please|tell|write|give|send|show|make|book|cancel|check|find|help|let|explain|recommend"
-    "|suggest|translate|play|sing|set|add|change|call|draw|list|remind|compose|solve|get"
-)
-_REQUEST = (
-    rf"(?:{_QUESTION}|{_COMMAND}|\w+ (?:me|us)|(?:i|we)(?:.d| would| also)? (?:want|need|like))\b"
-)
-_JOINER = r"(?:and also|and then|and|also|plus|but|btw|by the way)"
 
-_BOUNDARY = re.compile(
-    rf"(?:(?<=[.?!;]) +|(?<=[\u3002\uff1f\uff01\uff1b])|\s*\n\s*)(?:(?:oh,? )?{_JOINER}\b,? *)?"
-    rf"|,? (?:and also|and then|and|plus)\b,? +|, {_JOINER}\b,? +|, (?={_REQUEST})",
-    re.IGNORECASE,
+def _words_like(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE | re.VERBOSE)
+
+
+_AUXILIARY = """is|are|was|were|am|do|does|did|can|could|will|would|should|shall|may|has|have
+    |isn|aren|don|doesn|won"""
+_REQUEST = rf"""(?:{_AUXILIARY}|whats?|when|wheres?|which|who|whose|why|how
+    |please|tell|write|give|send|show|make|book|cancel|check|find|help|let|explain|recommend
+    |suggest|translate|play|sing|set|add|change|call|draw|list|remind|compose|solve|get
+    |\w+\ (?:me|us)|(?:i|we)(?:.d|\ would|\ also)?\ (?:want|need|like))\b"""
+_JOINER = r"(?:and\ also|and\ then|and|also|plus|but|btw|by\ the\ way)\b,?\ *"
+
+_BOUNDARY = _words_like(
+    rf"""(?:(?<=[.?!;])\s+|(?<=[\u3002\uff1f\uff01\uff1b])|\n\s*)(?:(?:oh,?\ )?{_JOINER})?
+    |,\ {_JOINER}|\ (?=(?:and|plus)\ ){_JOINER}|,\ (?={_REQUEST})"""
 )
-_OPENS_REQUEST = re.compile(_REQUEST, re.IGNORECASE)
-_REFERS_BACK = re.compile(
-    r"\b(?:it|its|they|them|those|these|ones?|instead|else|either|too|same|again"
-    r"|(?:that|this)(?=\W*$| (?:is|be|have|has|come|contain)\b)"
-    r"|(?:is|does|was|will) (?:that|this))\b",
-    re.IGNORECASE,
+_OPENS_REQUEST = _words_like(_REQUEST)
+_HAS_VERB = _words_like(rf"\b(?:{_AUXILIARY})\b")
+_PRONOUN = _words_like(
+    r"""\b(?:it|its|they|them|he|him|she|her|those|these|ones?|instead|else|either|same|again
+    |(?:that|this)(?=\W*$|\ (?:is|be|have|has|come|contain)\b)
+    |(?:is|does|was|will)\ (?:that|this))\b"""
 )
-_PLEASANTRY = re.compile(
-    r"(?:how are you|(?:(?:can|could|will|would) you |please )*"
-    r"(?:help|advise|check|confirm|let me know)"
-    r"|please|what (?:can|should|do) (?:i|we) do|what happened|what.?s going on|what is going on)"
-    r"(?: (?:me|us|out|please|today|now|doing|asap|thanks))*\W*",
-    re.IGNORECASE,
+_OWN_SUBJECT = _words_like(
+    r"\b(?:(?:me|us)\ an?|time\ is\ it|it\ (?:going\ to\ )?(?:rain|snow)(?:ing)?|it\ true)\b"
 )
-_CONTINUES = re.compile(
-    r"\W*(?:(?:ok|okay|thanks|great|oh|so)\W+)*"
-    r"(?:(?:and |but )?(?:what|how) about|and|or|but|also|same (?:for|with)|even|then"
-    r"|(?=(?:the|in|on|at|for|with|without|from)\b))\b\W*",
-    re.IGNORECASE,
+_SMALL_TALK = _words_like(
+    r"""(?:hi|hello|hey|thanks|thank\ you|bye|goodbye|good\ \w+|how\ are\ you|please
+    |(?:(?:can|could|will|would)\ you\ |please\ )*(?:help|advise|check|confirm|let\ me\ know)
+    |(?:can|could|may)\ i\ ask(?:\ you)?\ (?:something|a\ question)
+    |what\ (?:can|should|do)\ (?:i|we)\ do|what\ happened|what(?:.?s|\ is)\ going\ on)
+    (?:\ (?:me|us|out|there|please|today|now|doing|asap|thanks))*\W*"""
 )
-_WORD = re.compile(r"\w+(?:['-]\w+)*")
+_CONTINUES = _words_like(
+    r"""\W*+(?:(?:ok|okay|thanks|great|oh|so)\W++)*
+    (?:(?:and\ |but\ )?(?:what|how)\ about|and|or|but|also|even|then
+    |(?=(?:the|in|on|at|for|with|without|from)\b)|(?=.*\b(?:too|as\ well)\W*$))\b\W*"""
+)
+# In scripts that have no spaces, two characters pass for a word.
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\w+(?:['-]\w+)*")
 
 
 class Clause(NamedTuple):
@@ -61,30 +64,41 @@ class Clause(NamedTuple):
 
 
 def clauses(message: str) -> list[Clause]:
+    """The message's sentences and coordinated clauses. Past a limit, the rest is one clause."""
     spans: list[tuple[int, int]] = []
     start = 0
-    for boundary in _BOUNDARY.finditer(message):
-        if len(spans) < _MAX_CLAUSES - 1 and _WORD.search(message, start, boundary.start()):
-            spans.append((start, boundary.start()))
-            start = boundary.end()
-    if _WORD.search(message, start):
-        spans.append((start, len(message)))
-    return [Clause(start, end, _asks(message[start:end])) for start, end in spans]
+    for boundary in islice(_BOUNDARY.finditer(message), _MAX_CLAUSES - 1):
+        spans.append((start, boundary.start()))
+        start = boundary.end()
+    spans.append((start, len(message)))
+    return [Clause(a, b, _asks(message[a:b])) for a, b in spans if _WORD.search(message, a, b)]
+
+
+def is_follow_up(message: str) -> bool:
+    """Whether it lacks a subject of its own, as "and on Sundays?" and "is it vegan?" do."""
+    return is_fragment(message) or (
+        _at_most(_MAX_FOLLOW_UP_WORDS, message) and _points_back(message)
+    )
+
+
+def is_fragment(message: str) -> bool:
+    """Whether it only swaps a detail of the previous message, as "and the plum cake?" does."""
+    if not _at_most(_MAX_FOLLOW_UP_WORDS, message) or _points_back(message):
+        return False
+    if opening := _CONTINUES.match(message):
+        rest = message[opening.end() :]
+        return not (_asks(rest) or _HAS_VERB.search(rest))
+    return _at_most(_MAX_BARE_WORDS, message) and not _SMALL_TALK.fullmatch(message)
 
 
 def _asks(clause: str) -> bool:
-    is_dependent = _REFERS_BACK.search(clause) or _PLEASANTRY.fullmatch(clause)
-    is_request = _OPENS_REQUEST.match(clause) and len(_WORD.findall(clause)) > 2
-    return bool(is_request and not is_dependent)
+    is_request = _OPENS_REQUEST.match(clause) and not _at_most(_MAX_BARE_WORDS, clause)
+    return bool(is_request) and not (_points_back(clause) or _SMALL_TALK.fullmatch(clause))
 
 
-def is_elliptical(message: str) -> bool:
-    """Whether it lacks a subject of its own, as "and on Sundays?" and "is it vegan?" do."""
-    words = len(_WORD.findall(message))
-    if words > _MAX_FRAGMENT_WORDS:
-        return False
-    if _REFERS_BACK.search(message):
-        return True
-    if opening := _CONTINUES.match(message):
-        return not _asks(message[opening.end() :])
-    return words <= _MAX_BARE_WORDS and not _asks(message)
+def _points_back(text: str) -> bool:
+    return bool(_PRONOUN.search(text)) and not _OWN_SUBJECT.search(text)
+
+
+def _at_most(count: int, text: str) -> bool:
+    return next(islice(_WORD.finditer(text), count, None), None) is None

@@ -1,0 +1,80 @@
+"""Reading labelled messages, as they come out of a spreadsheet or a file."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from agentpatterns._core.messages import identified
+from agentpatterns._core.state import Keys
+from agentpatterns._patterns.router.decision import FALLBACK
+from agentpatterns._patterns.router.labels import Labels
+
+_BETWEEN_LABELS = re.compile(r"[,;|/]")
+
+
+@dataclass(frozen=True)
+class Example:
+    """A labelled message, as the conversation that a router decides on."""
+
+    message: Any
+    expected: tuple[str, ...]
+    messages: list[BaseMessage]
+    state: Mapping[str, Any]
+    keys: Keys
+
+    def view(self) -> Any:
+        return self.keys.view({**self.state, "messages": self.messages})
+
+
+def read_examples(pairs: object, labels: Labels, keys: Keys) -> list[Example]:
+    """Check them all, so that a slip in the last costs no model calls."""
+    if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
+        raise TypeError(
+            f"examples must be (message, expected) pairs, not a {type(pairs).__name__}. "
+            "For a dict, pass its .items()."
+        )
+    examples = [_example(f"examples[{n}]", pair, labels, keys) for n, pair in enumerate(pairs)]
+    if not examples:
+        raise ValueError("examples is empty: give at least one (message, expected) pair.")
+    return examples
+
+
+def _example(where: str, pair: object, labels: Labels, keys: Keys) -> Example:
+    if isinstance(pair, str) or not isinstance(pair, Sequence) or len(pair) != 2:
+        raise TypeError(f"{where} must be a (message, expected) pair, not {pair!r:.80}.")
+    message, expected = pair
+    state = (
+        message if isinstance(message, Mapping) and "messages" in message else {"messages": message}
+    )
+    try:
+        messages = identified(state["messages"])
+    except (ValueError, NotImplementedError) as error:
+        raise TypeError(
+            f"{where} must start with a text, messages or a state, not {message!r:.80}."
+        ) from error
+    routes = dict.fromkeys(_routes(where, expected, labels))
+    return Example(message, tuple(routes) or (FALLBACK,), messages, state, keys)
+
+
+def _routes(where: str, expected: Any, labels: Labels) -> list[str]:
+    expected = expected.value if isinstance(expected, Enum) else expected
+    if expected is None or (isinstance(expected, float) and math.isnan(expected)):
+        return [FALLBACK]  # NaN is an empty cell in a data frame
+    if not isinstance(expected, str) and isinstance(expected, Iterable):
+        return [route for label in expected for route in _routes(where, label, labels)]
+    text = str(expected)
+    written = [text] if labels.find(text) else filter(str.strip, _BETWEEN_LABELS.split(text))
+    routes = []
+    for label in written:
+        if (route := labels.find(label)) is None:
+            raise ValueError(
+                f"{where} expects {label.strip()!r:.80}, which is no route. "
+                f"Use one of {labels.names!r:.400}, or None for the fallback."
+            )
+        routes.append(route)
+    return routes
