@@ -18,6 +18,7 @@ from agentpatterns._patterns.recovery import with_recovery
 from agentpatterns._patterns.retrieval import make_retrieval_branch
 from agentpatterns._patterns.retry_loop import make_retry_loop
 from agentpatterns._patterns.router import make_router
+from agentpatterns._patterns.supervisor import make_supervisor
 from agentpatterns._patterns.tool_agent import make_tool_agent_subgraph
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
 from agentpatterns._streaming import astream_reply, stream_reply
@@ -42,6 +43,7 @@ __all__ = [
     "make_retrieval_branch",
     "make_retry_loop",
     "make_router",
+    "make_supervisor",
     "make_tool_agent_subgraph",
     "stream_reply",
     "with_budget",
