@@ -8,6 +8,7 @@ from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
+from agentpatterns._evaluation import RoutedExample, RouterReport, aevaluate_router, evaluate_router
 from agentpatterns._patterns.blackboard import make_blackboard
 from agentpatterns._patterns.budget import with_budget
 from agentpatterns._patterns.guardrails import make_guardrails
@@ -30,9 +31,13 @@ __all__ = [
     "GraphOptions",
     "PatternState",
     "Route",
+    "RoutedExample",
+    "RouterReport",
     "WorstCase",
+    "aevaluate_router",
     "astream_reply",
     "checks",
+    "evaluate_router",
     "handoff_tool",
     "idempotency_key",
     "make_blackboard",
