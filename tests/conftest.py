@@ -1,5 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 
 from tests.support import Runner
 
@@ -17,3 +19,13 @@ settings.load_profile("seeded")
 def run(request):
     """`run(graph, input, config)` through `invoke`, then through `ainvoke`."""
     return Runner(is_async=request.param == "async")
+
+
+@pytest.fixture
+def saver():
+    return InMemorySaver()
+
+
+@pytest.fixture
+def store():
+    return InMemoryStore()
