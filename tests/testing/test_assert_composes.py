@@ -42,7 +42,7 @@ def test_it_finds_an_unanswered_tool_call():
 
 def test_it_finds_state_kept_outside_the_thread_unless_told_to_ignore_it():
     numbers = count()
-    graph = make_pipeline({"a": lambda state: {"note": next(numbers)}}, state_schema=State)
+    graph = make_pipeline({"a": lambda state: {"note": str(next(numbers))}}, state_schema=State)
     with pytest.raises(AssertionError, match="through stream: after turn 1, 'note'"):
         assert_composes(graph, {"log": ["old"]})
     assert_composes(graph, {"log": ["old"]}, ignore=("note",))

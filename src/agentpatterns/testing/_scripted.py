@@ -231,7 +231,7 @@ class ScriptedChatModel(BaseChatModel):
     def _answer(self, turn: _Turn) -> tuple[AIMessage, BaseException | None]:
         """The message to send, and the error that breaks it off."""
         reply = turn.reply
-        while callable(reply):
+        while not isinstance(reply, str) and callable(reply):  # `message.text` is both
             reply = reply(turn.messages)
         parts = reply if isinstance(reply, list) else [reply]
         error = next((part for part in parts if isinstance(part, BaseException)), None)
