@@ -131,6 +131,12 @@ def test_the_closing_message_is_not_kept_after_a_pause_and_edits_are(run):
     assert texts(run(pipeline, Command(resume="edited"), config)) == ["hi", "edited"]
 
 
+def test_a_pattern_inside_a_foreign_graph_does_not_take_the_closing_message_for_the_users(run):
+    inner = make_pipeline({"match": Route("about rye", when="rye")})
+    steps = {"greet": "hello", "foreign": parent(inner=inner)}
+    assert texts(run(make_pipeline(steps), user("rye?"))) == ["rye?", "hello", "about rye"]
+
+
 def test_a_graph_with_its_own_memory_does_not_bring_old_closing_messages_back(run):
     builder = StateGraph(MessagesState).add_node("say", lambda s: {"messages": [AIMessage("b")]})
     steps = {"a": "a", "b": builder.add_edge(START, "say").compile(checkpointer=True)}

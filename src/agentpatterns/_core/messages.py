@@ -37,11 +37,11 @@ def identified(value: Any) -> list[BaseMessage]:
 
 
 def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Give the messages that are not `real` ids that are the same when a paused node runs again."""
+    """Give made-up messages with no chosen id one that is the same when a node runs again."""
     real_ids = {message.id for message in real}
     messages: list[BaseMessage] = []
     for message in _as_messages(value):
-        if message.id not in real_ids:
+        if message.id not in real_ids and not _has_set_id(message):
             previous = messages[-1].id if messages else ""
             message = with_id(message, str(uuid.uuid5(uuid.NAMESPACE_OID, f"after {previous}")))
         messages.append(message)

@@ -11,9 +11,7 @@ from agentpatterns._core.engine import is_langchain_agent, tools_of
 from agentpatterns._core.messages import with_id
 from agentpatterns._core.result import Result
 from agentpatterns._models.calls import calls_of
-from agentpatterns._models.history import CLOSING_PROMPT, prepare_history
-
-_MADE_UP = "stand-in-after-"  # begins the id of a message that is not in the real history
+from agentpatterns._models.history import CLOSING_PROMPT, STAND_IN, prepare_history
 
 
 def history_for(graph: object, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -30,14 +28,14 @@ def history_for(graph: object, messages: Sequence[BaseMessage]) -> list[BaseMess
             last_real, in_a_row = message.id, 0
         else:  # the same ids when a paused node runs again
             in_a_row += 1
-            shown[position] = with_id(message, f"{_MADE_UP}{last_real}-{in_a_row}")
+            shown[position] = with_id(message, f"{STAND_IN}{last_real}-{in_a_row}")
     return shown
 
 
 def without_stand_ins(state: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(messages := state.get("messages"), list):
         return state
-    kept = [m for m in messages if not str(getattr(m, "id", "")).startswith(_MADE_UP)]
+    kept = [m for m in messages if not str(getattr(m, "id", "")).startswith(STAND_IN)]
     return {**state, "messages": kept}
 
 

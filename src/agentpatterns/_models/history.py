@@ -32,6 +32,7 @@ OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 FEEDBACK = "feedback-"  # begins the id of a rejected draft, and of the message with its problems
+STAND_IN = "stand-in-after-"  # begins the id of a message that was made up for a foreign graph
 
 _ELLIPSIS = " … "
 _SHORTEST_EXCERPT = 40
@@ -113,7 +114,8 @@ def _is_feedback(message: BaseMessage) -> bool:
 
 
 def _is_from_user(message: BaseMessage) -> TypeGuard[HumanMessage]:
-    return isinstance(message, HumanMessage) and not _is_feedback(message)
+    is_made_up = (message.id or "").startswith((FEEDBACK, STAND_IN))
+    return isinstance(message, HumanMessage) and not is_made_up
 
 
 def last_user_message(messages: Sequence[BaseMessage]) -> HumanMessage | None:

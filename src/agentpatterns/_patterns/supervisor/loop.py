@@ -1,7 +1,6 @@
 """The nodes: the model delegates, each agent works on its task, and the reports are collected."""
 
 import logging
-import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -72,14 +71,16 @@ class Loop:
         if hops == self.max_hops:
             return self._give_up(turn, outcome("exhausted", "max_hops", hops=hops))
         tasks, errors = read_calls(reply, self.nodes)
-        given = {name: HumanMessage(task, id=str(uuid.uuid4())) for name, task in tasks.items()}
-        turn.write(OPEN_HOP, {"reply": reply, "tasks": given, "errors": errors})
+        turn.write(OPEN_HOP, {"reply": reply, "tasks": tasks, "errors": errors})
         return [self.nodes[name] for name in tasks] or self.collect
 
     def work(self, name: str, turn: Turn) -> Flow[Next]:
+        hop = turn[OPEN_HOP]
+        # An id of its own, for an agent that keeps a memory.
+        task = HumanMessage(hop["tasks"][name], id=f"task-{hop['reply'].id}")
         with held():
             try:
-                result = yield from turn.run_step({"messages": [turn[OPEN_HOP]["tasks"][name]]})
+                result = yield from turn.run_step({"messages": [task]})
                 text = report_of(result)
             except Exception as error:
                 if self.on_agent_error == "raise" or not can_handle(error):
