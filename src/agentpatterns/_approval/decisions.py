@@ -4,13 +4,14 @@ import time
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NoReturn, TypeAlias, TypedDict
+from typing import Any, NoReturn, NotRequired, TypeAlias, TypedDict
 
 from agentpatterns._approval.errors import InvalidDecisionError
 
 Decision: TypeAlias = dict[str, Any]
 
 DECISION_TYPES = ("approve", "edit", "reject", "respond")
+EXPIRED = "expired"  # the type of the decision that is recorded for a run resumed too late
 
 
 class Terms(TypedDict):
@@ -32,7 +33,7 @@ class Request(TypedDict):
     """What a person is asked about, fixed before the pause. `key` is its idempotency key."""
 
     key: str
-    tool_call_id: str
+    tool_call_id: NotRequired[str]
     name: str
     args: dict[str, Any]
     description: str
@@ -40,7 +41,7 @@ class Request(TypedDict):
 
 
 class Verdict(TypedDict):
-    """A decision as recorded. `nonce` tells equal decisions apart, so that only one of them wins."""
+    """A decision as recorded. `nonce` tells equal decisions apart, so that only one wins."""
 
     id: str
     decision: Decision

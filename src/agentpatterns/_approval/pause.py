@@ -12,6 +12,7 @@ from langgraph.types import Interrupt
 
 from agentpatterns._approval.attempts import may_start_afresh
 from agentpatterns._approval.decisions import (
+    EXPIRED,
     Decision,
     Request,
     Verdict,
@@ -20,6 +21,7 @@ from agentpatterns._approval.decisions import (
     read_decision,
     response_schema,
 )
+from agentpatterns._approval.errors import InvalidDecisionError
 from agentpatterns._approval.thread import Thread
 from agentpatterns._core.engine_pauses import NO_ANSWER, FirstPause
 from agentpatterns._core.errors import MissingCheckpointerError
@@ -27,7 +29,6 @@ from agentpatterns._core.flow import Flow, method
 
 PAYLOAD_TYPE = "tool_approval"
 TERMS, VERDICT = "terms", "verdict"
-EXPIRED = "expired"
 
 
 def await_verdict(
@@ -63,19 +64,25 @@ def await_verdict(
         else:
             yield from page.claim(TERMS, request["terms"])
             schema = response_schema(request, args_schema)
-            raise GraphInterrupt([Interrupt(payload_of(request), pause.id, response_schema=schema)])
+            raise GraphInterrupt(
+                [Interrupt(_payload(request, pause.id), pause.id, response_schema=schema)]
+            )
     assert verdict is not None
     if verdict["decision"]["type"] == "edit":
-        read(verdict["decision"])  # `resolve_approval` could check only its shape
+        try:
+            read(verdict["decision"])
+        except InvalidDecisionError:  # `resolve_approval` could check only its shape
+            yield from page.release(VERDICT, verdict)
+            raise
     if may_start_afresh():
         yield from _keep_for_next_attempt(thread, request, verdict, pause)
     pause.settle(verdict["decision"])
     return verdict
 
 
-def payload_of(request: Request) -> dict[str, Any]:
+def _payload(request: Request, id: str) -> dict[str, Any]:
     shown = {key: value for key, value in request.items() if key not in ("key", "terms")}
-    return {"type": PAYLOAD_TYPE, **shown}
+    return {"type": PAYLOAD_TYPE, "tool_call_id": id, **shown}
 
 
 def _take_answer(thread: Thread, pause: FirstPause) -> Flow[object]:
@@ -99,4 +106,5 @@ def _keep_for_next_attempt(
     yield from thread.page(request["key"]).claim(VERDICT, verdict)
     if verdict["id"] != pause.id:
         # No interrupt shows it any more, and it must stay listed if this attempt fails too.
-        yield from thread.page(pause.root_checkpoint_id).claim(verdict["id"], payload_of(request))
+        page = thread.page(pause.root_checkpoint_id)
+        yield from page.claim(verdict["id"], _payload(request, verdict["id"]))

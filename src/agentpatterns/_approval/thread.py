@@ -1,13 +1,13 @@
 """The thread that a running gate or tool call belongs to."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from agentpatterns._approval.ledger import Page
-from agentpatterns._core.config import configured, current_config, setting
+from agentpatterns._core.config import current_config, setting
 from agentpatterns._core.engine import checkpointer_of
 
 _THREAD = "__agentpatterns_thread"
@@ -27,6 +27,6 @@ class Thread:
     def page(self, title: str) -> Page:
         return Page(self.saver, self.id, title)
 
-    def adopting(self) -> AbstractContextManager[None]:
-        """Have work that is not checkpointed keep its records with this thread."""
-        return configured(configurable={_THREAD: self})
+    def adopt(self, config: RunnableConfig) -> RunnableConfig:
+        """Have a run that is not checkpointed keep its records with this thread."""
+        return {**config, "configurable": {**config.get("configurable", {}), _THREAD: self}}

@@ -67,7 +67,7 @@ class _Policy:
 
 
 class ToolReview:
-    """Checks `interrupt_on` against `tools`, which maps every name that a call may use to its tool."""
+    """Checks `interrupt_on` against `tools`, by every name that a call may use."""
 
     def __init__(self, interrupt_on: object, tools: Mapping[str, BaseTool]) -> None:
         given = {} if interrupt_on is None else interrupt_on
@@ -78,7 +78,7 @@ class ToolReview:
         for name, config in given.items():
             if name not in tools:
                 raise ValueError(
-                    f"interrupt_on names {name!r}, which is not a tool. Choose from {sorted(tools)}."
+                    f"interrupt_on names {name!r}, which is no tool. Choose from {sorted(tools)}."
                 )
             if config is not False:
                 self._policies[tools[name].name] = _read_policy(f"interrupt_on[{name!r}]", config)
@@ -95,7 +95,7 @@ class ToolReview:
         kind = [tool.name, tool_call["args"]]
         key = key_in_task(tool_call["id"], kind)
         policy = self._policies.get(tool.name)
-        description = policy and (yield from _description(policy, named, tool, runtime()))
+        description = (yield from _description(policy, named, tool, runtime())) if policy else None
         if description is not None or is_in_action():
             key = yield from lasting_identity(kind, key)
         if policy is None or description is None:

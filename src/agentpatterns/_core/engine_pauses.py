@@ -3,16 +3,18 @@
 Each item has a test in tests/core/test_engine_pauses.py.
 """
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
+from langgraph.graph import StateGraph
 from langgraph.types import Command, Interrupt, interrupt
 
 from agentpatterns._core.config import current_config, setting
 from agentpatterns._core.engine import read_state
+from agentpatterns._core.state import typed_dict
 
 NO_ANSWER: Any = object()
 
@@ -32,13 +34,18 @@ class Level:
     Attributes:
         node: Its node that the task is in.
         shown: The graph that x-ray shows for that node, if any.
-        read: Reads keys of its state, as that node found them.
+        config: The config of that node's task.
     """
 
     node: str
     shown: Any
-    read: Callable[[Any], dict[str, Any]]
+    config: RunnableConfig
     _loop: Any
+
+    def state(self) -> dict[str, Any]:
+        """Its public keys, as that node found them."""
+        keys = self._loop.stream_keys
+        return {} if isinstance(keys, str) else read_state(self.config, keys)
 
     def is_run_of(self, graph: Any) -> bool:
         """Also of a copy, such as `with_config` makes."""
@@ -57,13 +64,13 @@ def enclosing_levels() -> list[Level]:
         loop = config["configurable"][_CALL].keywords["schedule_task"].__self__
         name = config["metadata"]["langgraph_node"]
         subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
-        levels.append(Level(name, next(iter(subgraphs), None), partial(read_state, config), loop))
+        levels.append(Level(name, next(iter(subgraphs), None), config, loop))
         config = loop.config
     return levels[::-1]
 
 
 class FirstPause:
-    """The current task's first `interrupt()`, in parts, so that an answer can be refused unsaved."""
+    """The current task's first `interrupt()`, in parts, so that a bad answer is not saved."""
 
     def __init__(self) -> None:
         self.id = Interrupt.from_ns(None, setting("checkpoint_ns")).id
@@ -105,6 +112,20 @@ class FirstPause:
 def resuming_strictly(config: RunnableConfig) -> RunnableConfig:
     """Have an answer to a pause that is not open raise `UnknownInterruptError`, and run nothing."""
     return {**config, "configurable": {**config.get("configurable", {}), _STRICT_RESUME: True}}
+
+
+def saver_of(graph: Any, config: RunnableConfig) -> Any:
+    """The saver that a root graph would run with, which knows the types of its state."""
+    return None if graph.checkpointer is True else graph._resolve_checkpointer(config)
+
+
+def with_detached_node(graph: Any, name: str) -> Any:
+    """A copy of a graph with one more node, as which an update triggers and routes nothing."""
+    builder = StateGraph(typed_dict("State", dict.fromkeys(graph.builder.channels, Any)))
+    builder.add_node(name, lambda state: None).add_edge(START, name)
+    twin = copy.copy(graph)
+    twin.nodes = {**graph.nodes, name: builder.compile().nodes[name]}
+    return twin
 
 
 def mark_as_invalid_resume(error: BaseException) -> None:

@@ -1,0 +1,124 @@
+"""A thread as a reviewer finds it: its requests, whether it is busy, and adding to it."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import END
+from langgraph.pregel import Pregel
+from langgraph.types import Command, StateSnapshot, StateUpdate
+
+from agentpatterns._approval.decisions import DECISION_TYPES, Terms, Verdict, has_expired
+from agentpatterns._approval.filing import Cabinet, Filed
+from agentpatterns._approval.pause import PAYLOAD_TYPE, TERMS, VERDICT
+from agentpatterns._approval.thread import Thread
+from agentpatterns._core.arguments import require_instance
+from agentpatterns._core.engine_pauses import saver_of, with_detached_node
+from agentpatterns._core.errors import MissingThreadError, MisuseError
+from agentpatterns._core.flow import Flow, method, sleep
+from agentpatterns._core.journal import as_updates
+from agentpatterns._core.reducers import Write, settle
+
+PATIENCE = 3.0  # seconds to wait for another run on the thread to end
+POLL_INTERVAL = 0.02
+
+_WRITER = "resolve_approval"  # the node under whose name an update enters the thread's history
+_PLACE_IN_HISTORY = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A listed request. `shown` has its name, description and args."""
+
+    id: str
+    shown: Any
+    terms: Terms
+    verdict: Verdict | None
+    filed: Filed | None = None
+
+
+class Desk:
+    """Always at the thread's latest checkpoint, whichever the config names."""
+
+    def __init__(self, graph: Any, config: RunnableConfig) -> None:
+        require_instance("graph", graph, Pregel, "the outermost compiled graph")
+        merged = merge_configs(graph.config, config)
+        given = merged.get("configurable", {})
+        saver = saver_of(graph, merged)
+        if not saver:
+            raise MisuseError(
+                "This graph has no checkpointer, so it has no requests. Pass the outermost graph, "
+                "compiled with checkpointer=."
+            )
+        if given.get("thread_id") is None:
+            raise MissingThreadError
+        self.graph = graph
+        self.thread = Thread(saver, str(given["thread_id"]))
+        self.cabinet = None if graph.store is None else Cabinet(graph.store, self.thread)
+        self.config: RunnableConfig = {
+            **config,
+            "configurable": {k: v for k, v in given.items() if k not in _PLACE_IN_HISTORY},
+        }
+
+    def snapshot(self) -> Flow[StateSnapshot]:
+        return method(self.graph, "get_state", self.config)
+
+    def cases(self) -> Flow[list[Case]]:
+        """The filed requests, oldest first, and then those that the thread is paused at."""
+        filed = [] if self.cabinet is None else (yield from self.cabinet.listed())
+        cases = [
+            Case(f.request["key"], f.request, f.request["terms"], f.record.get(VERDICT), f)
+            for f in filed
+        ]
+        for id, payload in (yield from self._pauses((yield from self.snapshot()))).items():
+            record = yield from self.thread.page(id).read()
+            terms = record.get(TERMS) or _foreign_terms(payload)
+            if VERDICT in record or not has_expired(terms):
+                cases.append(Case(id, payload, terms, record.get(VERDICT)))
+        return cases
+
+    def at_rest(self, *, wait: bool = False) -> Flow[StateSnapshot | None]:
+        """The thread's state, or None if it is paused or running. A run that raised has ended."""
+        deadline = time.monotonic() + (PATIENCE if wait else 0)
+        while True:
+            snapshot = yield from self.snapshot()
+            if snapshot.interrupts or (yield from self._pauses(snapshot)):
+                return None
+            if not snapshot.tasks or any(task.error for task in snapshot.tasks):
+                return snapshot
+            if time.monotonic() >= deadline:
+                return None
+            yield from sleep(POLL_INTERVAL)
+
+    def add(self, snapshot: StateSnapshot, writes: Iterable[Write]) -> Flow[Any]:
+        """Add those writes whose keys the graph has, run nothing, and return its output."""
+        channels = self.graph.builder.channels
+        own = settle(((key, value) for key, value in writes if key in channels), channels)
+        commands: Any = [Command(update=update) for update in as_updates(own)]
+        update = StateUpdate(commands, _WRITER)
+        supersteps = [[StateUpdate(None, END)], [update]] if snapshot.tasks else [[update]]
+        writer = with_detached_node(self.graph, _WRITER)
+        yield from method(writer, "bulk_update_state", self.config, supersteps)
+        values = (yield from self.snapshot()).values
+        return {key: values[key] for key in self.graph.output_channels if key in values}
+
+    def _pauses(self, snapshot: StateSnapshot) -> Flow[dict[str, Any]]:
+        """The payload of each request that the thread's last run stopped at, by id."""
+        if (
+            snapshot.tasks and not snapshot.interrupts
+        ):  # a retry of a decided action may have failed
+            checkpoint_id = snapshot.config["configurable"]["checkpoint_id"]
+            return (yield from self.thread.page(checkpoint_id).read())
+        return {
+            pause.id: pause.value
+            for pause in snapshot.interrupts
+            if isinstance(pause.value, dict) and pause.value.get("type") == PAYLOAD_TYPE
+        }
+
+
+def _foreign_terms(payload: dict[str, Any]) -> Terms:
+    """For a pause of LangChain's middleware or a remote graph, which checks the answer itself."""
+    return Terms(allowed=list(DECISION_TYPES), name=payload["name"], editable=None, expires_at=None)

@@ -1,0 +1,135 @@
+"""Carrying out a filed request: its action alone, inside the wrappers that enclosed its gate."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from agentpatterns._approval.action import approved_args, rejection_in, run_action
+from agentpatterns._approval.decisions import Request, Verdict, details_of
+from agentpatterns._approval.thread import Thread
+from agentpatterns._approval.trail import ACTION, ON_REJECTED, Trail, continuing
+from agentpatterns._core.blueprint import blueprint_of
+from agentpatterns._core.engine import overwrite
+from agentpatterns._core.errors import MissingCheckpointerError, MisuseError
+from agentpatterns._core.flow import Flow, method
+from agentpatterns._core.graph import Graph
+from agentpatterns._core.outcome import Outcome, merge_details, under
+from agentpatterns._core.pattern import Pattern
+from agentpatterns._core.reducers import Write
+from agentpatterns._core.result import Result
+from agentpatterns._core.state import Keys
+from agentpatterns._core.turn import Next, Turn
+
+
+@dataclass(frozen=True)
+class LateRun:
+    """Rebuilds the wrappers around one step, with each graph's state put back as it was filed.
+
+    Attributes:
+        graphs: The graph of each stage of the trail, from the root to the gate.
+    """
+
+    thread: Thread
+    request: Request
+    verdict: Verdict
+    trail: Trail
+    graphs: list[Any]
+    _results: dict[int, Result] = field(default_factory=dict)  # by stage
+
+    def run(
+        self, state: Mapping[str, Any], config: RunnableConfig, context: Any
+    ) -> Flow[list[Write]]:
+        """The writes to add to the thread, whose state is now `state`."""
+        root, graph = self.graphs[0], self._graph()
+        graph.store, graph.context_schema = root.store, root.context_schema
+        history = {"messages": state.get("messages", [])}
+        try:
+            yield from method(graph, "invoke", history, self.thread.adopt(config), context=context)
+        except MissingCheckpointerError:
+            raise MisuseError(
+                "The action of a filed request paused, and has no run that could be resumed. To "
+                'ask a second person, give the action a gate with mode="pending".'
+            ) from None
+        return self._writes()
+
+    def _graph(self) -> Graph:
+        gate = len(self.graphs) - 1
+        node = ON_REJECTED if rejection_in(self.verdict["decision"]) else ACTION
+        step = self.graphs[gate].builder.blueprint.children[node].step
+        graph = self._stand_in(gate, node, step, self._carry_out)
+        rewraps = [getattr(blueprint_of(graph), "rewrap", None) for graph in self.graphs]
+        for stage in reversed(range(gate)):
+            if rewrap := rewraps[stage]:
+                graph = self._stand_in(stage, "step", rewrap(graph), Turn.run_step)
+            elif stage and rewraps[stage - 1]:  # that wrapper may read this graph's keys
+                graph = self._stand_in(stage, "step", graph, Turn.run_step)
+        return graph
+
+    def _stand_in(self, stage: int, node: str, step: Any, run: Callable[..., Any]) -> Graph:
+        pattern = Pattern("filed_request", {})
+        pattern.keys = _keys_of(self.graphs[stage])
+        child = pattern.step(node, step, partial(self._as_filed, stage, run))
+        return pattern.compile(bound=child.bound, supersteps=1)
+
+    def _as_filed(self, stage: int, run: Callable[..., Any], turn: Turn) -> Flow[Next]:
+        filed = {k: v for k, v in self.trail[stage]["state"].items() if k in turn.keys.hints}
+        result: Result = yield from run(turn, filed)
+        self._results[stage] = result
+        if not turn.run.hands_back:
+            # `from_child` may read any key. What a reducer had gathered was passed on at filing.
+            for key in (key for key in filed if not turn.keys.reducers[key]):
+                turn.write(key, filed[key])
+        turn.commit(result)
+        return result.outcome
+
+    def _carry_out(self, turn: Turn, filed: Mapping[str, Any]) -> Flow[Result]:
+        decision = self.verdict["decision"]
+        with continuing(self.trail, turn.node):
+            if rejection := rejection_in(decision):
+                result = yield from turn.run_step(filed)
+            else:
+                overlay = {**filed, **approved_args(self.request["args"], decision)}
+                result = yield from run_action(turn, self.request["key"], overlay)
+        details = merge_details(details_of(self.verdict), result.outcome)
+        return replace(result, outcome={**(rejection or result.ending()), **details})
+
+    def _writes(self) -> list[Write]:
+        result = self._results[min(self._results)]
+        writes = [(key, value) for key, value in result.all_writes() if key != "outcomes"]
+        outcomes = self._outcomes()
+        if blueprint_of(self.graphs[0]) is None:
+            return [*writes, ("outcomes", outcomes)]
+        as_a_new_turn = [("structured_response", None), ("outcomes", overwrite(outcomes))]
+        return [*as_a_new_turn, *writes, ("outcome", self._outcome_at(0))]
+
+    def _outcomes(self) -> dict[str, Outcome]:
+        """By the node paths of the real graph, which the stand-ins do not have."""
+        nodes = [stage["node"] for stage in self.trail]
+        outcomes = {
+            "/".join(nodes[:stage]): self._outcome_at(stage)
+            for stage in range(1, max(self._results) + 1)
+            if blueprint_of(self.graphs[stage])
+        }
+        at_gate = self._results.get(len(nodes) - 1, Result())
+        for inner in (value for key, value in at_gate.writes if key == "outcomes"):
+            outcomes.update(under("/".join(nodes[:-1]), inner) if nodes[:-1] else inner)
+        return outcomes
+
+    def _outcome_at(self, stage: int) -> Outcome:
+        """A graph that was passed over ends as the one inside it did."""
+        ended = self._results[min(ran for ran in self._results if ran >= stage)].outcome
+        return {**details_of(self.verdict), **ended}
+
+
+def _keys_of(graph: Any) -> Keys:
+    """Keys like a graph's own, to which more can be added."""
+    blueprint = blueprint_of(graph)
+    if blueprint is None:
+        return Keys(graph.builder.state_schema)
+    keys = copy.copy(blueprint.keys)
+    keys.hints, keys.reducers = dict(keys.hints), dict(keys.reducers)
+    return keys

@@ -1,0 +1,143 @@
+"""Deciding a request: one decision wins, and a thread carries out one at a time."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables.config import merge_configs
+from langgraph.errors import UnknownInterruptError, is_invalid_resume
+from langgraph.types import Command
+from pydantic import ValidationError
+
+from agentpatterns._approval.action import approved_args, check_edit
+from agentpatterns._approval.decisions import Verdict, new_verdict, read_decision
+from agentpatterns._approval.desk import PATIENCE, POLL_INTERVAL, Case, Desk
+from agentpatterns._approval.errors import StaleApprovalError, ThreadBusyError
+from agentpatterns._approval.filing import Cabinet, Filed
+from agentpatterns._approval.late_run import LateRun
+from agentpatterns._approval.pause import VERDICT
+from agentpatterns._approval.trail import graphs_along
+from agentpatterns._core.engine_pauses import resuming_strictly
+from agentpatterns._core.flow import Flow, method, sleep
+
+_FLOOR = "floor"  # the page and the slot that say whose decision is being carried out
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """One call of `resolve_approval`."""
+
+    desk: Desk
+    request_id: str
+    answer: object
+    by: Any
+    context: Any
+    retry: bool
+
+    def run(self) -> Flow[Any]:
+        case = yield from self._case()
+        mine = new_verdict(case.id, read_decision(self.answer, case.terms), self.by)
+        if case.verdict and case.verdict["decision"] != mine["decision"]:
+            raise StaleApprovalError(
+                f"Request {case.id!r} was decided as {case.verdict['decision']}, and that stands. "
+                "To run it again, pass that decision."
+            )
+        holder = {"id": case.id, "nonce": mine["nonce"]}
+        yield from self._take_floor(holder)
+        try:
+            case = yield from self._case()  # it may have been resolved in the meantime
+            if case.filed and self.desk.cabinet:
+                return (yield from self._carry_out(case, mine, self.desk.cabinet, case.filed))
+            return (yield from self._resume(case, mine))
+        finally:
+            yield from self.desk.thread.page(_FLOOR).release(_FLOOR, holder)
+
+    def _case(self) -> Flow[Case]:
+        cases = yield from self.desk.cases()
+        case = next((case for case in cases if case.id == self.request_id), None)
+        if case is None:
+            raise self._not_open()
+        if case.verdict and not self.retry:
+            raise self._decided()
+        return case
+
+    def _take_floor(self, holder: dict[str, str]) -> Flow[None]:
+        """Two runs at once would each write the thread's next checkpoint, and one would be lost."""
+        page, deadline = self.desk.thread.page(_FLOOR), time.monotonic() + PATIENCE
+        while (other := (yield from page.claim(_FLOOR, holder))) != holder:
+            yield from self._case()
+            theirs = [case for case in (yield from self.desk.cases()) if case.id == other["id"]]
+            is_decided = any(case.verdict for case in theirs)
+            is_late = time.monotonic() >= deadline
+            is_taken_over = is_decided and other["id"] == self.request_id and self.retry
+            has_died = not theirs or (is_late and not is_decided)
+            if is_taken_over or has_died:
+                yield from page.release(_FLOOR, other)
+            elif is_late:
+                raise ThreadBusyError(
+                    f"Request {other['id']!r} of this thread is being carried out. Try again when "
+                    "it has finished or, if its process died, resolve it with retry=True first."
+                )
+            else:
+                yield from sleep(POLL_INTERVAL)
+
+    def _claim(self, case: Case, mine: Verdict) -> Flow[Verdict]:
+        if case.verdict:
+            return case.verdict
+        standing = yield from self.desk.thread.page(case.id).claim(VERDICT, mine)
+        if standing["nonce"] != mine["nonce"]:
+            raise self._decided()
+        return mine
+
+    def _resume(self, case: Case, mine: Verdict) -> Flow[Any]:
+        verdict = yield from self._claim(case, mine)
+        is_paused = not case.verdict or (yield from self.desk.snapshot()).interrupts
+        input: Any = Command(resume={case.id: verdict["decision"]}) if is_paused else None
+        config = resuming_strictly(self.desk.config)
+        try:
+            return (
+                yield from method(self.desk.graph, "invoke", input, config, context=self.context)
+            )
+        except UnknownInterruptError:  # a new message has just cancelled it
+            raise self._not_open() from None
+        except ValidationError as error:
+            if is_invalid_resume(error):  # LangChain's middleware refused it
+                yield from self.desk.thread.page(case.id).release(VERDICT, verdict)
+            raise
+
+    def _carry_out(self, case: Case, mine: Verdict, cabinet: Cabinet, filed: Filed) -> Flow[Any]:
+        desk, trail = self.desk, cabinet.trail_of(filed)
+        graphs = graphs_along(trail, desk.graph)
+        args = approved_args(filed.request["args"], mine["decision"])
+        if mine["decision"]["type"] == "edit":
+            check_edit(graphs[-1].builder.blueprint.keys, trail[-1]["state"], args)
+        if (before := (yield from desk.at_rest())) is None:
+            raise ThreadBusyError(
+                "The thread is paused or running, so nothing was changed. Resolve the request once "
+                "that run has ended (if its process died, end it with invoke(None, config))."
+            )
+        late = LateRun(
+            desk.thread, filed.request, (yield from self._claim(case, mine)), trail, graphs
+        )
+        config = merge_configs(desk.graph.config, desk.config)
+        writes = yield from late.run(before.values, config, self.context)
+        if (after := (yield from desk.at_rest(wait=True))) is None:
+            raise ThreadBusyError(
+                "The decision was carried out, but the thread became busy before its update could "
+                "be added. Once that run has ended, resolve the request again with retry=True."
+            )
+        output = yield from desk.add(after, writes)
+        yield from cabinet.remove(case.id)
+        return output
+
+    def _not_open(self) -> StaleApprovalError:
+        return StaleApprovalError(
+            f"Request {self.request_id!r} is not open on this thread: it has been resolved, has "
+            "expired, was cancelled by a new message, or is unknown. Nothing was changed."
+        )
+
+    def _decided(self) -> StaleApprovalError:
+        return StaleApprovalError(
+            f"Request {self.request_id!r} is already decided, so nothing was changed. If its "
+            "action raised or its process died, pass retry=True to run it again."
+        )
