@@ -9,6 +9,7 @@ from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
 from agentpatterns._core.state import PatternState
 from agentpatterns._evaluation import RoutedExample, RouterReport, aevaluate_router, evaluate_router
+from agentpatterns._patterns.approval_gate import make_approval_gate
 from agentpatterns._patterns.blackboard import make_blackboard
 from agentpatterns._patterns.budget import with_budget
 from agentpatterns._patterns.guardrails import make_guardrails
@@ -40,6 +41,7 @@ __all__ = [
     "evaluate_router",
     "handoff_tool",
     "idempotency_key",
+    "make_approval_gate",
     "make_blackboard",
     "make_guardrails",
     "make_handoff_team",
