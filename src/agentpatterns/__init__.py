@@ -2,6 +2,13 @@
 
 from agentpatterns import checks
 from agentpatterns._approval.keys import idempotency_key
+from agentpatterns._approval.reviewing import (
+    ApprovalRequest,
+    apending_approvals,
+    aresolve_approval,
+    pending_approvals,
+    resolve_approval,
+)
 from agentpatterns._budget.budget import Budget
 from agentpatterns._core.errors import AgentPatternsError
 from agentpatterns._core.handoff import handoff_tool
@@ -28,6 +35,7 @@ from agentpatterns._worst_case import WorstCase, worst_case
 
 __all__ = [
     "AgentPatternsError",
+    "ApprovalRequest",
     "Budget",
     "GraphOptions",
     "PatternState",
@@ -36,6 +44,8 @@ __all__ = [
     "RouterReport",
     "WorstCase",
     "aevaluate_router",
+    "apending_approvals",
+    "aresolve_approval",
     "astream_reply",
     "checks",
     "evaluate_router",
@@ -52,6 +62,8 @@ __all__ = [
     "make_router",
     "make_supervisor",
     "make_tool_agent_subgraph",
+    "pending_approvals",
+    "resolve_approval",
     "stream_reply",
     "with_budget",
     "with_recovery",
