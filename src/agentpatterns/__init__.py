@@ -1,6 +1,7 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
 
 from agentpatterns import checks
+from agentpatterns._approval.errors import InvalidDecisionError, StaleApprovalError, ThreadBusyError
 from agentpatterns._approval.keys import idempotency_key
 from agentpatterns._approval.reviewing import (
     ApprovalRequest,
@@ -38,10 +39,13 @@ __all__ = [
     "ApprovalRequest",
     "Budget",
     "GraphOptions",
+    "InvalidDecisionError",
     "PatternState",
     "Route",
     "RoutedExample",
     "RouterReport",
+    "StaleApprovalError",
+    "ThreadBusyError",
     "WorstCase",
     "aevaluate_router",
     "apending_approvals",
