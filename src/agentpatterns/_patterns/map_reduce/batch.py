@@ -1,6 +1,7 @@
 """One task's items: each is started when a slot is free, and ends as a tally."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from agentpatterns._core.voice import muted
 from agentpatterns._patterns.map_reduce.tally import Tally, failed, joined, stopped, succeeded
 from agentpatterns._patterns.map_reduce.traffic import Traffic
 from agentpatterns._patterns.map_reduce.worker import Worker
+
+HALTED = "the map was halted"
 
 
 class PauseInBatchError(MisuseError):
@@ -40,11 +43,13 @@ class Job:
     """How the items of one stage are worked on.
 
     Attributes:
+        traffic: Makes what a run's tasks share, for `Run.shared`.
         collects: Whether an item's error is listed, and not raised.
         is_mapping: Whether the items are the user's, and so count as progress.
     """
 
     worker: Worker
+    traffic: Callable[[], Traffic]
     cap: int
     batch_size: int
     collects: bool = False
@@ -54,21 +59,31 @@ class Job:
 class Batch:
     """Lanes that each hold a slot and take the next item, which costs less than a future each."""
 
-    def __init__(self, job: Job, traffic: Traffic, start: int, items: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        traffic: Traffic,
+        start: int,
+        items: Sequence[Any],
+        *,
+        in_chunk: bool = False,
+    ) -> None:
+        self._in_chunk = in_chunk
         self._job = job
         self._traffic = traffic
         self._indices = range(start, start + len(items))
         self._queue = enumerate(items, start)
         self._tallies: list[Tally] = []
+        self._whole: Tally | None = None
         self._runtime = get_runtime()
 
     def run(self) -> Flow[Tally]:
         with working(self._traffic):
             yield from self._lane() if self._job.batch_size == 1 else self._lanes()
-        if len(self._tallies) < len(self._indices):
+        if self._whole is None:
             # LangGraph leaves a drained task to be run again, and reports an error before it.
-            raise GraphDrained(self._runtime.drain_reason or "the map was halted")
-        return joined(self._tallies, self._indices.start)
+            raise GraphDrained(self._runtime.drain_reason or HALTED)
+        return self._whole
 
     def _lanes(self) -> Flow[None]:
         count = min(self._job.cap, len(self._indices))
@@ -83,28 +98,36 @@ class Batch:
     def _lane(self) -> Flow[None]:
         traffic = self._traffic
         yield from traffic.calls.take(self._indices.start)
+        began = time.monotonic()
         try:
             for index, item in self._queue:
                 if traffic.halted or self._runtime.drain_requested:
                     return
-                traffic.started(index)
+                traffic.batches.started(index)
+                traffic.chunks.started(index)
                 self._tallies.append((yield from self._item(index, item)))
+                if len(self._tallies) == len(self._indices):
+                    yield from self._finish(time.monotonic() - began)
         except BaseException as error:
             traffic.halted = traffic.halted or _ends_the_run(error)
             raise
         finally:
             traffic.calls.give_back()
 
+    def _finish(self, seconds: float) -> Flow[None]:
+        self._whole = joined(self._tallies, self._indices.start)
+        if self._in_chunk:  # while the slot is held, so that the work never outruns the saver
+            yield from self._traffic.ledger.record(self._whole, seconds)
+
     def _item(self, index: int, item: Any) -> Flow[Tally]:
         job, traffic = self._job, self._traffic
-        if traffic.stopped_by:
-            return stopped(index, traffic.stopped_by)
         try:
-            raise_if_stopped()
+            if traffic.stopped_by:
+                raise Stop(traffic.stopped_by)
             tally = succeeded(index, unless_stopped((yield from job.worker.run(item))))
         except Stop as stop:
             traffic.stopped_by = stop.reason
-            return stopped(index, stop.reason)
+            return stopped(range(index, index + 1), stop.reason)
         except Exception as error:
             if job.batch_size > 1 and isinstance(error, GraphInterrupt | MissingCheckpointerError):
                 raise PauseInBatchError(job.worker.argument, job.batch_size) from None
@@ -112,7 +135,7 @@ class Batch:
                 raise
             tally = failed(index, error)
         if job.is_mapping:
-            traffic.progress.advance()
+            traffic.ledger.count_item()
         return tally
 
 

@@ -108,11 +108,9 @@ def make_map_reduce(
         raise ValueError("fan_in needs a reducer. Pass one, or leave out fan_in=.")
 
     traffic = partial(Traffic, max_concurrency)
-    job = partial(Job, cap=max_concurrency, batch_size=batch_size)
+    job = partial(Job, traffic=traffic, cap=max_concurrency, batch_size=batch_size)
     maps = Worker("mapper", mapper, retry_policy, executor=executor)
-    mapping = Stage(
-        "map", MAPPED, job(maps, collects=on_error == "collect", is_mapping=True), traffic
-    )
+    mapping = Stage("map", MAPPED, job(maps, collects=on_error == "collect", is_mapping=True))
     bounds = [repeated(max_items, maps.bound(function=unknown("function")).at("map"), "max_items")]
     levels = _level_sizes(max_items, fan_in)
     reduces = tree = None
@@ -120,7 +118,7 @@ def make_map_reduce(
         reduces = Worker("reducer", reducer, retry_policy, input_key=input_key)
         once = reduces.bound(function=calls(0, "function")).at("reduce")
         bounds.append(repeated(sum(levels) + 1, once, "fan_in") if fan_in else once)
-        tree = Tree(Stage("merge", MERGED, job(reduces), traffic), fan_in) if fan_in else None
+        tree = Tree(Stage("merge", MERGED, job(reduces)), fan_in) if fan_in else None
     nodes = MapReduce(mapping, reduces, tree, traffic, max_items, input_key, output_key)
 
     pattern = Pattern("map_reduce", options, has_messages=False)

@@ -48,8 +48,7 @@ class MapReduce:
             )
         given = turn.state[self.input_key]
         items = read_items(given, key=self.input_key, max_items=self.max_items)
-        turn.run.shared(self.traffic).progress.begin(len(items))
-        return self.mapping.sends(items) or "reduce"
+        return self.mapping.sends(turn, items) or "reduce"
 
     def reduce(self, turn: Turn) -> Flow[Next]:
         mapped = joined(turn[MAPPED])
@@ -60,7 +59,7 @@ class MapReduce:
                 raise Stop(level["stopped_by"])
             if self.tree and len(values) > self.tree.fan_in:
                 turn.reset(MERGED)
-                return self.tree.stage.sends(_groups(values, self.tree.fan_in))
+                return self.tree.stage.sends(turn, _groups(values, self.tree.fan_in))
             result, ending = (yield from self._last_call(turn, values)), _ending(mapped)
         except Stop as stop:
             ending = _ending({**mapped, "stopped_by": stop.reason})

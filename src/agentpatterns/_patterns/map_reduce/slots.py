@@ -63,11 +63,11 @@ class Relay:
         with self._lock:
             self._to_start = len(self._holder)
 
-    def started(self, index: int) -> None:
+    def started(self, index: int, count: int = 1) -> None:
         with self._lock:
             if index in self._holder:
-                self._to_start -= 1
-                if not self._to_start:
+                self._to_start -= count
+                if self._to_start <= 0:
                     self.leave(self._holder)
 
     def leave(self, stretch: range) -> None:

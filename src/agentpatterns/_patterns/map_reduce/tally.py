@@ -36,8 +36,8 @@ def failed(index: int, error: Exception) -> Tally:
     return {**empty(index), "errors": [listed]}
 
 
-def stopped(start: int, reason: str, count: int = 1) -> Tally:
-    return {**empty(start), "unfinished": list(range(start, start + count)), "stopped_by": reason}
+def stopped(indices: range, limit: str | None) -> Tally:
+    return {**empty(indices.start), "unfinished": list(indices), "stopped_by": limit}
 
 
 def joined(tallies: Iterable[Tally], start: int = 0) -> Tally:

@@ -3,11 +3,12 @@
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentpatterns._core.config import current_config
+from agentpatterns._core.flow import Flow
 from agentpatterns._core.run import Run
-from agentpatterns._patterns.map_reduce.progress import Progress
+from agentpatterns._patterns.map_reduce.ledger import Ledger
 from agentpatterns._patterns.map_reduce.slots import Relay, Slots
 
-_AS_MANY_AS_NEEDED = 1_000_000  # the slots are the limit, and a mapper's own steps may fan out
+UNLIMITED = 1_000_000  # for a pool or a graph whose work the slots already limit
 
 
 class Traffic:
@@ -19,19 +20,37 @@ class Traffic:
         stopped_by: The limit that stopped an item, after which none starts either.
     """
 
+    ledger: Ledger
+
     def __init__(self, cap: int) -> None:
         self.calls = Slots(cap)
         self.chunks = Relay()
         self.batches = Relay()
-        self.progress = Progress()
+        self.threads = ContextThreadPoolExecutor(UNLIMITED, "agentpatterns-map")
         self.halted = False
         self.stopped_by: str | None = None
-        self.threads = ContextThreadPoolExecutor(_AS_MANY_AS_NEEDED, "agentpatterns-map")
+        self._opening = Slots(1)
+        self._is_open = False
+        self._is_resumed = True
         Run.of(current_config()).callback(self._close)
 
-    def started(self, index: int) -> None:
-        self.batches.started(index)
-        self.chunks.started(index)
+    def fan_out_anew(self) -> None:
+        """The next superstep is sent by this run, so no earlier one has done any of it."""
+        self._is_open = self._is_resumed = False
+
+    def open_ledger(self, total: int, key: str) -> Flow[None]:
+        """The first task of a fan-out makes its ledger, and the others wait for that."""
+        if self._is_open:
+            return
+        yield from self._opening.take(0)
+        try:
+            if not self._is_open:
+                self.ledger = Ledger(total)
+                if self._is_resumed:
+                    yield from self.ledger.load(key)
+                self._is_open = True
+        finally:
+            self._opening.give_back()
 
     def _close(self) -> None:
         self.halted = True

@@ -1,8 +1,8 @@
 """The user's mapper or reducer: how it is called, and what a call may cost."""
 
-import itertools
 from concurrent.futures import Executor
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableLambda
@@ -13,11 +13,10 @@ from langgraph.types import RetryPolicy
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.bounds import Bound, calls, repeated, unknown
 from agentpatterns._core.discovery import find_graph
-from agentpatterns._core.flow import Flow, call, invoke, sleep
+from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit
-from agentpatterns._core.stop import raise_if_stopped
 from agentpatterns._models.chat import is_chat_model
-from agentpatterns._models.transient import retry_delay
+from agentpatterns._models.transient import retrying
 from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
 
 
@@ -49,15 +48,7 @@ class Worker:
         self._input_key = input_key if takes_state else None
 
     def run(self, input: Any) -> Flow[Any]:
-        for attempt in itertools.count(1):
-            try:
-                return (yield from self._attempt(input))
-            except Exception as error:
-                policy = self._retry_policy
-                if not policy or (delay := retry_delay(policy, error, attempt)) is None:
-                    raise
-            yield from sleep(delay)
-            raise_if_stopped()
+        return retrying(self._retry_policy, partial(self._attempt, input))
 
     def _attempt(self, input: Any) -> Flow[Any]:
         if self._executor is not None:

@@ -1,0 +1,41 @@
+"""The part of `engine` about running many tasks of one node.
+
+Each item has a test in tests/core/test_engine_tasks.py.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Durability
+
+_CALL = "__pregel_call"
+_DURABILITY = "__pregel_durability"
+_RUNTIME = "__pregel_runtime"
+
+
+def durability_of(config: RunnableConfig) -> Durability:
+    durability: Durability = config["configurable"].get(_DURABILITY, "async")
+    return durability
+
+
+def on_behalf_of(outer: RunnableConfig, config: RunnableConfig, pool: Executor) -> RunnableConfig:
+    """The config of a task in a helper graph, for work that must not notice that graph.
+
+    It gets back the `custom` stream and the durability of the task `outer`. In a sync run, a
+    `@task` gets its thread from `pool`, as the helper's own may all be waiting for it.
+    """
+    conf = dict(config["configurable"])
+    conf[_DURABILITY] = durability_of(outer)
+    writer = outer["configurable"][_RUNTIME].stream_writer
+    conf[_RUNTIME] = conf[_RUNTIME].override(stream_writer=writer)
+    if "loop" not in conf[_CALL].keywords:
+        conf[_CALL] = partial(conf[_CALL], submit=lambda: partial(_submit, pool))
+    return {**config, "configurable": conf}
+
+
+def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
+    own = {name: value for name, value in kwargs.items() if not name.startswith("__")}
+    return pool.submit(function, *args, **own)

@@ -1,0 +1,103 @@
+"""A chunk: a small graph that runs some of a large fan-out's batches in a superstep of its own.
+
+LangGraph's bookkeeping grows with the square of the tasks in a superstep. Chunks keep it linear.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
+from langgraph.errors import GraphDrained
+from langgraph.graph import StateGraph
+from langgraph.types import Send
+from typing_extensions import TypedDict
+
+from agentpatterns._core.config import current_config, using
+from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.engine_tasks import on_behalf_of
+from agentpatterns._core.flow import Flow, perform
+from agentpatterns._core.node import FlowNode
+from agentpatterns._core.run import Run
+from agentpatterns._core.stop import Stop, stop_reason
+from agentpatterns._patterns.map_reduce.batch import HALTED, Batch, Job
+from agentpatterns._patterns.map_reduce.tally import Tally, joined, stopped
+from agentpatterns._patterns.map_reduce.traffic import UNLIMITED, Traffic
+
+
+class Stretch(TypedDict):
+    """Some of the items, and the index of the first."""
+
+    start: int
+    items: Any
+
+
+def stretches(items: Sequence[Any], size: int, start: int = 0) -> list[Stretch]:
+    offsets = range(0, len(items), size)
+    return [{"start": start + at, "items": items[at : at + size]} for at in offsets]
+
+
+class Chunks:
+    """Runs the chunks of one stage. Their batches go to the node `node`, and end in the ledger."""
+
+    def __init__(self, node: str, job: Job) -> None:
+        self._node = node
+        self._job = job
+        builder = StateGraph(Stretch).add_node(node, FlowNode(node, self._batch, job.worker.graph))
+        builder.add_conditional_edges(START, self._send_batches, [node])
+        self.graph = builder.compile(name="chunk")
+
+    def run(self, traffic: Traffic, chunk: Stretch) -> Flow[Tally]:
+        indices = range(chunk["start"], chunk["start"] + len(chunk["items"]))
+        yield from traffic.chunks.enter(indices)
+        try:
+            yield from self._invoke(traffic, chunk)
+        except Stop as stop:
+            traffic.stopped_by = stop.reason
+        finally:
+            traffic.chunks.leave(indices)
+        done, size = traffic.ledger.tallies, self._job.batch_size
+        batches = (indices[at : at + size] for at in range(0, len(indices), size))
+        tallies = (done.get(batch.start) or stopped(batch, traffic.stopped_by) for batch in batches)
+        return joined(tallies, indices.start)
+
+    def _invoke(self, traffic: Traffic, chunk: Stretch) -> Flow[None]:
+        if traffic.halted:
+            raise GraphDrained(HALTED)
+        if reason := traffic.stopped_by or stop_reason():
+            raise Stop(reason)
+        # The ledger has the results, so a chunk needs saving only if it pauses or fails. But a
+        # graph that a crash cut short finds its own checkpoints through the chunk's.
+        is_spared = checkpointer_of(current_config()) and self._job.worker.graph is None
+        options: Any = {"stream_mode": [], "durability": "exit" if is_spared else None}
+        try:
+            yield from perform(
+                partial(self.graph.invoke, chunk, _limits(self._job.cap), **options),
+                partial(self.graph.ainvoke, chunk, _limits(UNLIMITED), **options),
+            )
+        except Exception:
+            yield from traffic.ledger.save()
+            raise
+
+    def _send_batches(self, chunk: Stretch) -> list[Send]:
+        """Runs when a chunk begins, but not when it is resumed with only some batches left."""
+        Run.of(current_config()).shared(self._job.traffic).chunks.expect_all()
+        batches = stretches(chunk["items"], self._job.batch_size, chunk["start"])
+        return [Send(self._node, batch) for batch in batches]
+
+    def _batch(self, batch: Stretch, config: RunnableConfig) -> Flow[Any]:
+        run = Run.of(config)
+        traffic = run.shared(self._job.traffic)
+        ledger, start, items = traffic.ledger, batch["start"], batch["items"]
+        if start in ledger.tallies:
+            traffic.chunks.started(start, len(items))
+        else:
+            own = on_behalf_of(ledger.config, run.config_for_children(config), traffic.threads)
+            with using(own):
+                yield from Batch(self._job, traffic, start, items, in_chunk=True).run()
+        return {"tally": ledger.tallies[start]}  # no key of the state: it is for traces
+
+
+def _limits(at_once: int) -> RunnableConfig:
+    return {"max_concurrency": at_once, "recursion_limit": 3}

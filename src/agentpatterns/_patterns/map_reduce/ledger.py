@@ -1,0 +1,84 @@
+"""The record of one fan-out: which batches are done, and the count on the `custom` stream.
+
+LangGraph saves a task's result only once a thread is free, behind every task that is queued, so a
+crash loses most of a large fan-out. The ledger saves a tally before its slot is given back, and
+tallies that come while it is saving share the next write.
+"""
+
+import threading
+import uuid
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_stream_writer
+
+from agentpatterns._core.config import current_config, using
+from agentpatterns._core.engine import checkpointer_of, task_origin
+from agentpatterns._core.engine_tasks import durability_of
+from agentpatterns._core.flow import Flow, method
+from agentpatterns._patterns.map_reduce.slots import Slots
+from agentpatterns._patterns.map_reduce.tally import Tally, finished
+
+_CHANNEL = "__agentpatterns_tallies"
+
+# Work that is quicker to repeat than to save waits until there is a little of it.
+_QUICK = 0.001  # seconds
+_MAX_UNSAVED = 16  # batches
+
+
+class Ledger:
+    """Made in a task of the fan-out's superstep, and saved beside that superstep's checkpoint.
+
+    Attributes:
+        config: That task's config.
+        tallies: The tally of each batch in a chunk that is done, by its first index.
+    """
+
+    def __init__(self, total: int) -> None:
+        self.config: RunnableConfig = current_config()
+        self.tallies: dict[int, Tally] = {}
+        self._saver = checkpointer_of(self.config)
+        self._saves_early = durability_of(self.config) != "exit"
+        self._unsaved: deque[Tally] = deque()
+        self._saving = Slots(1)
+        self._stream = get_stream_writer()
+        self._done, self._total = 0, total
+        self._counting = threading.Lock()
+
+    def load(self, key: str) -> Flow[None]:
+        """Take up what earlier runs did. Tasks outside chunks wrote their tallies to `key`."""
+        saved = yield from method(self._saver, "get_tuple", task_origin(self.config)[0])
+        writes = (saved and saved.pending_writes) or ()
+        self.tallies = {tally["start"]: tally for tally in _written_to(_CHANNEL, writes)}
+        self._done = sum(map(finished, self.tallies.values() or _written_to(key, writes)))
+
+    def count_item(self) -> None:
+        # Under this task's config, or the report would seem to come from a chunk's graph.
+        with self._counting, using(self.config):
+            self._done += 1
+            self._stream({"type": "map_progress", "done": self._done, "total": self._total})
+
+    def record(self, tally: Tally, seconds: float) -> Flow[None]:
+        self.tallies[tally["start"]] = tally
+        if self._saver:
+            self._unsaved.append(tally)
+            is_due = seconds > _QUICK or len(self._unsaved) >= _MAX_UNSAVED
+            if is_due and self._saves_early:
+                yield from self.save()
+
+    def save(self) -> Flow[None]:
+        yield from self._saving.take(0)
+        try:
+            if tallies := [self._unsaved.popleft() for _ in range(len(self._unsaved))]:
+                checkpoint, _ = task_origin(self.config)
+                writes = [(_CHANNEL, tallies)]
+                # A saver keeps only the first write under a task id, so each gets a new one.
+                yield from method(self._saver, "put_writes", checkpoint, writes, str(uuid.uuid4()))
+        finally:
+            self._saving.give_back()
+
+
+def _written_to(channel: str, writes: Iterable[tuple[str, str, Any]]) -> list[Tally]:
+    return [tally for _, name, tallies in writes if name == channel for tally in tallies]
