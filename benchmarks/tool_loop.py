@@ -44,7 +44,9 @@ for one turn, averaged over the {MEASURED_TURNS} that follow {EARLIER_TURNS} oth
 @tool
 def look_up(order: int) -> str:
     """Find an order by its number."""
-    return f"Order {order}: two rye loaves and a plum cake, paid by card, to collect on Friday at ten."
+    return (
+        f"Order {order}: two rye loaves and a plum cake, paid by card, to collect on Friday at ten."
+    )
 
 
 @tool
@@ -89,7 +91,11 @@ def their_agent(rounds, **options):
         HumanInTheLoopMiddleware(GATED),
     ]
     return create_agent(
-        looking_up(rounds), [look_up, refund], system_prompt=PROMPT, middleware=middleware, **options
+        looking_up(rounds),
+        [look_up, refund],
+        system_prompt=PROMPT,
+        middleware=middleware,
+        **options,
     )
 
 
@@ -163,7 +169,9 @@ def run():
         loop("the same with a `DeltaChannel`", "CPU", ours.cpu, tuned.cpu),
         loop("the same with a `DeltaChannel`", "bytes stored", ours.stored, tuned.stored),
         turn("CPU", our_turns.cpu / MEASURED_TURNS, their_turns.cpu / MEASURED_TURNS),
-        turn("bytes stored", our_turns.stored / MEASURED_TURNS, their_turns.stored / MEASURED_TURNS),
+        turn(
+            "bytes stored", our_turns.stored / MEASURED_TURNS, their_turns.stored / MEASURED_TURNS
+        ),
     ]
     plot = Plot("tool-loop", "Rounds", "Stored (MB)", lines, logarithmic=True)
     return Report("Tool loop", METHOD, rows, [plot])

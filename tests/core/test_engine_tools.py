@@ -5,7 +5,7 @@ from typing import Annotated
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 
-from agentpatterns._core.engine import with_injected_arguments
+from agentpatterns._core.engine import sees_state, with_injected_arguments
 
 
 def order(
@@ -26,3 +26,12 @@ def test_tool_node_still_injects_arguments_over_the_models():
 
     expected = {"item": "rye", "customer": "c1", "store": store, "runtime": runtime}
     assert injected["args"] == expected, "ToolNode._inject_tool_args has changed"
+
+
+def test_tool_node_still_knows_which_tools_see_the_state():
+    def price(item: str) -> str:
+        """The price of an item."""
+
+    node = ToolNode([order, price])
+    seen = sees_state(node, "order"), sees_state(node, "price")
+    assert seen == (True, False), "ToolNode._injected_args has changed"

@@ -186,6 +186,12 @@ def tools_of(graph: object) -> list[BaseTool]:
     return [tool for a in actions if isinstance(a, ToolNode) for tool in a.tools_by_name.values()]
 
 
+def sees_state(node: ToolNode, tool: str) -> bool:
+    """Whether a tool takes the state, a key of it, or a runtime that holds it."""
+    injected = node._injected_args[tool]
+    return bool(injected.state or injected.runtime)
+
+
 def with_injected_arguments(
     node: ToolNode, call: ToolCall, runtime: ToolRuntime[Any, Any]
 ) -> ToolCall:

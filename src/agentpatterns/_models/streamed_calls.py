@@ -19,7 +19,7 @@ class _Fragments(BaseCallbackHandler):
     """The text of each streamed call's arguments, as the provider sent it."""
 
     run_inline = True
-    ignore_chain = True
+    ignore_chat_model = True  # or LangChain renders each request as text for `on_llm_start`
 
     def __init__(self) -> None:
         self._calls: dict[object, dict[str, list[str]]] = {}

@@ -1,7 +1,7 @@
 """The two nodes: `model` decides what happens next, and each `tools` task runs one call."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall
@@ -73,13 +73,18 @@ class Loop:
 
     def run_call(self, turn: Turn) -> Flow[Next]:
         call, ticket = turn.payload["call"], turn.payload["ticket"]
-        state = Transcript(turn[TRANSCRIPT]).laid_over(turn.state)
+
+        @cache  # it is as long as the conversation, and most tools never ask
+        def state() -> dict[str, Any]:
+            return Transcript(turn[TRANSCRIPT]).laid_over(turn.state)
+
         try:
             cleared = yield from self.review.clear(call, ticket)
             turn.pass_up(cleared.details)
             with using_key(ticket["key"], call["id"]):
-                view = partial(turn.keys.view, state)
-                output = cleared.instead or (yield from self.toolbox.run(cleared.call, view))
+                output = cleared.instead or (
+                    yield from self.toolbox.run(cleared.call, lambda: turn.keys.view(state()))
+                )
         except Stop as stop:
             turn.write(TRANSCRIPT, [{"stopped": stop.reason}])
             return MODEL

@@ -1,6 +1,6 @@
 """Reading what a tool returned: one result of bounded size, and whatever else it changed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,14 +19,14 @@ DONE = "Done."
 
 
 def read_output(
-    output: Any, call: ToolCall, keys: Keys, state: Mapping[str, Any]
+    output: Any, call: ToolCall, keys: Keys, state: Callable[[], Mapping[str, Any]]
 ) -> tuple[ToolMessage, Result]:
     """The call's result, and the tool's other changes to the state."""
     if isinstance(output, ToolMessage):
         return _answering(call, output), Result()
     parts = output if isinstance(output, list) else [output]
     writes = [write for part in parts for write in _writes(part, call)]
-    changes = read_writes(writes, keys, state, call["name"])
+    changes = read_writes(writes, keys, state(), call["name"])
     results = [message for message in changes.messages if isinstance(message, ToolMessage)]
     result = next((r for r in results if r.tool_call_id == call["id"]), None)
     if result is None:

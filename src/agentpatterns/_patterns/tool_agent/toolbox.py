@@ -11,7 +11,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
 from agentpatterns._core.config import configured, current_config
-from agentpatterns._core.engine import with_injected_arguments
+from agentpatterns._core.engine import sees_state, with_injected_arguments
 from agentpatterns._core.errors import MisuseError, can_handle
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.voice import muted
@@ -77,7 +77,8 @@ class Toolbox:
             return error_result(tool_call, "\n".join([BAD_ARGUMENTS, *problems]))
 
         def attempt() -> Flow[Any]:
-            return invoke(tool, self._injected(tool, tool_call, view()))
+            state = view() if sees_state(self._node, tool.name) else None
+            return invoke(tool, self._injected(tool, tool_call, state))
 
         with muted(), configured(metadata={"lc_tool_call_id": tool_call["id"]}):
             try:
