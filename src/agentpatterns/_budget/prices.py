@@ -9,7 +9,7 @@ from agentpatterns._core.arguments import require_instance
 from agentpatterns._core.errors import MisuseError
 
 # "openai:", "models/", "us.anthropic."
-_PROVIDER = re.compile(r"^(?:[a-z_-]+[:/]|[a-z]+\.(?=[a-z]))+")
+_PROVIDER = re.compile(r"^(?:[a-z_]+:)?(?:[\w-]+/|[a-z]+\.(?=[a-z]))*")
 # "-2024-08-06", "-20241022", "@20241022", "-0613", "-001", "-latest", "-20241022-v2:0"
 _SNAPSHOT = re.compile(r"[-@:](?:\d{4}-\d\d-\d\d|\d{8}|\d{4}|00\d|latest)(?:-v\d+:\d+)?$")
 
@@ -40,21 +40,21 @@ class PriceList:
     def find(self, model: str) -> Price | None:
         """The price under the closest name. Of several that are as close, the dearest."""
         name = model.strip().casefold()
-        bare = _bare(name)
         for matches in (
             lambda listed: listed == name,
-            lambda listed: _bare(listed) == bare,
+            lambda listed: _same_but_for_provider(listed, name),
             lambda listed: listed == _undated(name),
-            lambda listed: _bare(listed) == _undated(bare),
-            lambda listed: _undated(_bare(listed)) == bare.removesuffix("-latest"),
+            lambda listed: _same_but_for_provider(listed, _undated(name)),
+            lambda listed: _same_but_for_provider(_undated(listed), name.removesuffix("-latest")),
         ):
             if found := [price for listed, price in self._prices.items() if matches(listed)]:
                 return max(found, key=sum)
         return None
 
 
-def _bare(name: str) -> str:
-    return _PROVIDER.sub("", name)
+def _same_but_for_provider(one: str, other: str) -> bool:
+    """Only one of them may lose its front, as "mistral:7b" is not "gemma:7b"."""
+    return one in (other, _PROVIDER.sub("", other)) or other == _PROVIDER.sub("", one)
 
 
 def _undated(name: str) -> str:

@@ -73,6 +73,10 @@ def under_any_deadline(flow: Flow[T]) -> Flow[T]:
     return with_each_effect(flow, lambda e: e if e.runs_out else _cut_off(deadline, e))
 
 
+def has_deadline() -> bool:
+    return setting(_NEAREST) is not None
+
+
 def raise_if_abandoned() -> None:
     if (deadline := _cut_off_by.get()) and not deadline.remaining:
         raise deadline.expire()

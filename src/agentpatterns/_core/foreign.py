@@ -1,5 +1,6 @@
 """Running a compiled graph that the library did not build."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from langgraph.graph import add_messages
 from langgraph.pregel import Pregel
 
 from agentpatterns._core.config import current_config, using
+from agentpatterns._core.deadline import has_deadline
 from agentpatterns._core.engine import DefaultLimit
 from agentpatterns._core.flow import Flow, perform
 from agentpatterns._core.messages import identified
@@ -52,6 +54,9 @@ def run_graph(
 
     The graph is left early, between two supersteps, once `until` holds for its state.
     """
+    if has_deadline():  # or a node that finished may go unreported while its sibling hangs
+        graph = copy.copy(graph)
+        graph.stream_eager = True
     run = GraphRun()
     options: dict[str, Any] = {
         "stream_mode": ["values", "updates"],
