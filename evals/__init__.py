@@ -1,0 +1,1 @@
+"""Evaluations on public data and real models: `make eval DATA=folder`."""
