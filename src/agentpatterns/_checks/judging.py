@@ -114,7 +114,8 @@ def read_verdict(text: str) -> list[str]:
 
 def _spelled_out(data: dict[str, Any]) -> str:
     """A model that is given JSON may answer in it."""
-    return f"{data.get('verdict', '?')}\n{data.get('reason') or ''}"
+    verdict = data.get("verdict")
+    return f"{verdict}\n{data.get('reason') or ''}" if isinstance(verdict, str) else ""
 
 
 def _latest(results: Sequence[ToolResult]) -> list[ToolResult]:

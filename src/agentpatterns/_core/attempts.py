@@ -26,7 +26,7 @@ CHECK = "check"  # the node that reviews a held result
 
 _HELD = "_held"  # the latest result, and what its witness saw
 _REJECTIONS = "_rejections"  # the draft and the feedback of each rejected attempt
-_EVIDENCE = "_evidence"  # the tool results of those attempts
+_EVIDENCE = "_evidence"  # the unpublished tool results of those attempts
 
 _ANSWERED = ("ok", "partial", "fallback")  # after any other status, a reply is only a notice
 _UNFINISHED = {
@@ -42,20 +42,20 @@ class Attempt:
 
     Attributes:
         result: With the parsed object among its writes, if it passed.
-        tool_results: Those that it produced, published or not.
+        unpublished: The tool results that it produced and that are not among its messages.
         cut_short: How the pattern must end if the model refused or a limit stopped the checks.
     """
 
     number: int
     result: Result
-    tool_results: list[ToolResult]
+    unpublished: list[ToolResult]
     saw_gate: bool
     problems: Sequence[str] = ()
     cut_short: tuple[Status, str] | None = None
 
     @property
     def had_effects(self) -> bool:
-        return bool(self.tool_results or self.saw_gate or tool_records(self.result.messages))
+        return bool(self.unpublished or self.saw_gate or tool_records(self.result.messages))
 
     def ending(self, status: Status | None = None, reason: str | None = None) -> Outcome:
         """The pattern's outcome: `status`, or else the step's own."""
@@ -90,7 +90,8 @@ class Attempts:
         witness = Witness()
         with held(), showing(turn[_EVIDENCE]):
             result = yield from witness.watch(turn.run_step(overlay))
-        return self.hold(turn, result, witness.results, saw_gate=witness.saw_gate)
+        unpublished = not_among(results_in(result.messages), witness.results)
+        return self.hold(turn, result, unpublished, saw_gate=witness.saw_gate)
 
     def conversation(self, turn: Turn) -> list[BaseMessage]:
         """The history, then each rejected draft and its problems."""
@@ -102,7 +103,7 @@ class Attempts:
     ) -> Next:
         """Hand a result to `CHECK`, a node of its own so that no check makes a step run twice."""
         data = without_inline_thinking(result).to_data()
-        turn.write(_HELD, {"result": data, "tool_results": list(seen), "saw_gate": saw_gate})
+        turn.write(_HELD, {"result": data, "unpublished": list(seen), "saw_gate": saw_gate})
         return CHECK
 
     def review(
@@ -116,7 +117,7 @@ class Attempts:
         if faults:
             return replace(attempt, problems=faults)
         try:
-            with showing([*turn[_EVIDENCE], *attempt.tool_results]):
+            with showing([*turn[_EVIDENCE], *attempt.unpublished]):
                 problems, writes = yield from self._findings(turn, result, texts)
         except Stop as stop:
             unchecked = ["A limit was reached before the reply could be checked."]
@@ -127,7 +128,7 @@ class Attempts:
     def latest(self, turn: Turn) -> Attempt:
         data = turn[_HELD]
         result = Result.from_data(data["result"])
-        return Attempt(len(turn[_REJECTIONS]) + 1, result, data["tool_results"], data["saw_gate"])
+        return Attempt(len(turn[_REJECTIONS]) + 1, result, data["unpublished"], data["saw_gate"])
 
     def may_repeat(self, attempt: Attempt) -> bool:
         is_safe = attempt.result.status == "ok" and not (attempt.saw_gate or attempt.cut_short)
@@ -139,7 +140,7 @@ class Attempts:
         # Inside a dict, the draft stays off the `messages` stream.
         rejection = {"messages": _feedback(attempt, turn.messages)}
         turn.write(_REJECTIONS, [*turn[_REJECTIONS], rejection])
-        turn.write(_EVIDENCE, [*turn[_EVIDENCE], *attempt.tool_results])
+        turn.write(_EVIDENCE, [*turn[_EVIDENCE], *attempt.unpublished])
         return self.source
 
     def _findings(self, turn: Turn, result: Result, texts: Sequence[str]) -> Flow[Findings]:
@@ -173,8 +174,8 @@ def withhold(turn: Turn, attempt: Attempt, *, keep_writes: bool) -> None:
 def _feedback(attempt: Attempt, history: Sequence[BaseMessage]) -> list[BaseMessage]:
     lines = ["That reply was not sent, because of these problems:"]
     lines += (f"- {problem}" for problem in attempt.problems)
-    if unpublished := not_among(results_in(attempt.result.messages), attempt.tool_results):
-        quoted = shorten(json.dumps(unpublished, ensure_ascii=False), _MAX_REMINDER_CHARS)
+    if attempt.unpublished and not tool_records(attempt.result.messages):  # a private transcript
+        quoted = shorten(json.dumps(attempt.unpublished, ensure_ascii=False), _MAX_REMINDER_CHARS)
         lines.append(f"These tools have already run, and need not run again: {quoted}")
     lines.append("Write the whole reply again without the problems. Do not mention this message.")
     draft = "\n\n".join(words_in(attempt.result, history))

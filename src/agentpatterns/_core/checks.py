@@ -1,12 +1,12 @@
 """The kinds of check, and running them on what a user or a step said."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
+from agentpatterns._core.arguments import require_text_and_state
 from agentpatterns._core.bounds import Bound, calls
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow, call, run_sync
@@ -17,8 +17,6 @@ from agentpatterns._models.structured import parse_into
 Problems: TypeAlias = str | list[str] | None
 Check: TypeAlias = Callable[[str, Any], Problems | Awaitable[Problems]] | type[BaseModel]
 """`(text, state) -> problems`, sync or async, or a Pydantic class that the text must parse into."""
-
-_SHAPE = "a function (text, state) -> None | str | list[str], or a Pydantic class"
 
 
 class InvalidCheckResultError(MisuseError, TypeError):
@@ -103,11 +101,11 @@ def _require_check(argument: str, check: Any) -> None:
     if _is_schema(check):
         return
     if isinstance(check, type) or not callable(check):
-        raise TypeError(f"{argument}: a check must be {_SHAPE}, not {_name(check)}.")
-    try:
-        inspect.signature(check).bind("", {})
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{argument}: {_name(check)} must be {_SHAPE}: {error}.") from None
+        raise TypeError(
+            f"{argument}: a check must be a function of text and state or a Pydantic class, "
+            f"not {_name(check)}. agentpatterns.checks has ready-made ones."
+        )
+    require_text_and_state(f"{argument}: {_name(check)}", check, "None | str | list[str]")
 
 
 def _name(check: object) -> str:

@@ -106,10 +106,10 @@ def _system_message(history: list[BaseMessage], system: str | None) -> list[Base
 
 def without_feedback(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """The real conversation. A retried step is to route and search by that, as it did before."""
-    return [message for message in messages if not is_feedback(message)]
+    return [message for message in messages if not _is_feedback(message)]
 
 
-def is_feedback(message: BaseMessage) -> bool:
+def _is_feedback(message: BaseMessage) -> bool:
     return (message.id or "").startswith(FEEDBACK)
 
 
@@ -140,7 +140,7 @@ def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max
     for message in reversed(messages):
         if len(lines) >= max_messages or (lines and room < _SHORTEST_EXCERPT):
             break
-        if not is_feedback(message) and (line := _spoken_line(message)):
+        if not _is_feedback(message) and (line := _spoken_line(message)):
             lines.append(shorten(line, room))
             room -= len(line) + 1
     return "\n".join(reversed(lines))

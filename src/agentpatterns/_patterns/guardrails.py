@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.constants import END
 
-from agentpatterns._core.arguments import require_count, require_function
+from agentpatterns._core.arguments import require_count, require_text_and_state
 from agentpatterns._core.attempts import CHECK, Attempts, state_before_reply, withhold
 from agentpatterns._core.bounds import in_sequence
 from agentpatterns._core.checks import Check, Checks
@@ -89,7 +89,8 @@ def make_guardrails(
         ('A teammate will reply. - Team Crumb', 'rejected')
     """
     require_count("max_attempts", max_attempts)
-    require_function("finalize", finalize, "text, state -> str")
+    if finalize is not None:
+        require_text_and_state("finalize", finalize, "str")
     attempts = Attempts("step", Checks("output_checks", output_checks), max_attempts)
     guard = _Guard(Checks("input_checks", input_checks), attempts, finalize)
 

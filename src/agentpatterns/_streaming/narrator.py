@@ -6,12 +6,14 @@ from collections.abc import Hashable, Iterator
 
 from langchain_core.messages import BaseMessage
 
-from agentpatterns._models.replies import reply_text, unfinished, without_thinking
+from agentpatterns._models.replies import reply_text, unfinished
 
 SEPARATOR = "\n\n"
 
 _THINK_TAGS = ("<think>", "<thinking>")
-_THINK_END = re.compile(r"</think(?:ing)?>", re.IGNORECASE)
+_CLOSED_THOUGHTS = re.compile(
+    r"\A\s*(?:<think(?:ing)?>.*?</think(?:ing)?>\s*)*", re.DOTALL | re.IGNORECASE
+)
 _LONGEST_TAG = len("</thinking>")
 
 
@@ -31,16 +33,15 @@ class _Utterance:
             self.has_words = True
 
     def _first_words(self, text: str) -> str:
-        if self._opening[:_LONGEST_TAG].lower().startswith(_THINK_TAGS):
-            recent = self._opening[-_LONGEST_TAG:] + text
-            end = _THINK_END.search(recent)
-            self._opening = "" if end else _THINK_TAGS[0] + recent
-            return self._first_words(recent[end.end() :]) if end else ""
-        opening = (self._opening + text).lstrip()
-        words = without_thinking(opening).lstrip()
-        may_be_tag = any(tag.startswith(opening.lower()) for tag in _THINK_TAGS)
-        self._opening = opening if may_be_tag or not (words or _THINK_END.search(opening)) else ""
-        return "" if may_be_tag else words
+        opening = _CLOSED_THOUGHTS.sub("", self._opening + text, count=1)
+        start = opening[:_LONGEST_TAG].lower()
+        if start.startswith(_THINK_TAGS):  # only the end of it can be the start of a closing tag
+            self._opening = _THINK_TAGS[0] + opening.partition(">")[2][-_LONGEST_TAG:]
+        elif any(tag.startswith(start) for tag in _THINK_TAGS):
+            self._opening = opening
+        else:
+            return opening
+        return ""
 
 
 class Narrator:

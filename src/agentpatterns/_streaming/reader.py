@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.types import Command
 
-from agentpatterns._core.engine import Path, is_subgraph_node, started_by
+from agentpatterns._core.engine import Path, is_subgraph_node, overwritten, started_by
 from agentpatterns._core.state import fields_of
 from agentpatterns._core.voice import LISTENING, SPOKEN, VOICE
 from agentpatterns._models.portable import standard
@@ -98,7 +98,7 @@ def listening(config: RunnableConfig | None) -> RunnableConfig:
 
 def _replies(path: Path, state: Any) -> Iterator[tuple[BaseMessage, Hashable]]:
     """The assistant messages of a state or an update, each with its place."""
-    messages = (fields_of(state) or {}).get("messages") or []
+    messages = overwritten((fields_of(state) or {}).get("messages") or [])[1]
     for position, entry in enumerate(messages if isinstance(messages, list) else [messages]):
         if isinstance(message := standard(entry), AIMessage):
             yield message, (path, position, str(message.text))

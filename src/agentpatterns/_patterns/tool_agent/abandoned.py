@@ -9,6 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from agentpatterns._core.engine import checkpointer_of, overwrite, task_origin
 from agentpatterns._core.flow import Flow, perform
 from agentpatterns._core.turn import Turn
+from agentpatterns._core.voice import mark_spoken
 from agentpatterns._models.history import split_turn
 from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript
 from agentpatterns._patterns.tool_agent.updates import UPDATES, release
@@ -32,6 +33,7 @@ def recover(turn: Turn, *, publish: bool) -> Flow[None]:
     release(turn, updates)
     turn.reset(TRANSCRIPT)
     if publish and (missing := transcript.messages()):
+        mark_spoken(missing)
         history = turn.messages
         at = _position_after(transcript.notes["after"], history)
         turn.write("messages", overwrite([*history[:at], *missing, *history[at:]]))

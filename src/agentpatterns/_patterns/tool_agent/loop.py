@@ -20,6 +20,7 @@ from agentpatterns._core.steps import NOT_RUN
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import muted
+from agentpatterns._core.voice import mark_spoken
 from agentpatterns._models.calls import calls_of
 from agentpatterns._models.chat import ChatModel, answer, ask
 from agentpatterns._models.replies import reply_text
@@ -166,6 +167,8 @@ class Loop:
         if transcript.edits:  # only of earlier messages: the loop's own are a record
             editable = {REMOVE_ALL_MESSAGES, *(message.id for message in turn.messages)}
             turn.write("messages", [edit for edit in transcript.edits if edit.id in editable])
+        if not self.response_format:
+            mark_spoken([round.reply for round in transcript.rounds])
         turn.publish([*(transcript.messages() if self.publishes_transcript else ()), *reply])
 
 
