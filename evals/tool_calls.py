@@ -1,0 +1,157 @@
+"""Berkeley Function Calling Leaderboard cases, replayed through the tool agent."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import AIMessage
+from langchain_core.tools import StructuredTool
+
+from agentpatterns import make_tool_agent_subgraph
+from agentpatterns.testing import ScriptedChatModel, tool_call
+
+RESULTS = Path(__file__).parent / "results" / "tool_calls.md"
+
+_JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+
+REPORT = """\
+Berkeley Function Calling Leaderboard v4 (Yan et al., 2024; Apache-2.0). This tests the loop, not a
+model: a scripted model makes a case's expected calls in one reply, under the names that it was
+offered, and refuses requests that providers would refuse. Each argument has the first value that
+the case accepts. The tools have the case's JSON schemas, and record what they get.
+
+A case passes if each call reaches its tool exactly once, with the same values and types, has one
+successful result, and the turn ends `ok`.
+
+{table}
+
+{renamed} cases have a tool whose name providers refuse, such as `math.factorial`, which is offered
+as `math_factorial`.
+"""
+
+Call = tuple[str, dict[str, Any]]
+Way = Callable[[Any, dict[str, Any]], dict[str, Any]]
+
+WAYS: dict[str, Way] = {
+    "`invoke`": lambda agent, input: agent.invoke(input),
+    "`ainvoke`": lambda agent, input: asyncio.run(agent.ainvoke(input)),
+    "Streamed": lambda agent, input: [*agent.stream(input, stream_mode=["messages", "values"])][-1][
+        1
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    messages: list[dict[str, str]]
+    functions: list[dict[str, Any]]
+    calls: list[Call]
+
+    def passes(self, way: Way) -> bool:
+        received: list[Call] = []
+        names = [function["name"] for function in self.functions]
+
+        def make_the_calls(request: object) -> list[AIMessage]:
+            offered = dict(zip(names, model.bound_tools[0], strict=True))
+            return [tool_call(offered[name], **args) for name, args in self.calls]
+
+        model = ScriptedChatModel([make_the_calls, "Done."])
+        tools = [recording_tool(function, received) for function in self.functions]
+        state = way(make_tool_agent_subgraph(model, tools), {"messages": self.messages})
+        statuses = [message.status for message in state["messages"] if message.type == "tool"]
+        return (
+            tally(received) == tally(self.calls)
+            and statuses == ["success"] * len(self.calls)
+            and state["outcome"]["status"] == "ok"
+        )
+
+
+def read_cases(questions: Path) -> Iterator[Case]:
+    answers = read_lines(questions.parent / "possible_answer" / questions.name)
+    expected = {answer["id"]: answer["ground_truth"] for answer in answers}
+    for row in read_lines(questions):
+        calls = [
+            (name, first_values(accepted))
+            for call in expected[row["id"]]
+            for name, accepted in call.items()
+        ]
+        yield Case(row["id"], row["question"][0], row["function"], calls)
+
+
+def read_lines(path: Path) -> list[Any]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines if line.strip()]
+
+
+def first_values(accepted: Any) -> Any:
+    """The data gives each key, at any depth, a list of values. `""` means it may be left out."""
+    if isinstance(accepted, list):
+        return [first_values(item) for item in accepted]
+    if not isinstance(accepted, dict):
+        return accepted
+    choices = {
+        key: [value for value in values if value != ""] if isinstance(values, list) else [values]
+        for key, values in accepted.items()
+    }
+    return {key: first_values(values[0]) for key, values in choices.items() if values}
+
+
+def as_json_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """The data names types as Python does."""
+    converted = {key: value for key, value in schema.items() if key != "type"}
+    if (kind := schema.get("type", "any")) != "any":
+        converted["type"] = _JSON_TYPES.get(kind, kind)
+    if "properties" in schema:
+        converted["properties"] = {k: as_json_schema(v) for k, v in schema["properties"].items()}
+    if "items" in schema:
+        converted["items"] = as_json_schema(schema["items"])
+    return converted
+
+
+def recording_tool(function: dict[str, Any], received: list[Call]) -> StructuredTool:
+    def record(**args: Any) -> str:
+        received.append((function["name"], args))
+        return f"Result {len(received)}"
+
+    return StructuredTool(
+        name=function["name"],
+        description=function["description"],
+        args_schema=as_json_schema(function["parameters"]),
+        func=record,
+    )
+
+
+def tally(calls: list[Call]) -> Counter[str]:
+    """As JSON, in which 1, 1.0 and true differ."""
+    return Counter(json.dumps(call, sort_keys=True) for call in calls)
+
+
+def main(data: Path) -> bool:
+    """Write the results, and say if every case passed in every way of running."""
+    files = sorted((data / "bfcl").glob("BFCL_*.json"))
+    if not files:
+        raise FileNotFoundError(f"{data / 'bfcl'} has no BFCL_*.json files.")
+    rows = [["Set", "Cases", "Calls", *WAYS], ["---", *["--:"] * (2 + len(WAYS))]]
+    failures: list[str] = []
+    renamed = 0
+    for file in files:
+        cases = list(read_cases(file))
+        renamed += sum(any("." in f["name"] for f in case.functions) for case in cases)
+        row = [f"`{file.stem}`", str(len(cases)), str(sum(len(case.calls) for case in cases))]
+        for label, way in WAYS.items():
+            failed = [f"{case.id} ({label})" for case in cases if not case.passes(way)]
+            row.append(str(len(cases) - len(failed)))
+            failures += failed
+        rows.append(row)
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    report = REPORT.format(table=table, renamed=renamed)
+    if failures:
+        report += f"\nFailed: {', '.join(failures)}.\n"
+    RESULTS.write_text(report, encoding="utf-8")
+    print(report)
+    return not failures
