@@ -3,7 +3,7 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from agentpatterns import make_retrieval_branch
+from agentpatterns import make_retrieval_branch, stream_reply
 from agentpatterns.testing import ScriptedChatModel
 from tests.patterns.retrieval.notes import NOT_FOUND, PLUM, by_name, ending, everything, sources
 from tests.support import parent, reply, texts, user
@@ -21,9 +21,14 @@ WITHHELD = [
 ]
 
 
-def streamed(graph, question):
-    chunks = graph.stream(user(question), stream_mode="messages", subgraphs=True)
-    return "".join(message.text for _, (message, _) in chunks)
+def messages_stream(graph, input):
+    chunks = graph.stream(input, stream_mode="messages", subgraphs=True)
+    return (message.text for _, (message, _) in chunks)
+
+
+@pytest.fixture(params=[messages_stream, stream_reply])
+def streamed(request):
+    return lambda graph, question: "".join(request.param(graph, user(question)))
 
 
 @pytest.mark.parametrize(("answer", "ended"), WITHHELD)
@@ -34,19 +39,19 @@ def test_an_unfit_answer_is_replaced_by_on_abstain(run, answer, ended):
 
 
 @pytest.mark.parametrize("answer", [answer for answer, _ in WITHHELD])
-def test_no_word_of_an_unfit_answer_is_streamed(answer):
+def test_no_word_of_an_unfit_answer_is_streamed(streamed, answer):
     branch = make_retrieval_branch(ScriptedChatModel([answer]), by_name)
     assert streamed(branch, "plum?") == NOT_FOUND
 
 
 @pytest.mark.parametrize("nest", [lambda branch: branch, lambda branch: parent(allergy=branch)])
-def test_the_answer_is_streamed_once_and_queries_and_verdicts_never(nest):
+def test_the_answer_is_streamed_once_and_queries_and_verdicts_never(streamed, nest):
     model = ScriptedChatModel(["plum cake", "yes", "It has almonds [1]."])
     branch = make_retrieval_branch(model, by_name, grade=model)
     assert streamed(nest(branch), "The Christmas one?") == "It has almonds [1]."
 
 
-def test_a_model_inside_the_retriever_or_the_grade_is_not_streamed():
+def test_a_model_inside_the_retriever_or_the_grade_is_not_streamed(streamed):
     helper = ScriptedChatModel(["plum", "yes"])
     branch = make_retrieval_branch(
         None,

@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, trim_messages
 from langgraph.checkpoint.memory import InMemorySaver
 
-from agentpatterns import make_retrieval_branch
+from agentpatterns import make_retrieval_branch, worst_case
 from agentpatterns.testing import ScriptedChatModel
 from tests.patterns.retrieval.notes import (
     BROWNIE,
@@ -118,3 +118,13 @@ def test_trim_history_chooses_what_every_request_shows(run, trim):
     )
     shown = [" ".join(message.text for message in request) for request in model.requests]
     assert [("Almonds." in text, "old secret" in text) for text in shown] == [(True, False)] * 2
+
+
+def test_the_dearest_turn_makes_as_many_calls_as_worst_case_says():
+    model = ScriptedChatModel(["standalone", "no", "no", "rewritten", "no", "yes", "Answer."])
+    branch = make_retrieval_branch(
+        model, lambda query: [f"{query} {n}" for n in range(5)], k=2, grade=model
+    )
+    state = branch.invoke({"messages": [FIRST, ("ai", "Traces."), "and eggs?"]})
+    assert (reply(state), sources(state)) == ("Answer.", ["rewritten 1"])
+    assert len(model.requests) == worst_case(branch).model_calls == 7
