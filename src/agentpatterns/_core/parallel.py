@@ -58,7 +58,8 @@ def refuse_conflicts(
             if key in setters:
                 raise ConflictingUpdatesError(
                     f"{setters[key]!r} and {name!r} ran in parallel and both set {key!r}, so one "
-                    f"update would be lost. Give the key a reducer in state_schema=, or {other_fix}."
+                    "update would be lost. Give the key a reducer in state_schema=, "
+                    f"or {other_fix}."
                 )
             setters[key] = name
 

@@ -118,7 +118,7 @@ class _Team:
     closing: str
 
     def choose(self, turn: Turn) -> Next:
-        active = turn.state.get(_ACTIVE)
+        active = turn.state.get(_ACTIVE, self.start)
         return self._give_to(active if active in self.nodes else self.start, turn)
 
     def run(self, name: str, turn: Turn) -> Flow[Next]:
