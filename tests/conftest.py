@@ -29,3 +29,16 @@ def saver():
 @pytest.fixture
 def store():
     return InMemoryStore()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The backoffs that `with_recovery` asked for, which are not waited out."""
+    asked = []
+
+    def sleep(seconds):
+        asked.append(seconds)
+        yield from ()
+
+    monkeypatch.setattr("agentpatterns._patterns.recovery.sleep", sleep)
+    return asked
