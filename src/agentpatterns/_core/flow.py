@@ -131,7 +131,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Flow[Any
 
     async def arun() -> Any:
         bound = partial(function, *args, **kwargs)
-        value = bound() if is_async(function) else await run_in_executor(setting(_THREADS), bound)
+        value = bound() if is_async(function) else await run_in_executor(threads_in_use(), bound)
         return await value if inspect.isawaitable(value) else value
 
     return perform(run, arun)
@@ -140,6 +140,12 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Flow[Any
 def on_threads(pool: Executor) -> AbstractContextManager[None]:
     """Inside the block, `call` takes threads from `pool`: the event loop has only a few."""
     return configured(configurable={_THREADS: pool})
+
+
+def threads_in_use() -> Executor | None:
+    """The pool of the innermost `on_threads` block."""
+    pool: Executor | None = setting(_THREADS)
+    return pool
 
 
 def result_of(future: Future[T]) -> Flow[T]:

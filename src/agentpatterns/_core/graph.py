@@ -1,7 +1,7 @@
 """The compiled graph that every factory returns."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -48,7 +48,13 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield self.invoke(input, config)
             return
         with Run(self, self.builder.blueprint, config) as run:
-            yield from super().stream(_prepared(run, input), run.own_config(), **kwargs)
+            chunks: Any = super().stream(_prepared(run, input), run.own_config(), **kwargs)
+            with closing(chunks):
+                try:
+                    for chunk in chunks:  # noqa: UP028 (`yield from` would close it first)
+                        yield chunk
+                finally:
+                    run.leave()
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any

@@ -10,9 +10,10 @@ from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, is_inv
 from langgraph.runtime import get_runtime
 
 from agentpatterns._core.config import current_config, using
+from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine import checkpointer_of, never_resumed
 from agentpatterns._core.errors import MissingCheckpointerError, MisuseError, can_handle
-from agentpatterns._core.flow import Flow, in_parallel, on_threads
+from agentpatterns._core.flow import Flow, in_parallel, on_threads, running_out
 from agentpatterns._core.run import whole_state
 from agentpatterns._core.stop import Stop, raise_if_stopped
 from agentpatterns._core.voice import muted
@@ -91,7 +92,9 @@ class Batch:
         try:
             self._traffic.batches.expect_all()
             with using(never_resumed(current_config())):
-                yield from in_parallel((self._lane() for _ in range(count)), limit=count)
+                # A deadline cuts off each lane's item, and not the batch, which keeps its values.
+                lanes = [under_any_deadline(self._lane()) for _ in range(count)]
+                yield from running_out(in_parallel(lanes, limit=count))
         finally:
             self._traffic.batches.leave(self._indices)
 
@@ -101,7 +104,7 @@ class Batch:
         began = time.monotonic()
         try:
             for index, item in self._queue:
-                if traffic.halted or self._runtime.drain_requested:
+                if not traffic.may_go_on() or self._runtime.drain_requested:
                     return
                 traffic.batches.started(index)
                 traffic.chunks.started(index)

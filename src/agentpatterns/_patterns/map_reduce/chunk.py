@@ -15,12 +15,13 @@ from langgraph.types import Send
 from typing_extensions import TypedDict
 
 from agentpatterns._core.config import current_config, using
+from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine import checkpointer_of
 from agentpatterns._core.engine_tasks import on_behalf_of
-from agentpatterns._core.flow import Flow, perform
+from agentpatterns._core.flow import Flow, perform, running_out
 from agentpatterns._core.node import FlowNode
 from agentpatterns._core.run import Run
-from agentpatterns._core.stop import Stop, stop_reason
+from agentpatterns._core.stop import Stop
 from agentpatterns._patterns.map_reduce.batch import HALTED, Batch, Job
 from agentpatterns._patterns.map_reduce.tally import Tally, joined, stopped
 from agentpatterns._patterns.map_reduce.traffic import UNLIMITED, Traffic
@@ -52,7 +53,7 @@ class Chunks:
         indices = range(chunk["start"], chunk["start"] + len(chunk["items"]))
         yield from traffic.chunks.enter(indices)
         try:
-            yield from self._invoke(traffic, chunk)
+            yield from running_out(self._invoke(traffic, chunk))
         except Stop as stop:
             traffic.stopped_by = stop.reason
         finally:
@@ -63,10 +64,10 @@ class Chunks:
         return joined(tallies, indices.start)
 
     def _invoke(self, traffic: Traffic, chunk: Stretch) -> Flow[None]:
-        if traffic.halted:
+        if not traffic.may_go_on():
             raise GraphDrained(HALTED)
-        if reason := traffic.stopped_by or stop_reason():
-            raise Stop(reason)
+        if traffic.stopped_by:
+            return
         # The ledger has the results, so a chunk needs saving only if it pauses or fails. But a
         # graph that a crash cut short finds its own checkpoints through the chunk's.
         is_spared = checkpointer_of(current_config()) and self._job.worker.graph is None
@@ -95,7 +96,8 @@ class Chunks:
         else:
             own = on_behalf_of(ledger.config, run.config_for_children(config), traffic.threads)
             with using(own):
-                yield from Batch(self._job, traffic, start, items, in_chunk=True).run()
+                work = Batch(self._job, traffic, start, items, in_chunk=True).run()
+                yield from under_any_deadline(work)
         return {"tally": ledger.tallies[start]}  # no key of the state: it is for traces
 
 

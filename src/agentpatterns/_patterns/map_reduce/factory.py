@@ -10,7 +10,7 @@ from langgraph.constants import END
 from langgraph.types import RetryPolicy
 
 from agentpatterns._core.arguments import require_choice, require_count, require_instance
-from agentpatterns._core.bounds import calls, in_sequence, repeated, unknown
+from agentpatterns._core.bounds import in_sequence, repeated
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.pattern import GraphOptions, Pattern
 from agentpatterns._patterns.map_reduce.batch import Job
@@ -111,12 +111,12 @@ def make_map_reduce(
     job = partial(Job, traffic=traffic, cap=max_concurrency, batch_size=batch_size)
     maps = Worker("mapper", mapper, retry_policy, executor=executor)
     mapping = Stage("map", MAPPED, job(maps, collects=on_error == "collect", is_mapping=True))
-    bounds = [repeated(max_items, maps.bound(function=unknown("function")).at("map"), "max_items")]
+    bounds = [repeated(max_items, maps.bound.at("map"), "max_items")]
     levels = _level_sizes(max_items, fan_in)
     reduces = tree = None
     if reducer is not None:
         reduces = Worker("reducer", reducer, retry_policy, input_key=input_key)
-        once = reduces.bound(function=calls(0, "function")).at("reduce")
+        once = reduces.bound.at("reduce")
         bounds.append(repeated(sum(levels) + 1, once, "fan_in") if fan_in else once)
         tree = Tree(Stage("merge", MERGED, job(reduces)), fan_in) if fan_in else None
     nodes = MapReduce(mapping, reduces, tree, traffic, max_items, input_key, output_key)

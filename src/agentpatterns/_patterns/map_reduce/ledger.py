@@ -17,7 +17,7 @@ from langgraph.config import get_stream_writer
 from agentpatterns._core.config import current_config, using
 from agentpatterns._core.engine import checkpointer_of, task_origin
 from agentpatterns._core.engine_tasks import durability_of
-from agentpatterns._core.flow import Flow, method
+from agentpatterns._core.flow import Flow, method, running_out
 from agentpatterns._patterns.map_reduce.slots import Slots
 from agentpatterns._patterns.map_reduce.tally import Tally, finished
 
@@ -49,7 +49,7 @@ class Ledger:
 
     def load(self, key: str) -> Flow[None]:
         """Take up what earlier runs did. Tasks outside chunks wrote their tallies to `key`."""
-        saved = yield from method(self._saver, "get_tuple", task_origin(self.config)[0])
+        saved = yield from self._ask_saver("get_tuple")
         writes = (saved and saved.pending_writes) or ()
         self.tallies = {tally["start"]: tally for tally in _written_to(_CHANNEL, writes)}
         self._done = sum(map(finished, self.tallies.values() or _written_to(key, writes)))
@@ -72,12 +72,14 @@ class Ledger:
         yield from self._saving.take(0)
         try:
             if tallies := [self._unsaved.popleft() for _ in range(len(self._unsaved))]:
-                checkpoint, _ = task_origin(self.config)
-                writes = [(_CHANNEL, tallies)]
                 # A saver keeps only the first write under a task id, so each gets a new one.
-                yield from method(self._saver, "put_writes", checkpoint, writes, str(uuid.uuid4()))
+                yield from self._ask_saver("put_writes", [(_CHANNEL, tallies)], str(uuid.uuid4()))
         finally:
             self._saving.give_back()
+
+    def _ask_saver(self, name: str, *args: Any) -> Flow[Any]:
+        checkpoint, _ = task_origin(self.config)
+        return running_out(method(self._saver, name, checkpoint, *args))
 
 
 def _written_to(channel: str, writes: Iterable[tuple[str, str, Any]]) -> list[Tally]:

@@ -5,7 +5,7 @@ import itertools
 import threading
 from concurrent.futures import Future
 
-from agentpatterns._core.flow import Flow, result_of
+from agentpatterns._core.flow import Flow, result_of, running_out
 
 
 class Slots:
@@ -25,7 +25,7 @@ class Slots:
             granted: Future[None] = Future()
             heapq.heappush(self._waiting, (rank, next(self._arrivals), granted))
         try:
-            yield from result_of(granted)
+            yield from running_out(result_of(granted))  # a deadline cuts off the holders
         except BaseException:
             if not granted.cancel():
                 self.give_back()

@@ -13,7 +13,7 @@ from agentpatterns._patterns.map_reduce.batch import Batch, Job
 from agentpatterns._patterns.map_reduce.chunk import Chunks, stretches
 from agentpatterns._patterns.map_reduce.traffic import Traffic
 
-_FEW = 64  # batches that are sent without a chunk
+_FEW = 32  # batches that are sent without a chunk
 _CHUNK = 256  # batches
 
 

@@ -1,9 +1,11 @@
 """What the tasks of one run share: the cap, the threads, and whether to carry on."""
 
+from concurrent.futures import Executor
+
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentpatterns._core.config import current_config
-from agentpatterns._core.flow import Flow
+from agentpatterns._core.flow import Flow, threads_in_use
 from agentpatterns._core.run import Run
 from agentpatterns._patterns.map_reduce.ledger import Ledger
 from agentpatterns._patterns.map_reduce.slots import Relay, Slots
@@ -26,17 +28,18 @@ class Traffic:
         self.calls = Slots(cap)
         self.chunks = Relay()
         self.batches = Relay()
-        self.threads = ContextThreadPoolExecutor(UNLIMITED, "agentpatterns-map")
+        self._run = Run.of(current_config())
+        self.threads = threads_in_use() or self._new_pool()
         self.halted = False
         self.stopped_by: str | None = None
         self._opening = Slots(1)
         self._is_open = False
         self._is_resumed = True
-        Run.of(current_config()).callback(self._close)
 
     def fan_out_anew(self) -> None:
         """The next superstep is sent by this run, so no earlier one has done any of it."""
         self._is_open = self._is_resumed = False
+        self.stopped_by = None
 
     def open_ledger(self, total: int, key: str) -> Flow[None]:
         """The first task of a fan-out makes its ledger, and the others wait for that."""
@@ -52,6 +55,10 @@ class Traffic:
         finally:
             self._opening.give_back()
 
-    def _close(self) -> None:
-        self.halted = True
-        self.threads.shutdown(wait=False)
+    def may_go_on(self) -> bool:
+        return not (self.halted or self._run.is_abandoned())
+
+    def _new_pool(self) -> Executor:
+        pool = ContextThreadPoolExecutor(UNLIMITED, "agentpatterns-map")
+        self._run.callback(pool.shutdown, wait=False)
+        return pool

@@ -15,6 +15,7 @@ from agentpatterns._core.bounds import Bound, calls, repeated, unknown
 from agentpatterns._core.discovery import find_graph
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit
+from agentpatterns._core.stop import stop_reason
 from agentpatterns._models.chat import is_chat_model
 from agentpatterns._models.transient import retrying
 from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
@@ -42,12 +43,15 @@ class Worker:
         self.argument = argument
         self.graph = find_graph(work)
         self._work = work
+        self._is_hook = argument == "reducer" and _is_function(work)
         self._retry_policy = retry_policy
         self._executor = executor
         takes_state = isinstance(work, CompiledStateGraph) and input_key in work.channels
         self._input_key = input_key if takes_state else None
 
     def run(self, input: Any) -> Flow[Any]:
+        if self._is_hook and stop_reason():
+            return self._attempt(input)  # what was paid for is reduced, unless that costs more
         return retrying(self._retry_policy, partial(self._attempt, input))
 
     def _attempt(self, input: Any) -> Flow[Any]:
@@ -63,18 +67,23 @@ class Worker:
         with own_recursion_limit() if self.graph is self._work else nullcontext():
             return (yield from invoke(self._work, input))
 
-    def bound(self, *, function: Bound) -> Bound:
-        """The most model calls for one input. `function` is what a plain function counts as."""
+    @property
+    def bound(self) -> Bound:
+        """The most model calls for one input."""
         if blueprint := blueprint_of(self._work):
             once = blueprint.bound
         elif is_chat_model(self._work):
             once = calls(1, "model")
-        elif isinstance(self._work, Runnable) and not isinstance(self._work, RunnableLambda):
-            once = unknown("foreign graph" if self.graph else "Runnable")
+        elif self._is_hook:
+            once = calls(0, "function")
         else:
-            once = function
+            once = unknown("foreign graph" if self.graph is self._work else "function")
         policy = self._retry_policy
         return repeated(max(policy.max_attempts, 1), once, "retry_policy") if policy else once
+
+
+def _is_function(work: object) -> bool:
+    return isinstance(work, RunnableLambda) or not isinstance(work, Runnable)
 
 
 def _only_blocks(runnable: Runnable[Any, Any]) -> bool:
