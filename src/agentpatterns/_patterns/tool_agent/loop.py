@@ -19,8 +19,7 @@ from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.steps import NOT_RUN
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.voice import muted
-from agentpatterns._core.voice import mark_spoken
+from agentpatterns._core.voice import mark_spoken, muted
 from agentpatterns._models.calls import calls_of
 from agentpatterns._models.chat import ChatModel, answer, ask
 from agentpatterns._models.replies import reply_text
