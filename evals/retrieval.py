@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 from langchain_core.documents import Document
@@ -14,6 +15,7 @@ from transformers import (
     AutoModelForQuestionAnswering,
     AutoModelForSequenceClassification,
     AutoTokenizer,
+    BatchEncoding,
 )
 
 from agentpatterns import make_retrieval_branch
@@ -102,34 +104,28 @@ def branch_search(store: InMemoryVectorStore, grade: Grade | None = None) -> Sea
     return search
 
 
-def reader_grade() -> Grade:
-    """Keep a passage if an extractive reader prefers some span of it to "no answer"."""
-    tokenizer = AutoTokenizer.from_pretrained(READER)
-    model = AutoModelForQuestionAnswering.from_pretrained(READER)
+def local_grade(name: str, model_class: Any, keeps: Callable[[BatchEncoding, Any], Any]) -> Grade:
+    """Have a model read the question beside the passage. `keeps` judges its input and output."""
+    tokenizer, model = AutoTokenizer.from_pretrained(name), model_class.from_pretrained(name)
 
     @torch.inference_mode()
     def grade(question: str, document: Document) -> bool:
         pair = tokenizer(question, document.page_content, truncation=True, return_tensors="pt")
-        output = model(**pair)
-        spans = output.start_logits[0, :, None] + output.end_logits[0, None, :]
-        in_passage = torch.tensor([part == 1 for part in pair.sequence_ids()])
-        allowed = (in_passage[:, None] & in_passage[None, :]).triu()
-        return bool(spans[allowed].max() > spans[0, 0])
+        return bool(keeps(pair, model(**pair)))
 
     return grade
 
 
-def reranker_grade() -> Grade:
-    """Keep a passage if a cross-encoder finds it more likely relevant than not."""
-    tokenizer = AutoTokenizer.from_pretrained(RERANKER)
-    model = AutoModelForSequenceClassification.from_pretrained(RERANKER)
+def prefers_a_span(pair: BatchEncoding, output: Any) -> torch.Tensor:
+    """Whether an extractive reader rates some span of the passage above "no answer"."""
+    spans = output.start_logits[0, :, None] + output.end_logits[0, None, :]
+    in_passage = torch.tensor([part == 1 for part in pair.sequence_ids()])
+    allowed = (in_passage[:, None] & in_passage[None, :]).triu()
+    return spans[allowed].max() > spans[0, 0]
 
-    @torch.inference_mode()
-    def grade(question: str, document: Document) -> bool:
-        pair = tokenizer(question, document.page_content, truncation=True, return_tensors="pt")
-        return bool(model(**pair).logits[0, 0] > 0)
 
-    return grade
+def is_likely_relevant(pair: BatchEncoding, output: Any) -> torch.Tensor:
+    return output.logits[0, 0] > 0
 
 
 def score(
@@ -200,11 +196,13 @@ def main(data: Path) -> bool:
         as_second_turns(squad.off_index, squad.answerable),
         "other articles",
     )
+    reranker = local_grade(RERANKER, AutoModelForSequenceClassification, is_likely_relevant)
+    reader = local_grade(READER, AutoModelForQuestionAnswering, prefers_a_span)
     _, graded = compare(
         {
             "`min_score` alone": branch_search(store),
-            "and a reranker as `grade`": branch_search(store, reranker_grade()),
-            "and a reader as `grade`": branch_search(store, reader_grade()),
+            "and a reranker as `grade`": branch_search(store, reranker),
+            "and a reader as `grade`": branch_search(store, reader),
         },
         sample(squad.answerable, GRADED_SAMPLE),
         sample(squad.unanswerable, GRADED_SAMPLE),
