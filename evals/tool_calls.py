@@ -22,7 +22,8 @@ REPORT = """\
 Berkeley Function Calling Leaderboard v4 (Yan et al., 2024; Apache-2.0). This tests the loop, not a
 model: a scripted model makes a case's expected calls in one reply, under the names that it was
 offered, and refuses requests that providers would refuse. Each argument has the first value that
-the case accepts. The tools have the case's JSON schemas, and record what they get.
+the case accepts; the last column leaves out those that it may. The tools have the case's JSON
+schemas, and record what they get.
 
 A case passes if each call reaches its tool exactly once, with the same values and types, has one
 successful result, and the turn ends `ok`.
@@ -36,12 +37,26 @@ as `math_factorial`.
 Call = tuple[str, dict[str, Any]]
 Way = Callable[[Any, dict[str, Any]], dict[str, Any]]
 
-WAYS: dict[str, Way] = {
-    "`invoke`": lambda agent, input: agent.invoke(input),
-    "`ainvoke`": lambda agent, input: asyncio.run(agent.ainvoke(input)),
-    "Streamed": lambda agent, input: [*agent.stream(input, stream_mode=["messages", "values"])][-1][
-        1
-    ],
+
+def invoked(agent: Any, input: dict[str, Any]) -> Any:
+    return agent.invoke(input)
+
+
+def awaited(agent: Any, input: dict[str, Any]) -> Any:
+    return asyncio.run(agent.ainvoke(input))
+
+
+def streamed(agent: Any, input: dict[str, Any]) -> Any:
+    *_, (_, state) = agent.stream(input, stream_mode=["messages", "values"])
+    return state
+
+
+# How the agent is run, and whether optional arguments are left out.
+COLUMNS: dict[str, tuple[Way, bool]] = {
+    "`invoke`": (invoked, False),
+    "`ainvoke`": (awaited, False),
+    "Streamed": (streamed, False),
+    "Fewest arguments": (invoked, True),
 }
 
 
@@ -71,12 +86,12 @@ class Case:
         )
 
 
-def read_cases(questions: Path) -> Iterator[Case]:
+def read_cases(questions: Path, *, fewest: bool = False) -> Iterator[Case]:
     answers = read_lines(questions.parent / "possible_answer" / questions.name)
     expected = {answer["id"]: answer["ground_truth"] for answer in answers}
     for row in read_lines(questions):
         calls = [
-            (name, first_values(accepted))
+            (name, first_values(accepted, fewest))
             for call in expected[row["id"]]
             for name, accepted in call.items()
         ]
@@ -88,17 +103,18 @@ def read_lines(path: Path) -> list[Any]:
         return [json.loads(line) for line in lines if line.strip()]
 
 
-def first_values(accepted: Any) -> Any:
+def first_values(accepted: Any, fewest: bool) -> Any:
     """The data gives each key, at any depth, a list of values. `""` means it may be left out."""
     if isinstance(accepted, list):
-        return [first_values(item) for item in accepted]
+        return [first_values(item, fewest) for item in accepted]
     if not isinstance(accepted, dict):
         return accepted
     choices = {
         key: [value for value in values if value != ""] if isinstance(values, list) else [values]
         for key, values in accepted.items()
+        if not (fewest and isinstance(values, list) and "" in values)
     }
-    return {key: first_values(values[0]) for key, values in choices.items() if values}
+    return {key: first_values(values[0], fewest) for key, values in choices.items() if values}
 
 
 def as_json_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -136,15 +152,17 @@ def main(data: Path) -> bool:
     files = sorted((data / "bfcl").glob("BFCL_*.json"))
     if not files:
         raise FileNotFoundError(f"{data / 'bfcl'} has no BFCL_*.json files.")
-    rows = [["Set", "Cases", "Calls", *WAYS], ["---", *["--:"] * (2 + len(WAYS))]]
+    rows = [["Set", "Cases", "Calls", *COLUMNS], ["---", *["--:"] * (2 + len(COLUMNS))]]
     failures: list[str] = []
     renamed = 0
     for file in files:
         cases = list(read_cases(file))
         renamed += sum(any("." in f["name"] for f in case.functions) for case in cases)
         row = [f"`{file.stem}`", str(len(cases)), str(sum(len(case.calls) for case in cases))]
-        for label, way in WAYS.items():
-            failed = [f"{case.id} ({label})" for case in cases if not case.passes(way)]
+        for label, (way, fewest) in COLUMNS.items():
+            failed = [
+                f"{c.id} ({label})" for c in read_cases(file, fewest=fewest) if not c.passes(way)
+            ]
             row.append(str(len(cases) - len(failed)))
             failures += failed
         rows.append(row)

@@ -15,8 +15,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel
 
-from agentpatterns import AgentPatternsError
-from agentpatterns.testing import tool_call
+from agentpatterns import AgentPatternsError, stream_reply
+from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.patterns.tool_agent.kit import (
     Shop,
     add,
@@ -296,11 +296,19 @@ def test_a_functions_own_config_and_runtime_parameters_are_the_models_to_fill(ru
     assert result_texts(asyncio.run(agent.ainvoke(user("Go")))) == ['{"a": 1}']
 
 
-def test_a_tool_with_a_json_schema_does_not_run_without_its_required_arguments():
+@pytest.mark.parametrize(
+    ("function", "result"),
+    [
+        (lambda item: item, "item: Field required"),
+        (lambda **given: given["item"], "item: Field required"),
+        (lambda item="rye": item, "rye"),
+    ],
+)
+def test_a_missing_argument_is_explained_if_a_tool_with_a_json_schema_needs_it(function, result):
     schema = {"type": "object", "properties": {"item": {"type": "string"}}, "required": ["item"]}
-    echo = StructuredTool(name="echo", args_schema=schema, func=lambda item: item)
-    state = scripted([tool_call("echo"), "Sorry."], [echo])[0].invoke(user("Go"))
-    assert "item: Field required" in result_texts(state)[0]
+    echo = StructuredTool(name="echo", args_schema=schema, func=function)
+    state = scripted([tool_call("echo"), "Done."], [echo])[0].invoke(user("Go"))
+    assert result_texts(state)[0].endswith(result)
 
 
 def test_a_functions_parameter_may_be_named_args():
@@ -312,3 +320,18 @@ def test_a_functions_parameter_may_be_named_args():
     ran, refused = result_texts(scripted(replies, [shell])[0].invoke(user("Go")))
     assert ran == "['ls'] none"
     assert "args: Field required" in refused
+
+
+def test_a_command_that_leaves_the_loop_points_to_handoff_tool():
+    act = returning(Command(goto="billing", graph=Command.PARENT))
+    with pytest.raises(AgentPatternsError, match="handoff_tool"):
+        parent(agent=scripted([tool_call("act")], [act])[0]).invoke(user("Go"))
+
+
+def test_a_model_inside_a_tool_does_not_speak_to_the_customer():
+    def think() -> str:
+        """Think it over."""
+        return ScriptedChatModel(["A private note."]).invoke("Well?").text
+
+    agent, _ = scripted([["One moment.", tool_call("think")], "Yes."], [think])
+    assert "".join(stream_reply(agent, user("Go"))) == "One moment.\n\nYes."

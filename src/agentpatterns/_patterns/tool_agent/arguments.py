@@ -80,16 +80,13 @@ def _offered(tool: BaseTool) -> dict[str, Any]:
     return dict(schema.get("properties", {})) if isinstance(schema, dict) else tool.args
 
 
-def missing_arguments(tool: BaseTool, call: ToolCall) -> list[str]:
-    """LangChain checks nothing against a JSON schema. This much would only crash the tool."""
-    required = tool.args_schema.get("required", ()) if isinstance(tool.args_schema, dict) else ()
-    return [f"{name}: Field required" for name in required if name not in call["args"]]
-
-
-def invalid_arguments(tool: BaseTool, error: Exception) -> list[str]:
-    """The problems, if `error` is about the arguments. A validation inside the tool is private."""
-    if not isinstance(error, ValidationError):
-        return []
+def argument_problems(tool: BaseTool, call: ToolCall, error: Exception) -> list[str]:
+    """What the model must fix, if `error` is about its arguments. Any other error is private."""
+    if isinstance(tool.args_schema, dict):
+        # LangChain checks nothing against a JSON schema, and a tool may not need all it requires.
+        required = tool.args_schema.get("required", ())
+        missing = [f"{name}: Field required" for name in required if name not in call["args"]]
+        return missing if isinstance(error, TypeError | KeyError) else []
     schema = tool.get_input_schema()
     title = getattr(schema, "model_config", {}).get("title") or schema.__name__
-    return problems_of(error) if error.title == title else []
+    return problems_of(error) if isinstance(error, ValidationError) and error.title == title else []

@@ -31,7 +31,7 @@ from agentpatterns._patterns.tool_agent.toolbox import OnToolError, Toolbox
 from agentpatterns._patterns.tool_agent.transcript import ENTRIES, TRANSCRIPT
 from agentpatterns._patterns.tool_agent.updates import HELD, UPDATES
 
-_MAX_CALLS_IN_ORDER = 1000
+_MOST_CALLS_A_REPLY = 100_000  # more than any model can write; in order, each takes supersteps
 
 
 def make_tool_agent_subgraph(
@@ -164,7 +164,7 @@ def make_tool_agent_subgraph(
     reply = calls(1, "model")
     if retry_policy:
         reply = repeated(max(retry_policy.max_attempts, 1), reply, "retry_policy.max_attempts")
-    batches = 1 if parallel_tools else _MAX_CALLS_IN_ORDER
+    batches = 1 if parallel_tools else _MOST_CALLS_A_REPLY
     return pattern.compile(
         bound=in_sequence(repeated(max_model_calls, reply, "max_model_calls"), closing.bound),
         supersteps=3 * batches * max_model_calls + 3,

@@ -19,8 +19,7 @@ from agentpatterns._models.calls import error_result
 from agentpatterns._models.portable import valid_name
 from agentpatterns._models.transient import retrying
 from agentpatterns._patterns.tool_agent.arguments import (
-    invalid_arguments,
-    missing_arguments,
+    argument_problems,
     shielded,
     with_own_runtime,
 )
@@ -73,8 +72,6 @@ class Toolbox:
     def run(self, tool_call: ToolCall, view: Callable[[], Any]) -> Flow[Any]:
         """What the tool returned, or an error result. `view` gives each attempt its state."""
         tool = self.by_name[tool_call["name"]]
-        if problems := missing_arguments(tool, tool_call):
-            return error_result(tool_call, "\n".join([BAD_ARGUMENTS, *problems]))
 
         def attempt() -> Flow[Any]:
             state = view() if sees_state(self._node, tool.name) else None
@@ -86,7 +83,7 @@ class Toolbox:
             except Exception as error:
                 if not can_handle(error):
                     raise
-                return error_result(tool_call, (yield from self._explain(tool, error)))
+                return error_result(tool_call, (yield from self._explain(tool, tool_call, error)))
 
     def _injected(self, tool: BaseTool, tool_call: ToolCall, state: Any) -> ToolCall:
         named: ToolCall = {**tool_call, "name": tool.name, "type": "tool_call"}
@@ -101,10 +98,10 @@ class Toolbox:
             raise MisuseError(f"Tool {tool.name!r} takes the store: pass store=.") from error
         return with_own_runtime(tool, named, injected)
 
-    def _explain(self, tool: BaseTool, error: Exception) -> Flow[str]:
+    def _explain(self, tool: BaseTool, tool_call: ToolCall, error: Exception) -> Flow[str]:
         if isinstance(error, ToolException):
             return str(error) or FAILED
-        if problems := invalid_arguments(tool, error):
+        if problems := argument_problems(tool, tool_call, error):
             return "\n".join([BAD_ARGUMENTS, *problems])
         if self._on_error == "raise":
             raise error
