@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench eval
 
 demo: .venv/.examples
 	@$(BIN)/python -m examples.bakery demo
@@ -18,6 +18,11 @@ lint: .venv/.lint
 # BENCH names the benchmarks to run; all of them take several minutes.
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(BENCH)
+
+# DATA is the folder of public data sets. EVAL names the evaluations to run.
+DATA ?= data
+eval: .venv/.eval
+	$(BIN)/python -m evals "$(DATA)" $(EVAL)
 
 .venv/.examples: pyproject.toml
 	$(PYTHON) -m venv .venv
