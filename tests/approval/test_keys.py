@@ -1,0 +1,86 @@
+"""`idempotency_key()` in tools, the library's and LangChain's."""
+
+from contextlib import suppress
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import tool
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.approval.kit import MODES, Chat, Till, chain, saved
+
+AGENTS = {
+    "tool agent": lambda model, tools, **o: ap.make_tool_agent_subgraph(
+        model, tools, on_tool_error="raise", **o
+    ),
+    "create_agent": create_agent,
+}
+
+
+@pytest.fixture(params=AGENTS)
+def agent(request):
+    def build(till, script, **options):
+        pay = tool("pay", description="Pays.")(lambda amount: till.pay(amount))
+        return AGENTS[request.param](ScriptedChatModel(script, strict=False), [pay], **options)
+
+    return build
+
+
+def reusing_ids(seen):
+    """Two equal calls a turn, always under the same ids."""
+    calls = [{"name": "pay", "args": {"amount": 5}, "id": id} for id in ("a", "b")]
+    return "Done." if isinstance(seen[-1], ToolMessage) else AIMessage("", tool_calls=calls)
+
+
+def paying_twice(seen):
+    """Two equal calls, one after the other, under new ids each time."""
+    paid = sum(isinstance(message, ToolMessage) for message in seen)
+    return tool_call("pay", amount=5) if paid < 2 else "Done."
+
+
+def test_outside_a_tool_or_action_it_is_an_error():
+    with pytest.raises(ap.AgentPatternsError, match="only inside"):
+        ap.idempotency_key()
+    with pytest.raises(ap.AgentPatternsError, match="only inside"):
+        chain(node=lambda _: ap.idempotency_key()).invoke({"amount": 1})
+
+
+@pytest.mark.parametrize("options", [dict, saved])
+def test_calls_differ_though_the_model_reuses_ids_across_turns_and_threads(run, agent, options):
+    till = Till()
+    graph = agent(till, reusing_ids, **options())
+    asha, ravi = Chat(graph, run), Chat(graph, run)
+    asha.ask(), asha.ask(), ravi.ask()
+    assert len(set(till.keys)) == len(till.keys) == 6
+
+
+def test_a_call_that_is_resumed_has_its_key(run, agent):
+    till = Till(OSError())
+    chat = Chat(agent(till, paying_twice, **saved()), run)
+    with suppress(OSError):
+        chat.ask()
+    chat.send(None)
+    first, replayed, second = till.keys
+    assert first == replayed != second
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_tools_in_an_action_have_keys_of_their_own_that_last_through_a_retry(run, agent, mode):
+    till = Till(None, OSError())
+    chat = Chat(ap.make_approval_gate(agent(till, paying_twice), mode=mode, **saved()), run)
+    chat.ask()
+    with suppress(OSError):
+        chat.resolve()
+    chat.resolve(retry=True)
+    first, second, *again = till.keys
+    assert first != second
+    assert again == ([second] if mode == "interrupt" else [first, second])
+
+
+def test_actions_that_need_no_review_have_keys_too(run):
+    till = Till()
+    chat = Chat(till.gate(when=lambda _: False), run)
+    chat.ask(), chat.ask()
+    assert len(set(till.keys)) == 2
