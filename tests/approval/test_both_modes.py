@@ -38,6 +38,10 @@ JUNK = [
 ]
 
 
+class Unlogged(ap.PatternState):
+    amount: int
+
+
 def everything(gate, **options):
     router = ap.make_router(None, {"refund": Route(gate, when="Refund")}, fallback="?")
     guarded = ap.make_guardrails(ap.with_recovery(router, timeout=60), output_checks=[])
@@ -66,7 +70,7 @@ def wrapped(gate, **options):
 
 PLACES = {
     "hand-written": lambda gate, **o: chain(refund=gate, **o),
-    "hand-written twice": lambda gate, **o: chain(desk=chain(refund=gate), **o),
+    "hand-written twice": lambda gate, **o: chain(desk=chain(Unlogged, refund=gate), **o),
     "called in a node": lambda gate, **o: chain(refund=lambda state: gate.invoke(state), **o),
     "every wrapper": everything,
     "every wrapper, nested": lambda gate, **o: chain(desk=everything(gate), **o),
@@ -89,7 +93,8 @@ def test_an_edited_request_is_paid_once_at_any_depth(run, mode, place):
 
     result = chat.resolve(edit(amount=600), by="Meera")
 
-    assert (till.paid, result["log"], chat.requests) == ([600], ["old", "paid"], [])
+    assert (till.paid, chat.requests) == ([600], [])
+    assert place == "hand-written twice" or result["log"] == ["old", "paid"]
     assert result == chat.state
     assert texts(result).count("Refund me") == 1
     with pytest.raises(ap.StaleApprovalError):

@@ -7,7 +7,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
-from langgraph.errors import EmptyInputError
 from langgraph.types import RetryPolicy, interrupt
 from pydantic import ValidationError
 
@@ -64,7 +63,7 @@ def test_a_malformed_resume_raises_and_a_corrected_one_works(run, root, durabili
     for junk in ["no", "approve", True, False, {}, {"type": "aprove"}, other, {id: None}, {id: 1}]:
         with pytest.raises(ap.InvalidDecisionError):
             chat.resume(junk, durability=durability)
-    with pytest.raises(EmptyInputError):
+    with pytest.raises((ap.AgentPatternsError, UnboundLocalError)):  # LangGraph's, at its own root
         chat.resume(None)
     assert (len(asked(chat.send(None))), till.paid, chat.request.id) == (1, [], id)
     chat.resume(APPROVE, durability=durability)

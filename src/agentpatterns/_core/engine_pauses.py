@@ -124,7 +124,7 @@ def with_detached_node(graph: Any, name: str) -> Any:
     builder = StateGraph(typed_dict("State", dict.fromkeys(graph.builder.channels, Any)))
     builder.add_node(name, lambda state: None).add_edge(START, name)
     twin = copy.copy(graph)
-    twin.nodes = {**graph.nodes, name: builder.compile().nodes[name]}
+    twin.nodes = {**graph.nodes, name: builder.compile().nodes[name].copy({"triggers": []})}
     return twin
 
 
