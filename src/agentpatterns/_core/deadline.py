@@ -26,6 +26,7 @@ from agentpatterns._core.stop import Latch, Stop
 T = TypeVar("T")
 
 _NEAREST = "__agentpatterns_deadline"
+_WRITES = ("put", "aput", "put_writes", "aput_writes")
 _SECONDS_TO_CANCEL = 0.1  # for the `finally` blocks of cancelled work
 
 _cut_off_by: ContextVar["Deadline | None"] = ContextVar("cut_off_by", default=None)
@@ -57,13 +58,16 @@ def within(deadline: Deadline, flow: Flow[T], *, grace: float) -> Flow[T]:
     nearest = min(deadline, setting(_NEAREST, deadline), key=lambda candidate: candidate.at)
     settings: dict[str, Any] = {_NEAREST: nearest}
     if saver := checkpointer_of(current_config()):
-        settings[CONFIG_KEY_CHECKPOINTER] = _FencedSaver(saver)
+        settings[CONFIG_KEY_CHECKPOINTER] = _FencedSaver(saver, last_moment)
 
     def on_time(effect: Effect) -> Effect:
         return _cut_off(last_moment if effect.runs_out else deadline, effect)
 
-    with configured(configurable=settings), on_threads(_DAEMONS):
-        return (yield from with_each_effect(flow, on_time))
+    try:
+        with configured(configurable=settings), on_threads(_DAEMONS):
+            return (yield from with_each_effect(flow, on_time))
+    finally:
+        last_moment.at = min(last_moment.at, deadline.at)  # what still runs has been abandoned
 
 
 def under_any_deadline(flow: Flow[T]) -> Flow[T]:
@@ -151,25 +155,26 @@ _DAEMONS = _DaemonThreads()
 class _FencedSaver:
     """A checkpointer that drops the writes of abandoned work, as the thread has moved on."""
 
-    def __init__(self, saver: Any) -> None:
+    def __init__(self, saver: Any, deadline: Deadline) -> None:
         self._saver = saver
+        self._deadline = deadline
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # LangGraph asks isinstance()
         return self._saver.__class__  # type: ignore[no-any-return]
 
     def with_allowlist(self, allowlist: Any) -> "_FencedSaver":
-        return _FencedSaver(self._saver.with_allowlist(allowlist))
+        return _FencedSaver(self._saver.with_allowlist(allowlist), self._deadline)
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._saver, name)
-        return _fenced(attribute) if name.removeprefix("a") in ("put", "put_writes") else attribute
+        return _fenced(attribute, self._deadline) if name in _WRITES else attribute
 
 
-def _fenced(write: Callable[..., Any]) -> Callable[..., Any]:
+def _fenced(write: Callable[..., Any], deadline: Deadline) -> Callable[..., Any]:
     @wraps(write)
     def unless_abandoned(config: Any, *args: Any, **kwargs: Any) -> Any:
-        if (deadline := _cut_off_by.get()) is None or deadline.remaining:
+        if deadline.remaining:
             return write(config, *args, **kwargs)
         return asyncio.sleep(0, config) if inspect.iscoroutinefunction(write) else config
 

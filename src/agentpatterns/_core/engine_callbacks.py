@@ -3,12 +3,17 @@
 Each item has a test in tests/core/test_engine_callbacks.py.
 """
 
+import inspect
 import logging
+import traceback
 from collections.abc import Awaitable, Callable, Generator
 from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler
+
+_FRAMES_TO_DISPATCHER = 6
 
 Later: TypeAlias = Callable[[], Awaitable[None]] | None
 """What an async caller awaits before it goes on. A sync caller cannot, and goes on at once."""
@@ -36,7 +41,11 @@ async def _coroutine_function() -> None:
 class _LooksAsync(partial[Any]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> "_Awaitable":
         [method] = self.args
-        return _Awaitable(method(*args, **kwargs))
+        try:
+            return _Awaitable(method(*args, **kwargs))
+        except Exception:
+            _dismiss_later_handlers()
+            raise
 
 
 class _Awaitable:
@@ -44,8 +53,22 @@ class _Awaitable:
         self._later = later
 
     def __await__(self) -> Generator[Any, None, None]:
-        if self._later:
-            yield from self._later().__await__()
+        try:
+            if self._later:
+                yield from self._later().__await__()
+        except BaseException:
+            _dismiss_later_handlers()
+            raise
+
+
+def _dismiss_later_handlers() -> None:
+    """Close the coroutines made for the handlers after this one, or Python warns of each."""
+    for frame, _ in islice(traceback.walk_stack(inspect.currentframe()), _FRAMES_TO_DISPATCHER):
+        if frame.f_code is AsyncCallbackManager.on_chat_model_start.__code__:
+            names = frame.f_locals
+            for coroutine in (*names.get("inline_tasks", ()), *names.get("non_inline_tasks", ())):
+                if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+                    coroutine.close()
 
 
 def hide_refusals(handler: type[BaseCallbackHandler]) -> None:

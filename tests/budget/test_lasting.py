@@ -1,0 +1,240 @@
+"""Spending that outlasts a pause, a turn, a process or a crash."""
+
+import asyncio
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite.aio import AsyncSqliteStore
+from langgraph.types import Command, interrupt
+
+from agentpatterns import (
+    AgentPatternsError,
+    Budget,
+    PatternState,
+    make_tool_agent_subgraph,
+    with_budget,
+)
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.budget import programs
+from tests.budget.helpers import (
+    asks,
+    assert_valid_for_a_provider,
+    chatty,
+    in_new_process,
+    look,
+    restless,
+)
+from tests.support import parent, texts, thread, user
+
+
+class Shop(PatternState):
+    customer: object
+
+
+def per_customer(step, store, name="support", **limits):
+    budget = Budget(**limits, per=lambda state: state["customer"])
+    return with_budget(step, budget, name=name, store=store, state_schema=Shop)
+
+
+def items_in(store):
+    return store.search(("agentpatterns",), limit=10_000)
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, tmp_path):
+    if request.param == "memory":
+        yield InMemoryStore()
+    else:
+        with programs.sqlite_store(tmp_path) as store:
+            yield store
+
+
+def test_eight_agents_make_exactly_the_limit_across_pauses_and_a_restart(run, tmp_path):
+    mode = "async" if run.is_async else "sync"
+    assert in_new_process(programs.__name__, "advance_agents", tmp_path, mode).wait() == 0
+    assert programs.calls_made(tmp_path) == 8
+    while (state := programs.advance_agents(tmp_path, mode))["outcome"] is None:
+        assert programs.calls_made(tmp_path) == 11
+    assert programs.calls_made(tmp_path) == state["outcome"]["usage"]["model_calls"] == 11
+    assert state["outcome"]["reason"] == "model_calls"
+    assert_valid_for_a_provider(state["messages"])
+
+
+def reviewed_agent(model):
+    return create_agent(model, [look], middleware=[HumanInTheLoopMiddleware({"look": True})])
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize(
+    "agent",
+    [reviewed_agent, lambda m: make_tool_agent_subgraph(m, [look], interrupt_on={"look": True})],
+)
+def test_the_limit_holds_across_approvals_and_is_new_each_turn(run, agent, durability):
+    model, config = restless(), thread()
+    graph = with_budget(agent(model), Budget(model_calls=2), checkpointer=InMemorySaver())
+    for turn in (1, 2):
+        state = run(graph, user("hi"), config, durability=durability)
+        while "__interrupt__" in state:
+            approve = Command(resume={"decisions": [{"type": "approve"}]})
+            state = run(graph, approve, config, durability=durability)
+        assert len(model.requests) == texts(state).count("nothing on top") == 2 * turn
+
+
+def test_a_tool_call_that_pauses_counts_once(run):
+    agent = create_agent(
+        ScriptedChatModel([tool_call("look"), "Done."]), [programs.look_if_allowed]
+    )
+    graph, config = with_budget(agent, Budget(tool_calls=1), checkpointer=InMemorySaver()), thread()
+    run(graph, user("hi"), config)
+    ended = run(graph, Command(resume="yes"), config)["outcome"]
+    assert (ended["status"], ended["usage"]["tool_calls"]) == ("ok", 1)
+
+
+def test_resuming_after_an_error_does_not_refill_the_turn(run):
+    model, config = ScriptedChatModel(["a", ValueError(), "b", "c"]), thread()
+    graph = with_budget(asks(model), Budget(model_calls=3), checkpointer=InMemorySaver())
+    with pytest.raises(ValueError):  # noqa: PT011
+        run(graph, user("hi"), config)
+    assert run(graph, None, config)["outcome"]["status"] == "exhausted"
+    assert len(model.requests) == 3
+
+
+def test_the_meter_needs_no_second_thread(run):
+    step = parent(a=asks(chatty(), 1), b=lambda state: {"messages": [interrupt("ok?")]})
+    graph = with_budget(step, Budget(tokens=99), checkpointer=InMemorySaver())
+    config = {**thread(), "max_concurrency": 1}
+    run(graph, user("hi"), config)
+    assert run(graph, Command(resume="yes"), config)["outcome"]["usage"]["model_calls"] == 1
+
+
+@pytest.mark.parametrize("per", ["turn", "thread"])
+def test_with_a_store_spending_survives_a_kill(tmp_path, per):
+    process = in_new_process(programs.__name__, "spend_and_die_in_the_third_call", tmp_path, per)
+    assert process.wait() == -signal.SIGKILL
+    state = programs.spend_and_die_in_the_third_call(tmp_path, per, resume=True)
+    assert (programs.calls_made(tmp_path), state["outcome"]["status"]) == (5, "exhausted")
+
+
+def test_a_turn_leaves_nothing_in_the_store(run, store):
+    graph = with_budget(asks(chatty(), 2), Budget(), checkpointer=InMemorySaver(), store=store)
+    run(graph, user("hi"), thread())
+    assert not items_in(store)
+
+
+def test_a_thread_has_one_allowance_and_a_pause_is_not_charged_twice(run, store):
+    model, config = chatty(), thread()
+
+    def step(state):
+        model.invoke("hi")
+        return interrupt("ok?")
+
+    budget = Budget(model_calls=5, per="thread")
+    graph = with_budget(step, budget, name="support", checkpointer=InMemorySaver(), store=store)
+    ends = []
+    for _ in range(3):
+        run(graph, user("hi"), config)
+        ends.append(run(graph, Command(resume="yes"), config)["outcome"])
+    assert [end["status"] for end in ends] == ["ok", "ok", "exhausted"]
+    assert [end["usage"]["model_calls"] for end in ends] == [2, 2, 1]
+    assert "__interrupt__" in run(graph, user("hi"), thread())
+
+
+def test_every_key_and_name_has_an_allowance_of_its_own(run, store):
+    keys = [
+        "ann",
+        "Ann",
+        "anna",
+        "a.b@c.example",
+        "a_b@c_example",
+        "%",
+        "*",
+        "Zoë 🥐",
+        "\0\ud800",
+        7,
+    ]
+    for expected in ("ok", "exhausted"):
+        for name in ("support", "support.v2"):
+            graph = per_customer(asks(chatty(), 1), store, name, model_calls=1)
+            states = [run(graph, user("hi", customer=key)) for key in keys]
+            assert {state["outcome"]["status"] for state in states} == {expected}
+
+
+async def test_an_async_store_serves_async_calls_and_sync_ones(tmp_path):
+    model = chatty(usage=(6, 4))
+
+    async def step(state):
+        await model.ainvoke("async")
+        model.invoke("on the event loop")
+        await asyncio.to_thread(model.invoke, "on a thread")
+
+    async with AsyncSqliteStore.from_conn_string(f"{tmp_path}/store") as store:
+        await store.setup()
+        for _ in range(3):
+            state = await per_customer(step, store, tokens=50).ainvoke(user("hi", customer="ann"))
+    assert (len(model.requests), state["outcome"]["reason"]) == (5, "tokens")
+
+
+def assert_spent(store, calls):
+    [last] = programs.spend_on_one_key(store, runs=1, calls=9, limit=calls + 1)
+    assert last["usage"]["model_calls"] == 1
+
+
+def test_processes_lose_no_spending_and_leave_few_items(tmp_path):
+    with programs.sqlite_store(tmp_path) as store:
+        others = [in_new_process(programs.__name__, "make_fifty_runs", tmp_path) for _ in range(2)]
+        assert [process.wait() for process in others] == [0, 0]
+        assert_spent(store, 100)
+        assert len(items_in(store)) < 40
+
+
+def test_threads_lose_no_spending_while_they_summarise(store):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(programs.spend_on_one_key, [store] * 4, [30] * 4))
+    assert_spent(store, 120)
+
+
+def test_a_summary_that_was_cut_short_counts_nothing_twice():
+    class NeverDeletes(InMemoryStore):
+        def batch(self, ops):
+            return super().batch([op for op in ops if not isinstance(op, PutOp) or op.value])
+
+    store = NeverDeletes()
+    programs.spend_on_one_key(store, 270)
+    assert len(items_in(store)) > 270
+    assert_spent(store, 270)
+
+
+def test_a_write_that_fails_is_made_up_for(run, caplog):
+    class Flaky(InMemoryStore):
+        def _apply_put_ops(self, puts):
+            if puts and not caplog.records:
+                raise ConnectionError
+            super()._apply_put_ops(puts)
+
+    graph = per_customer(asks(chatty(), 1), Flaky(), model_calls=1)
+    ends = [run(graph, user("hi", customer="ann"))["outcome"]["status"] for _ in range(2)]
+    assert ends == ["ok", "exhausted"]
+    assert "Could not record" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("per", "store", "fix"),
+    [
+        ("thread", None, "store="),
+        ("thread", InMemoryStore(), "thread_id"),
+        (lambda state: None, InMemoryStore(), "must return a str"),
+        (lambda state: object(), InMemoryStore(), "must return a str"),
+    ],
+)
+def test_what_is_missing_is_named_and_nothing_runs(run, per, store, fix):
+    started = []
+    graph = with_budget(started.append, Budget(per=per), name="support", store=store)
+    with pytest.raises(AgentPatternsError, match=fix):
+        run(graph, user("hi"))
+    assert not started

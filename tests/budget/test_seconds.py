@@ -1,0 +1,117 @@
+"""`Budget.seconds`: returning on time with the work that was finished."""
+
+import time
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.runnables import RunnableBranch
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+
+from agentpatterns import (
+    Budget,
+    Route,
+    make_blackboard,
+    make_guardrails,
+    make_map_reduce,
+    make_pipeline,
+    make_router,
+    make_supervisor,
+    make_tool_agent_subgraph,
+    with_budget,
+    with_recovery,
+)
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.budget.helpers import SOON, asks, assert_valid_for_a_provider, chatty, look
+from tests.support import parent, texts, thread, user
+
+
+def timed(step, **options):
+    return with_budget(step, Budget(seconds=SOON), on_exhausted="Out.", **options)
+
+
+@pytest.fixture
+def out_of_time(run, blocker):
+    def out_of_time(step, input=None):
+        state = run(timed(step, checkpointer=InMemorySaver()), input or user("hi"), thread())
+        assert (state["outcome"]["status"], state["outcome"]["reason"]) == ("exhausted", "seconds")
+        assert not blocker.returned
+        assert blocker.cancelled == run.is_async
+        return state
+
+    return out_of_time
+
+
+def test_finished_steps_keep_their_writes_at_any_depth(out_of_time, blocker):
+    inner = make_pipeline({"b": "B", "c": with_recovery(blocker.step, timeout=60), "d": "D"})
+    assert texts(out_of_time(make_pipeline({"a": "A", "inner": inner}))) == ["hi", "A", "B", "Out."]
+
+
+def test_a_foreign_graph_keeps_the_nodes_that_finished(out_of_time, blocker):
+    graph = parent(quick=lambda state: {"messages": [("ai", "quick")]}, slow=blocker.step)
+    assert texts(out_of_time(graph)) == ["hi", "quick", "Out."]
+
+
+@pytest.mark.parametrize("agent", [create_agent, make_tool_agent_subgraph])
+def test_the_tool_that_finished_keeps_its_result(out_of_time, blocker, agent):
+    slow = StructuredTool.from_function(
+        lambda: blocker.block(), lambda: blocker.ablock(), name="slow", description="Slow."
+    )
+    model = ScriptedChatModel([[tool_call("look"), tool_call("slow"), tool_call("slow")]])
+    state = out_of_time(agent(model, [look, slow]))
+    assert "nothing on top" in texts(state)
+    assert_valid_for_a_provider(state["messages"])
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(20, 1), (200, 1), (200, 10)])
+def test_a_map_keeps_the_items_that_finished(out_of_time, blocker, count, batch_size):
+    mapper = RunnableBranch((lambda item: item < 2, lambda item: item), blocker.step)
+    mapped = make_map_reduce(mapper, batch_size=batch_size, max_concurrency=3)
+    state = out_of_time(mapped, {"items": list(range(count))})
+    assert sorted(state["result"]) == [0, 1]
+
+
+def test_parallel_routes_and_agents_keep_the_replies_that_came(out_of_time, blocker):
+    steps = {"quick": "Quick.", "slow": blocker.step, "slower": blocker.step}
+    routes = {name: Route(step, name, when=lambda state: True) for name, step in steps.items()}
+    for pattern in (make_router(None, routes, fallback="?", max_routes=3), make_blackboard(routes)):
+        assert texts(out_of_time(pattern)) == ["hi", "Quick.", "Out."]
+
+
+def test_a_supervisor_is_stopped_with_its_agents(out_of_time, blocker):
+    model = ScriptedChatModel([[tool_call("a", task="go"), tool_call("b", task="go")]])
+    supervisor = make_supervisor(model, {name: Route(blocker.step, name) for name in "ab"})
+    assert texts(out_of_time(supervisor)) == ["hi", "Out."]
+
+
+def test_a_reply_that_there_was_no_time_to_check_stays_in(run, blocker):
+    state = run(timed(make_guardrails("Secret.", output_checks=[blocker.block])), user("hi"))
+    assert (texts(state), blocker.returned) == (["hi", "Out."], False)
+
+
+def test_a_call_that_was_given_up_is_charged_and_holds_up_no_other(run, blocker):
+    hangs = ScriptedChatModel(blocker.block, latency=20 if run.is_async else 0)
+    step = with_recovery(asks(hangs), timeout=SOON, on_error=asks(chatty(usage=(1, 1)), 1))
+    state = run(with_budget(step, Budget(tokens=1000)), user("hi"))
+    assert (texts(state), blocker.returned) == (["hi", "done"], False)
+    assert state["outcome"]["usage"]["tokens"] > 2
+
+
+def test_waiting_for_a_person_is_free_and_working_is_not(run):
+    steps = {"work": lambda state: time.sleep(0.05), "ask": lambda state: interrupt("ok?")}
+    graph, config = timed(make_pipeline(steps), checkpointer=InMemorySaver()), thread()
+    run(graph, user("hi"), config)
+    time.sleep(SOON)
+    ended = run(graph, Command(resume="yes"), config)["outcome"]
+    assert ended["status"] == "ok"
+    assert ended["usage"]["seconds"] >= 0.05
+
+
+def test_a_thread_whose_time_is_spent_starts_nothing(run, blocker):
+    budget, started, config = Budget(seconds=0.05, per="thread"), [], thread()
+    options = {"name": "support", "store": InMemoryStore()}
+    run(with_budget(blocker.step, budget, **options), user("hi"), config)
+    state = run(with_budget(started.append, budget, **options), user("hi"), config)
+    assert (state["outcome"]["reason"], started) == ("seconds", [])
