@@ -25,16 +25,23 @@ class Models:
         self._chaos = chaos
         self._random = random.Random(seed)
         self._made = []
+        self._answered = []
 
     @property
     def calls(self):
         return sum(len(model.requests) for model in self._made)
+
+    @property
+    def refused(self):
+        """Requests that broke a provider's rules. An error option may have hidden the refusal."""
+        return self.calls - len(self._answered)
 
     def saying(self, worst):
         """`worst` is a reply, or a function from a number that is never the same twice to one."""
         dice = random.Random(self._random.random())
 
         def reply(request):
+            self._answered.append(request)
             if dice.random() < self._chaos:
                 return dice.choice(MISHAPS)
             return worst(next(_numbers)) if callable(worst) else worst

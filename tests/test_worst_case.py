@@ -46,6 +46,7 @@ def test_no_run_exceeds_the_worst_case_or_the_recursion_limit(data):
                 result = resolve_one(run, graph, config, {"type": decide})
             assert result["outcome"]["status"] in get_args(Status)
         assert models.calls - before <= worst.model_calls
+        assert models.refused == 0
 
 
 def resolve_one(run, graph, config, decision):

@@ -7,7 +7,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Overwrite, interrupt
 
 from agentpatterns import (
     AgentPatternsError,
@@ -116,6 +116,16 @@ def test_an_agent_that_finished_does_not_run_again_after_a_siblings_pause(run):
     run(graph, {}, config)
     assert run(graph, Command(resume="yes"), config)["log"] == ["yes", "done"]
     assert runs == [1]
+
+
+def test_an_overwrite_is_held_across_a_siblings_pause(run):
+    agents = {
+        "clears": Route(lambda state: {"log": Overwrite(["new"])}),
+        "asks": Route(lambda state: {"log": [interrupt("?")]}),
+    }
+    graph, config = board(agents, until=once, checkpointer=InMemorySaver()), thread()
+    run(graph, {"log": ["old"]}, config)
+    assert run(graph, Command(resume="yes"), config)["log"] == ["new", "yes"]
 
 
 def test_an_agent_that_writes_the_history_anew_does_not_undo_a_siblings_reply(run):

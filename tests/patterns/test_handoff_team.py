@@ -10,6 +10,7 @@ from agentpatterns import (
     PatternState,
     Route,
     handoff_tool,
+    make_blackboard,
     make_guardrails,
     make_handoff_team,
     make_pipeline,
@@ -161,6 +162,12 @@ def test_a_team_may_be_a_member(run, agent):
     result = run(team(a=agent([to("b")], "b"), b=inner), user("hi"))
     assert (reply(result), result["active_agent"]) == ("from y", "b")
     assert result["outcomes"]["b"]["agents"] == ["x", "y"]
+
+
+def test_two_teams_may_run_side_by_side(run, agent):
+    teams = {name: Route(team(a=agent([to("b")], "b"), b=name)) for name in ("one", "two")}
+    result = run(make_blackboard(teams, until=lambda state: True), user("hi"))
+    assert (texts(result)[3], reply(result)) == ("one", "two")
 
 
 def test_it_takes_the_last_agents_status(run):

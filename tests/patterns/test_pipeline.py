@@ -160,3 +160,12 @@ def test_a_graph_with_its_own_memory_does_not_bring_old_closing_messages_back(ru
 def test_wrong_arguments_are_named(arguments, error, names):
     with pytest.raises(error, match=names):
         make_pipeline(**{"steps": {"a": "a"}, **arguments})
+
+
+def test_the_closing_message_is_on_no_stream():
+    def echo(state):
+        return {"messages": [*state["messages"], AIMessage("edited")]}
+
+    pipeline = make_pipeline({"write": "draft", "edit": parent(MessagesState, echo=echo)})
+    chunks = pipeline.stream(user("hi"), stream_mode="messages", subgraphs=True)
+    assert [message.text for _, (message, _) in chunks] == ["draft", "edited"]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from agentpatterns._core.result import Result
 from agentpatterns._models.calls import error_result
@@ -34,11 +34,11 @@ def as_tool(name: str, description: str) -> dict[str, Any]:
 
 def read_calls(
     reply: AIMessage, agents: Collection[str]
-) -> tuple[dict[str, str], list[ToolMessage]]:
-    """The task for each agent that is to run, and an error result for every other call."""
+) -> tuple[dict[str, ToolCall], list[ToolMessage]]:
+    """The call for each agent that is to run, and an error result for every other call."""
     errors = refusals(reply, agents)
     refused = {error.tool_call_id for error in errors}
-    tasks: dict[str, str] = {}
+    tasks: dict[str, ToolCall] = {}
     for call in reply.tool_calls:
         if call["id"] in refused:
             continue
@@ -48,17 +48,19 @@ def read_calls(
         elif call["name"] in tasks:
             errors.append(error_result(call, ALREADY_ASKED))
         else:
-            tasks[call["name"]] = task
+            tasks[call["name"]] = call
     return tasks, errors
 
 
-def report_of(result: Result) -> str:
+def report_of(call: ToolCall, result: Result) -> ToolMessage:
     """An agent's reply, after a note of how it ended unless that was `ok`."""
     text = reply_text(result.reply) if result.reply else ""
     status, reason = result.status, result.outcome.get("reason")
     if status == "ok" and result.reply and (fault := unfinished(result.reply)):
         status, reason, text = "failed", fault, ""  # a foreign agent passes on half an answer
-    if status == "ok":
-        return text or NO_REPLY
-    because = f" ({reason})" if reason else ""
-    return f"[The agent ended with the status {status}{because}.]\n{text}".strip()
+    if status != "ok":
+        because = f" ({reason})" if reason else ""
+        text = f"[The agent ended with the status {status}{because}.]\n{text}".strip()
+    if status == "failed":
+        return error_result(call, text)
+    return ToolMessage(text or NO_REPLY, tool_call_id=call["id"], name=call["name"])

@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.outcome import Outcome, outcome
+from agentpatterns._core.outcome import outcome
 from agentpatterns._core.parallel import commit_together, hold_result, take_results
 from agentpatterns._core.result import Result
 from agentpatterns._core.stop import raise_if_stopped
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import held, muted
-from agentpatterns._models.calls import calls_of
+from agentpatterns._models.calls import calls_of, error_result
 from agentpatterns._models.chat import ChatModel, TrimHistory, answer, trimmed
 from agentpatterns._models.history import prepare_history
 from agentpatterns._models.portable import with_valid_name, with_well_formed_calls
@@ -64,59 +64,56 @@ class Loop:
         reply = distinct_reply(reply, [*turn.messages, *request])
         hops = len(turn[HOPS])
         if fault := fault_of(reply):
-            return self._give_up(turn, outcome("failed", fault, hops=hops))
+            return turn.close_with(self.closing, outcome("failed", fault, hops=hops))
         if not calls_of(reply):
             turn.publish([reply])
             return outcome("ok", hops=hops)
         if hops == self.max_hops:
-            return self._give_up(turn, outcome("exhausted", "max_hops", hops=hops))
+            return turn.close_with(self.closing, outcome("exhausted", "max_hops", hops=hops))
         tasks, errors = read_calls(reply, self.nodes)
         turn.write(OPEN_HOP, {"reply": reply, "tasks": tasks, "errors": errors})
         return [self.nodes[name] for name in tasks] or self.collect
 
     def work(self, name: str, turn: Turn) -> Flow[Next]:
+        """Run one agent. Its report takes the place of the messages that it wrote."""
         hop = turn[OPEN_HOP]
+        asked = hop["tasks"][name]
         # An id of its own, for an agent that keeps a memory.
-        task = HumanMessage(hop["tasks"][name], id=f"task-{hop['reply'].id}")
+        task = HumanMessage(asked["args"]["task"], id=f"task-{hop['reply'].id}")
         with held():
             try:
                 result = yield from turn.run_step({"messages": [task]})
-                text = report_of(result)
+                report = report_of(asked, result)
             except Exception as error:
-                if self.on_agent_error == "raise" or not can_handle(error):
-                    raise
-                logger.exception("Agent %r failed.", name)
-                failed = outcome("failed", "error")
-                result = Result(writes=[("outcomes", {turn.node: failed})], outcome=failed)
-                explain = self.on_agent_error
-                text = FAILED if explain is None else str((yield from call(explain, error)))
-        status: Literal["error", "success"] = "error" if result.status == "failed" else "success"
-        report = ToolMessage(text, tool_call_id="", name=name, status=status)
-        kept = replace(result, messages=[cut(report, self.max_result_chars)])
-        hold_result(turn, kept.without_detail("handoff"))  # control always comes back here
+                report = error_result(asked, (yield from self._explain(name, error)))
+                result = Result(writes=[("outcomes", {turn.node: outcome("failed", "error")})])
+        result = replace(result, messages=[cut(report, self.max_result_chars)])
+        hold_result(turn, result.without_detail("handoff"))  # control always comes back here
         return None
 
     def collect_reports(self, turn: Turn) -> Next:
         hop = turn[OPEN_HOP]
-        done = take_results(turn, (self.nodes[name] for name in hop["tasks"]))
-        commit_together(turn, [replace(result, messages=[]) for result in done.values()])
-        errors = {error.tool_call_id: error for error in hop["errors"]}
-        results = [
-            errors.get(c["id"])
-            or done[self.nodes[c["name"] or ""]]
-            .messages[0]
-            .model_copy(update={"tool_call_id": c["id"]})
-            for c in calls_of(hop["reply"])
-        ]
+        done = take_results(turn, (self.nodes[name] for name in hop["tasks"])).values()
+        commit_together(turn, [replace(result, messages=[]) for result in done])
+        reports: list[Any] = [*hop["errors"], *(result.messages[0] for result in done)]
+        by_call = {report.tool_call_id: report for report in reports}
+        results = [by_call[asked["id"]] for asked in calls_of(hop["reply"])]
         hops = [*turn[HOPS], {"reply": hop["reply"], "results": results}]
         turn.write(HOPS, hops)
         turn.reset(OPEN_HOP)
         raise_if_stopped()
-        if self.max_repeats and is_repeating(
-            _exchanges(hops), latest=len(results), times=self.max_repeats
-        ):
-            return self._give_up(turn, outcome("exhausted", "max_repeats", hops=len(hops)))
+        limit = self.max_repeats
+        if limit and is_repeating(_exchanges(hops), latest=len(results), times=limit):
+            ending = outcome("exhausted", "max_repeats", hops=len(hops))
+            return turn.close_with(self.closing, ending)
         return self.supervise
+
+    def _explain(self, name: str, error: Exception) -> Flow[str]:
+        explain = self.on_agent_error
+        if explain == "raise" or not can_handle(error):
+            raise error
+        logger.error("Agent %r failed.", name, exc_info=error)
+        return FAILED if explain is None else str((yield from call(explain, error)))
 
     def _opening(self, turn: Turn) -> Flow[list[BaseMessage]]:
         if turn[OPENING]:
@@ -131,9 +128,6 @@ class Loop:
         if callable(prompt) or self.trim_history is not None:
             turn.write(OPENING, {"messages": opening})
         return opening
-
-    def _give_up(self, turn: Turn, ending: Outcome) -> str:
-        return turn.close_with(self.closing, ending)
 
 
 def _as_sent(hops: list[dict[str, Any]]) -> list[BaseMessage]:
