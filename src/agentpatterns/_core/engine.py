@@ -4,10 +4,7 @@ Each item has a test in tests/core/test_engine.py that says what broke when an u
 """
 
 import copy
-import dataclasses
-import itertools
 import os
-import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -31,7 +28,6 @@ Path: TypeAlias = tuple[str, ...]  # a namespace, as `stream(subgraphs=True)` re
 _TASK_ID = "__pregel_task_id"
 _READ = "__pregel_read"
 _RESUMING = "__pregel_resuming"
-_SCRATCHPAD = "__pregel_scratchpad"
 _SENT = "__pregel_push"
 _TRIGGER = "branch:to:"
 _OVERWRITE = "__overwrite__"
@@ -118,22 +114,6 @@ def task_origin(config: RunnableConfig) -> tuple[RunnableConfig, str]:
 def may_be_resumed(config: RunnableConfig) -> bool:
     """False if this task is certainly running for the first time."""
     return bool(config["configurable"].get(_RESUMING))
-
-
-def never_resumed(config: RunnableConfig) -> RunnableConfig:
-    """A task's config for work that runs in no fixed order, and so must find nothing saved.
-
-    Graphs have no checkpointer, `interrupt()` has no answer, and `@task` no earlier result.
-    """
-    conf = config["configurable"]
-    scratchpad = dataclasses.replace(
-        conf[_SCRATCHPAD],
-        resume=[],
-        get_null_resume=lambda consume=False: None,
-        call_counter=itertools.count(secrets.randbits(48)).__next__,
-    )
-    changes = {CONFIG_KEY_CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
-    return {**config, "configurable": {**conf, **changes}}
 
 
 def was_sent(config: RunnableConfig) -> bool:

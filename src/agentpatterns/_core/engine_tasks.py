@@ -3,17 +3,22 @@
 Each item has a test in tests/core/test_engine_tasks.py.
 """
 
+import dataclasses
+import itertools
+import secrets
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import Durability
 
 _CALL = "__pregel_call"
 _DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
+_SCRATCHPAD = "__pregel_scratchpad"
 
 
 def durability_of(config: RunnableConfig) -> Durability:
@@ -34,6 +39,22 @@ def on_behalf_of(outer: RunnableConfig, config: RunnableConfig, pool: Executor) 
     if "loop" not in conf[_CALL].keywords:
         conf[_CALL] = partial(conf[_CALL], submit=lambda: partial(_submit, pool))
     return {**config, "configurable": conf}
+
+
+def never_resumed(config: RunnableConfig) -> RunnableConfig:
+    """A task's config for work that runs in no fixed order, and so must find nothing saved.
+
+    Graphs have no checkpointer, `interrupt()` has no answer, and `@task` no earlier result.
+    """
+    conf = config["configurable"]
+    scratchpad = dataclasses.replace(
+        conf[_SCRATCHPAD],
+        resume=[],
+        get_null_resume=lambda consume=False: None,
+        call_counter=itertools.count(secrets.randbits(48)).__next__,
+    )
+    changes = {CONFIG_KEY_CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
+    return {**config, "configurable": {**conf, **changes}}
 
 
 def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:

@@ -1,5 +1,6 @@
 """The user's mapper or reducer: how it is called, and what a call may cost."""
 
+import inspect
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
@@ -101,8 +102,21 @@ def _require_callable(argument: str, work: object) -> None:
             f"{argument} must be a function of one argument, a Runnable or a compiled graph, "
             f"not a {type(work).__name__}."
         )
+    if not isinstance(work, Runnable) and not _takes_one_argument(work):
+        what = "the list of values" if argument == "reducer" else "the item"
+        raise TypeError(f"{argument} must take one argument: {what}.")
     if getattr(find_graph(work), "checkpointer", None) is True:
         raise ValueError(
             f"{argument} was compiled with checkpointer=True, so all of its calls would share "
             "one memory. Compile it without a checkpointer: it then uses the map's."
         )
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except ValueError:  # many built-ins have no signature
+        return True
+    except TypeError:
+        return False
+    return True
