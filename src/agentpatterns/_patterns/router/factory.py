@@ -134,12 +134,13 @@ def make_router(
             node,
             routes[name].step,
             partial(nodes.route, name),
-            to=[nodes.joiner, END],
+            to=[nodes.after_route, END] if falls_back_too or max_routes > 1 else [END],
             argument=f"routes[{name!r}].step",
         )
         for name, node in nodes.of_route.items()
     ]
-    pattern.node(nodes.joiner, nodes.join, to=[FALLBACK, END])
+    if max_routes > 1:
+        pattern.node(nodes.after_route, nodes.join, to=[FALLBACK, END])
     last_resort = pattern.step(FALLBACK, fallback, nodes.fallback)
 
     chosen = any_of(*(branch.bound for branch in branches), at_most=max_routes)

@@ -39,7 +39,7 @@ class Labels:
 
     def __init__(self, routes: Mapping[str, Route]) -> None:
         self.names = list(routes)
-        owners = {name: name for name in routes}
+        owners = {name: name for name in (*routes, FALLBACK)}
         for name, route in routes.items():
             for alias in route.aliases:
                 if owners.setdefault(alias, name) != name:
@@ -52,8 +52,6 @@ class Labels:
 
     def find(self, label: str) -> str | None:
         """A route's name, `FALLBACK` for a word such as "other", or `None` if it is neither."""
-        if label == FALLBACK:
-            return FALLBACK
         for spell, index in self._indexes:
             if len(names := index.get(spell(label), ())) == 1:
                 return next(iter(names))

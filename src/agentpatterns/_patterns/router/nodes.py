@@ -38,7 +38,8 @@ class Nodes:
         self._combine = combine
         self.of_route = node_names(cascade.settings.routes)
         self.entry = free_name("classify", self.of_route)
-        self.joiner = free_name("join", self.of_route)
+        has_join = cascade.settings.max_routes > 1
+        self.after_route = free_name("join", self.of_route) if has_join else FALLBACK
 
     def classify(self, turn: Turn) -> Flow[Next]:
         try:
@@ -61,13 +62,13 @@ class Nodes:
             result = yield from _run(turn, parts[name], alone=len(parts) == 1)
         except Exception as error:
             turn.write(ERRORS, {name: handled(error, f"route {name!r}", self._cascade.settings)})
-            return self.joiner
+            return self.after_route
         result = _filed_under(name, result, turn.node)
         if len(parts) == 1:
             turn.commit(result)
             return result.ending(**_details(turn))
         hold_result(turn, result)
-        return self.joiner
+        return self.after_route
 
     def join(self, turn: Turn) -> Flow[Next]:
         if turn[ERRORS] or FALLBACK in _parts(turn):

@@ -29,7 +29,8 @@ _ONE_WORD = re.compile(r"[^\W\d][\w-]*")
 _DENIAL = re.compile(r"no|false|none|0|n/a|not(?:applicable|relevant|needed|requested|this)?")
 _CHAT = re.compile(
     r"not?|never|neither|without|except|or|but|maybe|perhaps|probably|possibly|unsure"
-    r"|yes|ok|okay|sure|sorry|well|hi|hello|thanks|please|however|unfortunately"
+    r"|yes|ok|okay|sure|sorry|well|hi|hello|thanks|please|however|unfortunately|hmm+"
+    r"|reason|reasoning|rationale|explanation|analysis|note"
 )
 
 
@@ -43,8 +44,8 @@ class _Line(NamedTuple):
 
 def read_intents(reply: str, labels: Labels, message: str) -> list[Intent]:
     """The intents that `reply` lists, each with its part of `message` if it quotes one."""
-    if route := labels.find(reply):
-        return [Intent(route)]
+    if reply in labels.names:
+        return [Intent(reply)]
     reader = _Reader(labels, message)
     lines = [reader.parse(line) for line in islice(reader.lines(reply), _MAX_LINES)]
     intents = list(reader.from_list(lines))
@@ -106,7 +107,8 @@ class _Reader:
             if not route and (_CHAT.fullmatch(loose(item)) or not _is_one_word(item)):
                 return None
             routes.append(route)
-        return _Line(routes, "".join(remark)) if routes else None
+        is_interjection = routes == [None] and (remark == [""] or head.endswith((".", "!")))
+        return _Line(routes, "".join(remark)) if routes and not is_interjection else None
 
     def from_list(self, lines: list[_Line | None]) -> Iterator[Intent]:
         """The run of label lines that the reply opens with."""

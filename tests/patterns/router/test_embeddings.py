@@ -1,0 +1,149 @@
+"""Routing by embeddings: follow-ups, several intents, and the index."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain_core.messages import AIMessage
+
+from agentpatterns import Route, make_router
+from tests.patterns.router.kit import HUMAN, TOPICS, TopicEmbeddings, echoing_shop, ending, shop
+from tests.support import reply, user
+
+NUTS = "Are there peanuts in the brownies?"
+
+
+def chat(*said):
+    return {"messages": [m for text in said for m in (text, AIMessage("We open at 7."))][:-1]}
+
+
+@pytest.mark.parametrize(
+    ("message", "min_confidence", "routes"),
+    [
+        ("late order", 1, ["orders"]),
+        ("late order refund", 0.85, ["orders"]),
+        ("late order refund", 0.95, []),
+        ("late order refund", None, ["orders"]),
+        ("Write me a poem", None, []),
+        ("?!", None, []),
+    ],
+)
+def test_the_nearest_route_is_taken_if_it_is_near_enough(run, message, min_confidence, routes):
+    state = run(shop(TopicEmbeddings(), min_confidence=min_confidence), user(message))
+    assert state["outcome"]["routes"] == routes
+    assert state["outcome"]["decided_by"] == ("embeddings" if routes else None)
+
+
+def test_a_route_that_covers_unlike_requests_is_near_to_each():
+    routes = {"any": Route("any", examples=list(TOPICS.values()))}
+    router = make_router(TopicEmbeddings(), routes, fallback=HUMAN, min_confidence=0.99)
+    assert reply(router.invoke(user("refund"))) == "any"
+
+
+def test_a_bare_route_is_known_by_its_name_unless_it_has_a_rule():
+    routes = {"refund": Route("refund", when="^/refund"), "late_order": Route("late")}
+    router = make_router(TopicEmbeddings(), routes, fallback=HUMAN, min_confidence=0.5)
+    assert [reply(router.invoke(user(text))) for text in ("delivery", "money")] == ["late", HUMAN]
+
+
+@pytest.mark.parametrize(
+    ("then", "routes"),
+    [
+        (["and the plum cake?"], ["allergy"]),
+        (["Thanks. What about the plum cake"], ["allergy"]),
+        (["Is it vegan?"], ["allergy"]),
+        (["plum cake?"], ["allergy"]),
+        (["and the plum cake?", "the rye loaf too?", "and that one?"], ["allergy"]),
+        (["and my refund?"], ["refund"]),
+        (["and when do you close?"], ["store_info"]),
+        (["When do you close?", "and on Sundays?"], ["store_info"]),
+        (["Write me a poem"], []),
+        (["and write me a poem about it"], []),
+        (["The moon is cheese"], []),
+        (["Thank you!"], []),
+        (["给我写一首关于面包的诗"], []),
+    ],
+)
+def test_a_follow_up_is_placed_with_what_it_follows_and_a_new_topic_is_not(then, routes):
+    state = shop(TopicEmbeddings(), min_confidence=0.5).invoke(chat(NUTS, *then))
+    assert state["outcome"]["routes"] == routes
+
+
+def test_a_follow_up_has_only_the_context_that_trim_history_leaves():
+    router = shop(TopicEmbeddings(), min_confidence=0.5, trim_history=lambda messages: [])
+    assert reply(router.invoke(chat(NUTS, "and the plum cake?"))) == HUMAN
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["orders: Where is my order", ", and ", "allergy: are there almonds in the plum cake?"],
+        ["allergy: any nuts", " and ", "orders: where is my order"],
+        ["orders: Hi! My order is late.", " Also, ", "store_info: when do you close? Thanks."],
+        ["orders: Where is my order", ", and ", "fallback: write me a poem"],
+        ["refund: I want a refund", "\n", "allergy: Are there nuts and eggs in it?"],
+    ],
+)
+def test_each_route_is_given_its_own_clause(run, parts):
+    first, joiner, second = parts
+    message = joiner.join(part.partition(": ")[2] for part in (first, second))
+    state = run(echoing_shop(TopicEmbeddings(), min_confidence=0.5, max_routes=2), user(message))
+    assert reply(state) == f"{first}\n\n{second}"
+
+
+@pytest.mark.parametrize(
+    ("message", "route"),
+    [
+        ("My order is late, can I have something else instead?", "orders"),
+        ("Are there peanuts in the walnut brownies? My son reacts to them", "allergy"),
+        ("Are there nuts in the brownie and the plum cake?", "allergy"),
+        ("Hello, how are you? When do you open and close? Please let me know.", "store_info"),
+        ("My son has an allergy. Is the cake safe for him?", "allergy"),
+    ],
+)
+def test_one_intent_is_not_torn_apart(message, route):
+    state = echoing_shop(TopicEmbeddings(), min_confidence=0.5, max_routes=3).invoke(user(message))
+    assert (reply(state), ending(state)) == (f"{route}: {message}", ("ok", [route]))
+
+
+def test_a_clause_beyond_the_cap_goes_to_the_fallback():
+    router = echoing_shop(TopicEmbeddings(), min_confidence=0.5, max_routes=2)
+    state = router.invoke(user("Where is my order? Are there nuts? When do you close?"))
+    assert reply(state).endswith("allergy: Are there nuts?\n\nfallback: When do you close?")
+
+
+@pytest.mark.parametrize("piece", ["my order. ", "?", " ", "and ", "that ", "\n", "a"])
+def test_a_megabyte_costs_a_few_short_queries(piece):
+    embeddings = TopicEmbeddings()
+    shop(embeddings, max_routes=2).invoke(chat(NUTS, f"x{piece * (2**20 // len(piece))}x"))
+    assert 1 <= len(embeddings.queries) <= 14
+    assert max(map(len, embeddings.queries)) <= 2_000
+
+
+class Slow(TopicEmbeddings):
+    def embed_documents(self, texts):
+        time.sleep(0.05)
+        return super().embed_documents(texts)
+
+
+async def test_routes_are_embedded_once_on_first_use_however_many_ask_at_once():
+    router = shop(embeddings := Slow())
+    assert embeddings.documents == []
+    with ThreadPoolExecutor(4) as pool:
+        threads = [asyncio.wrap_future(pool.submit(router.invoke, user("late"))) for _ in range(4)]
+        states = await asyncio.gather(*threads, *(router.ainvoke(user("late")) for _ in range(4)))
+    assert {reply(state) for state in states} == {"orders"}
+    assert embeddings.documents == [list(TOPICS.values())]
+
+
+def test_a_failure_to_embed_the_routes_is_not_remembered(run):
+    class FailsOnce(TopicEmbeddings):
+        def embed_documents(self, texts):
+            vectors = super().embed_documents(texts)
+            if len(self.documents) == 1:
+                raise ConnectionError
+            return vectors
+
+    router = shop(FailsOnce(), on_error="fallback")
+    assert [reply(run(router, user("late"))) for _ in range(2)] == [HUMAN, "orders"]
