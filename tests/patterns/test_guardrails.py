@@ -182,6 +182,13 @@ def test_inline_reasoning_is_neither_checked_nor_sent(run, said):
     assert reply(run(guard(said), user("Hi"))) == "Late."
 
 
+def test_a_reply_that_mentions_the_think_tag_is_checked_and_sent_in_full(run):
+    sent = list(stream_reply(guard("Type <think> first.", finalize=sign), user("How?")))
+
+    assert sent == ["Type <think> first. - Crumb"]
+    assert reply(run(guard("Type <think> for a refund."), user("How?"))) == "No."
+
+
 def test_what_a_blocked_step_did_stands_but_not_the_object_that_it_parsed(run):
     class Answer(BaseModel):
         text: str

@@ -74,6 +74,15 @@ def test_each_attempt_sees_the_drafts_and_then_their_problems(run):
     assert result["outcome"] == {"status": "ok", "reason": None, "attempts": 3, "problems": []}
 
 
+@pytest.mark.parametrize("prompt", [SystemMessage("Be brief."), lambda state: "Be brief."])
+def test_the_system_prompt_may_be_a_message_or_a_function(run, prompt):
+    model = ScriptedChatModel(["fine"])
+
+    run(make_retry_loop(model, not_bad, system_prompt=prompt), user("Go"))
+
+    assert [message.text for message in model.requests[0]] == ["Be brief.", "Go"]
+
+
 def test_a_second_turn_starts_clean(run):
     model = ScriptedChatModel(lambda request: "bad")
     graph, config = make_retry_loop(model, not_bad, checkpointer=InMemorySaver()), thread()

@@ -10,8 +10,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from agentpatterns._core.bounds import Bound, in_sequence, repeated
 from agentpatterns._core.checks import Checks, Findings
-from agentpatterns._core.drafts import tool_records, without_inline_thinking, words_in
+from agentpatterns._core.drafts import spoken_text, tool_records, without_inline_thinking, words_in
 from agentpatterns._core.flow import Flow
+from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import Outcome, Status, outcome
 from agentpatterns._core.pattern import Pattern
 from agentpatterns._core.result import Result
@@ -20,7 +21,7 @@ from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import held
 from agentpatterns._core.witness import ToolResult, Witness, not_among, results_in, showing
 from agentpatterns._models.history import FEEDBACK, shorten
-from agentpatterns._models.replies import reply_text, unfinished
+from agentpatterns._models.replies import unfinished
 
 CHECK = "check"  # the node that reviews a held result
 
@@ -148,7 +149,7 @@ class Attempts:
             return Findings([], [])
         reply = result.reply
         is_answer = result.status in _ANSWERED and "handoff" not in result.outcome
-        parse = (reply_text(reply) if reply else "") if is_answer else None
+        parse = (spoken_text(reply) if reply else "") if is_answer else None
         return (yield from self.checks.run(texts, state_before_reply(turn, result), parse=parse))
 
 
@@ -179,5 +180,5 @@ def _feedback(attempt: Attempt, history: Sequence[BaseMessage]) -> list[BaseMess
         lines.append(f"These tools have already run, and need not run again: {quoted}")
     lines.append("Write the whole reply again without the problems. Do not mention this message.")
     draft = "\n\n".join(words_in(attempt.result, history))
-    shown: list[Any] = [(AIMessage, draft), (HumanMessage, "\n".join(lines))]
-    return [kind(text, id=f"{FEEDBACK}{uuid.uuid4()}") for kind, text in shown if text]
+    shown = (AIMessage(draft), HumanMessage("\n".join(lines)))
+    return [with_id(message, f"{FEEDBACK}{uuid.uuid4()}") for message in shown if message.content]

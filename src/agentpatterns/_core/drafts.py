@@ -1,5 +1,6 @@
 """The words in a step's result, and what is left of the result without them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -9,11 +10,17 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from agentpatterns._core.result import Result
 from agentpatterns._models.calls import close_open_calls, pair_results
 from agentpatterns._models.portable import portable_reply, standard
-from agentpatterns._models.replies import reply_text, without_thinking
+from agentpatterns._models.replies import reply_text
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 
 _NOT_RUN = "This call was not run."
+_INLINE_THINKING = re.compile(r"\A\s*<think(?:ing)?>|</think(?:ing)?>", re.IGNORECASE)
+
+
+def spoken_text(message: BaseMessage) -> str:
+    """The words of a reply as they go out. One that merely mentions `<think>` loses nothing."""
+    return reply_text(message) if _INLINE_THINKING.search(message.text) else message.text.strip()
 
 
 def words_in(result: Result, history: Sequence[BaseMessage]) -> list[str]:
@@ -27,8 +34,8 @@ def without_inline_thinking(result: Result) -> Result:
     """Checks do not read `<think>` blocks, so none may go out."""
 
     def cleaned(message: BaseMessage) -> BaseMessage:
-        is_clean = not _is_assistant(message) or without_thinking(message.text) == message.text
-        return message if is_clean else with_text(message, reply_text(message))
+        has_thinking = _is_assistant(message) and _INLINE_THINKING.search(message.text)
+        return with_text(message, reply_text(message)) if has_thinking else message
 
     return replace(
         result, messages=[*map(cleaned, result.messages)], edits=[*map(cleaned, result.edits)]
@@ -57,7 +64,7 @@ def with_text(message: MessageT, text: str) -> MessageT:
 
 
 def _words(message: BaseMessage) -> str:
-    return reply_text(message) if _is_assistant(message) else ""
+    return spoken_text(message) if _is_assistant(message) else ""
 
 
 def _is_assistant(message: BaseMessage) -> bool:

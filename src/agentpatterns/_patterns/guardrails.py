@@ -13,7 +13,7 @@ from agentpatterns._core.arguments import require_count, require_text_and_state
 from agentpatterns._core.attempts import CHECK, Attempts, state_before_reply, withhold
 from agentpatterns._core.bounds import in_sequence
 from agentpatterns._core.checks import Check, Checks
-from agentpatterns._core.drafts import tool_records, with_text, words_in
+from agentpatterns._core.drafts import spoken_text, tool_records, with_text, words_in
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.graph import Graph
@@ -25,7 +25,6 @@ from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import ENDING, Next, Turn
 from agentpatterns._core.voice import held
 from agentpatterns._models.history import without_feedback
-from agentpatterns._models.replies import reply_text
 
 BLOCKED = "Sorry, I cannot help with that."
 
@@ -45,7 +44,8 @@ def make_guardrails(
     The step's output is held until it passes, so a guarded reply is streamed whole. Blocked text
     reaches neither `messages`, nor the `messages` stream, nor `stream_reply`. What the step did
     stands: its tool calls and their results are published without the words around them, and its
-    updates to other keys are kept. Debugging streams, traces and checkpoints do show drafts.
+    updates to other keys are kept. Inline `<think>` blocks are removed, not checked. Debugging
+    streams, traces and checkpoints do show drafts.
 
     A check is `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that
     it found; `agentpatterns.checks` has common ones. It may also be a Pydantic class that the
@@ -160,7 +160,7 @@ class _Guard:
             state = state_before_reply(turn, result)
             try:
                 with held():
-                    text = yield from call(self.finalize, reply_text(reply), state)
+                    text = yield from call(self.finalize, spoken_text(reply), state)
             except Stop:  # it called a model that a budget refused
                 turn.commit(replace(result, messages=tool_records(result.messages)))
                 raise

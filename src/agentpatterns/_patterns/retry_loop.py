@@ -1,17 +1,19 @@
 """Generate, validate, and try again with the problems in view."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
+from langchain_core.messages import SystemMessage
 from langgraph.constants import END
 
 from agentpatterns._core.arguments import require_count, require_function
 from agentpatterns._core.attempts import CHECK, Attempts, withhold
 from agentpatterns._core.bounds import calls, in_sequence
 from agentpatterns._core.checks import Check, Checks
+from agentpatterns._core.drafts import spoken_text
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.messages import with_id
@@ -21,6 +23,7 @@ from agentpatterns._core.result import Result
 from agentpatterns._core.steps import Step
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
+from agentpatterns._core.voice import held
 from agentpatterns._models.chat import (
     ChatModel,
     Model,
@@ -32,8 +35,8 @@ from agentpatterns._models.chat import (
     trimmed,
 )
 from agentpatterns._models.history import prepare_history
-from agentpatterns._models.replies import reply_text
 from agentpatterns._models.structured import format_instructions
+from agentpatterns._models.tool_use import SystemPrompt, as_system_message
 
 _MODEL_NAME = re.compile(r"[a-z_]+:\S+")
 _NO_WORDS = "The reply was empty, or called a tool. Answer in words."
@@ -44,7 +47,7 @@ def make_retry_loop(
     validate: Check | Sequence[Check],
     *,
     max_attempts: int = 3,
-    system_prompt: str | Callable[[Any], Any] | None = None,
+    system_prompt: SystemPrompt = None,
     on_exhausted: Step = APOLOGY,
     trim_history: TrimHistory | None = None,
     **options: Unpack[GraphOptions],
@@ -67,7 +70,7 @@ def make_retry_loop(
             Pydantic class: a model is shown its schema, the draft must parse into it, and the
             object goes to `structured_response`, which is `None` on a turn that has none.
         max_attempts: The most drafts in one turn.
-        system_prompt: For a model: a `str`, or a function of state.
+        system_prompt: For a model: a `str`, a `SystemMessage`, or a function of state.
         on_exhausted: The step that replies when no draft passes.
         trim_history: For a model: `messages -> messages`, to choose what it sees of earlier turns.
         **options: See `GraphOptions`.
@@ -95,7 +98,7 @@ def make_retry_loop(
     """
     require_count("max_attempts", max_attempts)
     require_trim_history(trim_history)
-    if not isinstance(system_prompt, str):
+    if not isinstance(system_prompt, str | SystemMessage):
         require_function("system_prompt", system_prompt, "state -> str")
     attempts = Attempts("generate", Checks("validate", validate), max_attempts)
     if not attempts.checks:
@@ -131,17 +134,18 @@ class _Writer:
     """A model in the place of the step."""
 
     model: ChatModel
-    system_prompt: str | Callable[[Any], Any] | None
+    system_prompt: SystemPrompt
     trim_history: TrimHistory | None
     attempts: Attempts
 
     def draft(self, turn: Turn) -> Flow[Next]:
         prompt = self.system_prompt
-        prompt = (yield from call(prompt, turn.view())) if callable(prompt) else prompt
+        with held():  # either hook may call a model
+            prompt = (yield from call(prompt, turn.view())) if callable(prompt) else prompt
+            history = yield from trimmed(self.trim_history, self.attempts.conversation(turn))
         parts = [prompt, *map(format_instructions, self.attempts.checks.schemas)]
-        system = "\n\n".join(part for part in parts if part)
-        history = yield from trimmed(self.trim_history, self.attempts.conversation(turn))
-        request = prepare_history(history, system=system, tools_bound=False)
+        system = map(as_system_message, parts)
+        request = prepare_history([*system, *history], system=None, tools_bound=False)
         try:
             result = Result([with_id((yield from ask(self.model, request)))])
         except Stop as stop:
@@ -152,7 +156,7 @@ class _Writer:
 def _check(attempts: Attempts, turn: Turn, *, needs_words: bool) -> Flow[Next]:
     attempt = attempts.latest(turn)
     result = attempt.result
-    draft = reply_text(result.reply) if result.reply else ""
+    draft = spoken_text(result.reply) if result.reply else ""
     is_finished = result.status == "ok" and "handoff" not in result.outcome
     if draft or is_finished:
         faults = [_NO_WORDS] if needs_words and not draft else []

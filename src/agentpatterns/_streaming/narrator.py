@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator
 
 from langchain_core.messages import BaseMessage
 
-from agentpatterns._models.replies import reply_text, unfinished
+from agentpatterns._core.drafts import spoken_text
+from agentpatterns._models.replies import unfinished
 
 SEPARATOR = "\n\n"
 
@@ -69,8 +70,8 @@ class Narrator:
         if not (utterance and utterance.has_words):  # a model that does not stream
             if unfinished(reply):
                 return
-            self._say(reply_text(reply))
-        self._unpublished.append((reply.id, reply_text(reply)))
+            self._say(spoken_text(reply))
+        self._unpublished.append((reply.id, spoken_text(reply)))
 
     def publish(self, message: BaseMessage, place: Hashable = None) -> None:
         """Say a message of the conversation, if it is new.
@@ -80,7 +81,7 @@ class Narrator:
         is_new = self._known.isdisjoint((message.id, place))
         self.skip(message.id or place)
         if is_new and not self._was_streamed(message):
-            self._say(reply_text(message))
+            self._say(spoken_text(message))
 
     def skip(self, *keys: Hashable) -> None:
         """Never say the messages that have these ids or places."""
@@ -88,7 +89,7 @@ class Narrator:
 
     def _was_streamed(self, message: BaseMessage) -> bool:
         """By id, or else by text, as a node may put a model's words in a message of its own."""
-        text = reply_text(message)
+        text = spoken_text(message)
         same_id = (entry for entry in self._unpublished if entry[0] == message.id)
         same_text = (entry for entry in self._unpublished if entry[1] == text)
         if match := next(same_id, None) or next(same_text, None):
