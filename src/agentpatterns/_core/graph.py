@@ -14,7 +14,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, GraphOutput, StateUpdate
 
 from agentpatterns._core.blueprint import Blueprint
-from agentpatterns._core.editing import keeping_its_place
+from agentpatterns._core.editing import update_in_place
 from agentpatterns._core.engine import (
     calling_node,
     channels_of_caller,
@@ -77,14 +77,15 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return await run_async(self._updating(config, supersteps))
 
     def _updating(self, config: RunnableConfig, supersteps: Updates) -> Flow[RunnableConfig]:
-        if [len(updates) for updates in supersteps] == [1]:
-            supersteps = [[(yield from keeping_its_place(self, config, supersteps[0][0]))]]
-        return (
-            yield from perform(
-                partial(CompiledStateGraph.bulk_update_state, self, config, supersteps),
-                partial(CompiledStateGraph.abulk_update_state, self, config, supersteps),
+        def apply(steps: Updates) -> Flow[RunnableConfig]:
+            return perform(
+                partial(CompiledStateGraph.bulk_update_state, self, config, steps),
+                partial(CompiledStateGraph.abulk_update_state, self, config, steps),
             )
-        )
+
+        if [len(updates) for updates in supersteps] != [1]:
+            return apply(supersteps)
+        return update_in_place(self, config, supersteps[0][0], lambda update: apply([[update]]))
 
     def _invocation(
         self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import DeltaChannel
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send
 
@@ -145,5 +146,8 @@ class Turn:
         writes = [(key, value) for key, value in self._writes if key not in scratch]
         writes.append(("outcome", {**ending, **{k: details[k] for k in details.keys() - ending}}))
         if self.run.remembers:  # or every later checkpoint of the thread would carry them
-            writes.extend((key, self.run.reset(key)) for key in scratch if self[key])
+            # An empty DeltaChannel too: reading one walks the thread back to its last reset.
+            channels = self.run.graph.channels
+            stale = (key for key in scratch if self[key] or isinstance(channels[key], DeltaChannel))
+            writes.extend((key, self.run.reset(key)) for key in stale)
         return writes

@@ -158,3 +158,34 @@ def test_a_stop_keeps_finished_calls_and_adds_no_apology(run, calls, parallel, r
     state = run(agent, user("Go", total=0), {"callbacks": [Refusing()]})
     assert (texts(state), state["total"]) == (["Go", "", *results], 1)
     assert ending(state) == ("exhausted", reason)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_editing_the_state_of_a_paused_agent_repeats_no_finished_call(run, nested):
+    paid, config = [], thread()
+    replies = [RYE, [tool_call("pay", amount=5), CONFIRM, ADD], "Done."]
+    tools = [price, recording("pay", paid), confirm, add]
+    saver = InMemorySaver()
+    agent, _ = scripted(replies, tools, state_schema=Shop, checkpointer=None if nested else saver)
+    graph = parent(Shop, agent=agent, checkpointer=saver) if nested else agent
+    run(graph, user("Go", total=0), config)
+    paused = graph.get_state(config).tasks[0].state if nested else config
+    graph.update_state(paused, {"log": ["edited"]})
+    run(graph, None, config)
+    state = run(graph, Command(resume="yes"), config)
+    assert (paid, state["log"][-1]) == ([5], "+1")
+    assert result_texts(state) == ["rye costs 3", "pay 5", "yes", "total 1"]
+
+
+def test_a_turn_does_not_read_back_to_the_last_one_that_called_a_tool():
+    def rows_read(agent, saver, config):
+        rows = []
+        saver.conn.row_factory = lambda cursor, row: rows.append(row) or row
+        agent.invoke(user("Hi"), config)
+        return len(rows)
+
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        agent, _ = scripted([RYE, *["Yes."] * 8], [price], checkpointer=saver)
+        config = thread()
+        rows = [rows_read(agent, saver, config) for _ in range(8)]
+    assert rows[-1] == rows[2]
