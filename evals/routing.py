@@ -129,7 +129,7 @@ def plot_cascade(results: Sequence[RoutedExample]) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(loc="lower center", frameon=False)
+    axes.legend(loc="lower left", bbox_to_anchor=(0.1, 0), frameon=False)
     PLOT.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(PLOT)
 

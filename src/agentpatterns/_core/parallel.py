@@ -34,11 +34,16 @@ def hold_result(turn: Turn, result: Result) -> None:
     turn.write(_RESULTS, {turn.node: result.to_data()})
 
 
-def take_results(turn: Turn, order: Iterable[str]) -> dict[str, Result]:
+def held_results(turn: Turn, order: Iterable[str]) -> dict[str, Result]:
     """The held results, by node. Those of the nodes in `order` that did not run are left out."""
     held = turn[_RESULTS]
-    turn.reset(_RESULTS)
     return {node: Result.from_data(held[node]) for node in order if node in held}
+
+
+def take_results(turn: Turn, order: Iterable[str]) -> dict[str, Result]:
+    """As `held_results`, leaving none for the next round."""
+    turn.reset(_RESULTS)
+    return held_results(turn, order)
 
 
 def commit_together(turn: Turn, results: Sequence[Result]) -> None:

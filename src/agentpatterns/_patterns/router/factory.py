@@ -1,9 +1,8 @@
 """`make_router`: its arguments, its graph and its bound."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 from langchain_core.embeddings import Embeddings
 from langgraph.constants import END
@@ -20,7 +19,7 @@ from agentpatterns._models.chat import Model, TrimHistory
 from agentpatterns._patterns.router.cascade import Cascade
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.joining import Combine
-from agentpatterns._patterns.router.nodes import ERRORS, PLAN, Nodes
+from agentpatterns._patterns.router.nodes import PLAN, Nodes
 from agentpatterns._patterns.router.settings import Settings
 
 AnyClassifier: TypeAlias = Model | Embeddings | Callable[[Any], Any] | None
@@ -62,7 +61,8 @@ def make_router(
             - An `Embeddings`. The message is compared with each route's description and examples,
               which are embedded once, on first use. A follow-up such as "and on Sundays?" is placed
               with the previous user message, and with `max_routes > 1` each clause is placed. Both
-              go by English cues. Set `min_confidence`, or the nearest route wins however far it is.
+              go by English cues, and negation is not understood. Set `min_confidence`, or the
+              nearest route wins however far it is.
             - A `langchain_core.decisions` model. It gets one request.
             - A function `state -> label | labels | None`. `None` means unsure, and `"fallback"`
               chooses the fallback without asking further.
@@ -125,7 +125,6 @@ def make_router(
     pattern = Pattern("router", options)
     pattern.scratch(PLAN)
     declare_results(pattern)
-    pattern.scratch(ERRORS, {}, Annotated[dict, operator.or_])
     if response_format:
         pattern.parses(response_format)
     pattern.node(nodes.entry, nodes.classify, to=[*nodes.of_route.values(), FALLBACK])

@@ -14,7 +14,7 @@ from langchain_core.messages import BaseMessage
 
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.parallel import hold_result, take_results
+from agentpatterns._core.parallel import held_results, hold_result
 from agentpatterns._core.result import Result
 from agentpatterns._core.route import free_name, node_names
 from agentpatterns._core.stop import Stop, raise_if_stopped
@@ -26,8 +26,8 @@ from agentpatterns._patterns.router.cascade import Cascade, handled, joined_part
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.joining import Combine, commit_as_one, shared_ending
 
-PLAN = "_plan"  # a Routing's `parts` and `decided_by` and, if the fallback is to run, `unplaced`
-ERRORS = "_errors"  # by route: the outcome of an error that the fallback takes over from
+PLAN = "_plan"  # a Routing's `parts`, its `decided_by` as `by` and, if it needs it, `unplaced`
+_RAISED = "raised"  # a detail that marks the held result of a route that the fallback takes over
 
 
 class Nodes:
@@ -61,7 +61,8 @@ class Nodes:
         try:
             result = yield from _run(turn, parts[name], alone=len(parts) == 1)
         except Exception as error:
-            turn.write(ERRORS, {name: handled(error, f"route {name!r}", self._cascade.settings)})
+            failure = handled(error, f"route {name!r}", self._cascade.settings)
+            hold_result(turn, Result(outcome={**failure, _RAISED: True}))
             return self.after_route
         result = _filed_under(name, result, turn.node)
         if len(parts) == 1:
@@ -71,31 +72,36 @@ class Nodes:
         return self.after_route
 
     def join(self, turn: Turn) -> Flow[Next]:
-        if turn[ERRORS] or FALLBACK in _parts(turn):
-            return FALLBACK
         results = self._results(turn)
+        if _answered(results).keys() != _parts(turn).keys():
+            return FALLBACK
         yield from commit_as_one(turn, results, self._combine)
         return shared_ending([result.outcome for result in results.values()]) | _details(turn)
 
     def fallback(self, turn: Turn) -> Flow[Next]:
         parts, results = _parts(turn), self._results(turn)
-        ended: dict[str, Outcome] = {name: result.outcome for name, result in results.items()}
-        ended |= {**turn[ERRORS], FALLBACK: turn[PLAN].get("unplaced")}
-        endings = [ended[name] for name in parts]
-        unanswered = joined_parts(part for name, part in parts.items() if name not in results)
-        result = yield from _run(turn, unanswered if results else None, alone=not results)
-        if results:
-            yield from commit_as_one(turn, {**results, FALLBACK: result}, self._combine)
+        answered = _answered(results)
+        rest = joined_parts(part for name, part in parts.items() if name not in answered)
+        own = yield from _run(turn, rest if answered else None, alone=not answered)
+        if answered:
+            yield from commit_as_one(turn, {**answered, FALLBACK: own}, self._combine)
         else:
-            turn.commit(result)
-        if _was_stopped(result):
-            endings = [*(ended[name] for name in results), result.outcome]
+            turn.commit(own)
+        endings = [result.outcome for result in results.values()]
+        if _was_stopped(own):
+            endings.append(own.outcome)
+        elif FALLBACK in parts:
+            endings.append(turn[PLAN]["unplaced"])
         return shared_ending(endings) | _details(turn)
 
     def _results(self, turn: Turn) -> dict[str, Result]:
-        """What the routes did, in the order chosen. Those that raised are left out."""
+        """What the routes did, in the order chosen."""
         names = {self.of_route[name]: name for name in _parts(turn) if name != FALLBACK}
-        return {names[node]: result for node, result in take_results(turn, names).items()}
+        return {names[node]: result for node, result in held_results(turn, names).items()}
+
+
+def _answered(results: Mapping[str, Result]) -> dict[str, Result]:
+    return {name: result for name, result in results.items() if _RAISED not in result.outcome}
 
 
 def _parts(turn: Turn) -> dict[str, str | None]:

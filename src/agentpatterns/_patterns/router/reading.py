@@ -84,7 +84,7 @@ class _Reader:
         """The labels that a line gives, or `None` if it is prose."""
         bullet = _BULLET.match(line)
         unlisted = line[bullet.end() :] if bullet else line
-        for text in (line, unlisted):
+        for text in (line if line in self._labels.names else unlisted, line):
             if route := self._labels.find(text) or self._labels.find(text.partition(":")[0]):
                 return _Line([route], text.partition(":")[2])
         title, colon, rest = unlisted.partition(":")
