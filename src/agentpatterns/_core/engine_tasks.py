@@ -6,8 +6,9 @@ Each item has a test in tests/core/test_engine_tasks.py.
 import dataclasses
 import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ _CALL = "__pregel_call"
 _DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
 _SCRATCHPAD = "__pregel_scratchpad"
+_WAITS_FOR_SIBLINGS = "_langgraph_invalid_resume"
 
 
 def durability_of(config: RunnableConfig) -> Durability:
@@ -53,8 +55,26 @@ def never_resumed(config: RunnableConfig) -> RunnableConfig:
         get_null_resume=lambda consume=False: None,
         call_counter=itertools.count(secrets.randbits(48)).__next__,
     )
-    changes = {CONFIG_KEY_CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
-    return {**config, "configurable": {**conf, **changes}}
+    own = {**conf, CONFIG_KEY_CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
+    # A `@task` is numbered by the scratchpad in the config of the task that its caller is bound to.
+    caller = conf[_CALL]
+    task = caller.args[0]()
+    stand_in = dataclasses.replace(task, config={**task.config, "configurable": own})
+    bound = partial(caller.func, lambda: stand_in, **caller.keywords)
+    return {**config, "configurable": {**own, _CALL: bound}}
+
+
+@contextmanager
+def after_its_siblings(error: BaseException) -> Iterator[None]:
+    """While the block lasts, a graph raises `error` only once the step's other tasks are saved.
+
+    A sync run otherwise shuts its threads down while tasks that just finished are being saved.
+    """
+    vars(error)[_WAITS_FOR_SIBLINGS] = True
+    try:
+        yield
+    finally:
+        vars(error).pop(_WAITS_FOR_SIBLINGS, None)
 
 
 def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:

@@ -113,7 +113,8 @@ class Batch:
                 if len(self._tallies) == len(self._indices):
                     yield from self._finish(time.monotonic() - began)
         except BaseException as error:
-            traffic.halted = traffic.halted or _ends_the_run(error)
+            if _ends_the_run(error):
+                traffic.halt(error)
             raise
         finally:
             traffic.calls.give_back()

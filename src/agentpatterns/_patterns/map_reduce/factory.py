@@ -148,7 +148,7 @@ def _level_sizes(count: int, fan_in: int | None) -> list[int]:
 
 def _require_key(argument: str, key: str) -> None:
     require_instance(argument, key, str, "the name of a state key")
-    if not key or key in ("outcome", "outcomes") or key.startswith("_"):
+    if key in ("", "outcome", "outcomes", MAPPED, MERGED) or key.startswith("__"):
         raise ValueError(
             f"{argument}={key!r} cannot name a state key: it is reserved. Choose another."
         )

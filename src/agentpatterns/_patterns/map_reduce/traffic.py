@@ -5,7 +5,8 @@ from concurrent.futures import Executor
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentpatterns._core.config import current_config
-from agentpatterns._core.flow import Flow, threads_in_use
+from agentpatterns._core.engine_tasks import after_its_siblings
+from agentpatterns._core.flow import Flow, in_event_loop, threads_in_use
 from agentpatterns._core.run import Run
 from agentpatterns._patterns.map_reduce.ledger import Ledger
 from agentpatterns._patterns.map_reduce.slots import Relay, Slots
@@ -18,7 +19,6 @@ class Traffic:
 
     Attributes:
         calls: The cap on calls of the mapper and the reducer.
-        halted: Whether the run is ending in an error, so that no further item may start.
         stopped_by: The limit that stopped an item, after which none starts either.
     """
 
@@ -30,7 +30,7 @@ class Traffic:
         self.batches = Relay()
         self._run = Run.of(current_config())
         self.threads = threads_in_use() or self._new_pool()
-        self.halted = False
+        self._is_halted = False
         self.stopped_by: str | None = None
         self._opening = Slots(1)
         self._is_open = False
@@ -55,8 +55,14 @@ class Traffic:
         finally:
             self._opening.give_back()
 
+    def halt(self, error: BaseException) -> None:
+        """Start no further item. Running ones finish, or in an async run are cancelled."""
+        self._is_halted = True
+        if not in_event_loop():
+            self._run.enter_context(after_its_siblings(error))
+
     def may_go_on(self) -> bool:
-        return not (self.halted or self._run.is_abandoned())
+        return not (self._is_halted or self._run.is_abandoned())
 
     def _new_pool(self) -> Executor:
         pool = ContextThreadPoolExecutor(UNLIMITED, "agentpatterns-map")

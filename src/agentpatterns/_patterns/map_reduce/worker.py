@@ -114,7 +114,7 @@ def _require_callable(argument: str, work: object) -> None:
 
 def _takes_one_argument(function: Any) -> bool:
     try:
-        inspect.signature(function).bind(None)
+        inspect.signature(function, follow_wrapped=False).bind(None)
     except ValueError:  # many built-ins have no signature
         return True
     except TypeError:

@@ -1,0 +1,209 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import TypedDict
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.func import task
+from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+
+from agentpatterns import (
+    AgentPatternsError,
+    make_approval_gate,
+    make_map_reduce,
+    make_pipeline,
+    pending_approvals,
+    resolve_approval,
+)
+from tests.patterns.map_reduce.support import FEW, MANY, double, numbers, streamed
+from tests.support import ROOT, parent, reply, thread, user
+
+CONFIG = {"configurable": {"thread_id": "1"}}
+
+
+class Number(TypedDict):
+    n: int
+
+
+class Numbers(TypedDict):
+    items: list
+    result: list
+
+
+def answers(interrupts):
+    return Command(resume={each.id: f"answer {each.value}" for each in interrupts})
+
+
+def asking(number):
+    return interrupt(number) if number % 11 == 0 else number
+
+
+def answered(count):
+    return [f"answer {n}" if n % 11 == 0 else n for n in range(count)]
+
+
+@pytest.mark.parametrize("count", [FEW, MANY])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_each_item_gets_its_own_answer_and_progress_goes_on(run, count, is_nested):
+    runs, saver = Counter(), InMemorySaver()
+
+    def mapper(number):
+        runs[number] += 1
+        return asking(number)
+
+    graph = make_map_reduce(mapper, checkpointer=None if is_nested else saver)
+    graph = parent(Numbers, checkpointer=saver, node=graph) if is_nested else graph
+    first, *rest = paused = run(graph, numbers(count), CONFIG)["__interrupt__"]
+    assert len(run(graph, answers([first]), CONFIG)["__interrupt__"]) == len(rest)
+    events = streamed(run, graph, answers(rest), CONFIG, stream_mode="custom", subgraphs=True)
+
+    assert [event["done"] for _, event in events] == list(range(count - len(rest) + 1, count + 1))
+    assert graph.get_state(CONFIG).values["result"] == answered(count)
+    assert {n for n in runs if runs[n] > 1} == {each.value for each in paused}
+
+
+def test_the_reducer_may_pause_at_any_level(run):
+    def reducer(values):
+        return sum(values) + (interrupt(values) if 0 in values or len(values) == 2 else 0)
+
+    graph = make_map_reduce(double, reducer, fan_in=3, checkpointer=InMemorySaver())
+    assert run(graph, numbers(6), CONFIG)["__interrupt__"][0].value == [0, 2, 4]
+    assert run(graph, Command(resume=100), CONFIG)["__interrupt__"][0].value == [106, 24]
+    assert run(graph, Command(resume=1000), CONFIG)["result"] == 1130
+
+
+@pytest.mark.parametrize("count", [FEW, MANY])
+def test_new_input_drops_a_paused_map(run, count):
+    graph = make_map_reduce(asking, checkpointer=InMemorySaver())
+    run(graph, numbers(count), CONFIG)
+    assert run(graph, {"items": [1] * count}, CONFIG)["result"] == [1] * count
+
+
+def test_a_replay_from_before_the_items_runs_them_again():
+    seen = []
+    graph = make_map_reduce(seen.append, len, checkpointer=InMemorySaver())
+    graph.invoke(numbers(40), CONFIG)
+    [before] = [s for s in graph.get_state_history(CONFIG) if "chunked_map" in s.next]
+    assert (graph.invoke(None, before.config)["result"], len(seen)) == (40, 80)
+
+
+@pytest.mark.parametrize("count", [FEW, MANY])
+def test_a_pause_without_a_checkpointer_is_an_error_at_once(run, count):
+    seen = []
+    graph = make_map_reduce(lambda n: interrupt(seen.append(n)), max_concurrency=1)
+    with pytest.raises(AgentPatternsError, match="checkpointer"):
+        run(graph, numbers(count))
+    assert len(seen) == 1
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [interrupt, parent(node=interrupt), make_pipeline({"ask": lambda state: interrupt("sure?")})],
+)
+@pytest.mark.parametrize("saver", [InMemorySaver(), None])
+def test_a_pause_in_a_batch_is_an_error_that_names_batch_size(run, mapper, saver):
+    graph = make_map_reduce(mapper, batch_size=4, on_error="collect", checkpointer=saver)
+    with pytest.raises(AgentPatternsError, match="batch_size=4"):
+        run(graph, {"items": [user("a"), user("b")]}, thread())
+
+
+def test_a_batch_never_takes_an_answer_that_was_meant_for_another_step(run):
+    failures = [LookupError()]
+
+    def mapper(item):
+        if failures:
+            raise failures.pop()
+        return interrupt(item)
+
+    graph = make_map_reduce(mapper, batch_size=4, checkpointer=InMemorySaver())
+    with pytest.raises(LookupError):
+        run(graph, numbers(1), CONFIG)
+    with pytest.raises(AgentPatternsError, match="batch_size"):
+        run(graph, Command(resume="stray"), CONFIG)
+
+
+@pytest.mark.parametrize("batch_size", [1, 32])
+@pytest.mark.parametrize("through", ["graph", "task"])
+def test_after_an_error_no_item_gets_anothers_saved_result(run, batch_size, through):
+    inner = StateGraph(Number).add_node("add", lambda state: {"n": state["n"] + 100})
+    inner = inner.add_edge(START, "add").compile()
+    add = task(lambda n: n + 100, name="add")
+    seen, is_resumed = [], False
+
+    def mapper(n):
+        if n == 0 and not is_resumed:
+            return 100  # so that the calls come in another order the second time
+        value = inner.invoke({"n": n})["n"] if through == "graph" else add(n).result()
+        seen.append(n)
+        if len(seen) == 10:
+            raise LookupError
+        return value
+
+    graph = make_map_reduce(mapper, batch_size=batch_size, checkpointer=InMemorySaver())
+    with pytest.raises(LookupError):
+        run(graph, numbers(32), CONFIG)
+    is_resumed = True
+    assert run(graph, None, CONFIG)["result"] == list(range(100, 132))
+
+
+@pytest.mark.parametrize("count", [2, 34])
+def test_approvals_in_a_mapper_are_resolved_from_the_root_and_passed_up(count):
+    gate = make_approval_gate("Paid.", when=lambda state: state["messages"][0].text == "large")
+    graph = make_map_reduce(gate, checkpointer=InMemorySaver(), store=InMemoryStore())
+    graph.invoke({"items": [user("small") for _ in range(count - 1)] + [user("large")]}, CONFIG)
+    [request] = pending_approvals(graph, CONFIG)
+    state = resolve_approval(graph, CONFIG, request.id, {"type": "approve"})
+    assert [reply(each) for each in state["result"]] == ["Paid."] * count
+    assert [approval["id"] for approval in state["outcome"]["approvals"]] == [request.id]
+
+
+def in_new_process(*arguments):
+    command = [sys.executable, "-m", "tests.patterns.map_reduce.test_resuming", *arguments]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False)
+
+
+def test_a_new_process_gives_each_item_its_answer(tmp_path):
+    with SqliteSaver.from_conn_string(tmp_path / "db") as saver:
+        make_map_reduce(asking, checkpointer=saver).invoke(numbers(MANY), CONFIG)
+    assert json.loads(in_new_process("answer", tmp_path).stdout) == answered(MANY)
+
+
+def logging_map(folder, input, killed_after=None):
+    lock, logged = threading.Lock(), []
+
+    def mapper(item):
+        with lock:
+            print(item, file=log, flush=True)
+            logged.append(item)
+            if len(logged) == killed_after:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return item
+
+    with (folder / "log").open("a") as log, SqliteSaver.from_conn_string(folder / "db") as saver:
+        graph = make_map_reduce(mapper, max_concurrency=16, checkpointer=saver)
+        return graph.invoke(input, CONFIG, durability="sync")["result"]
+
+
+def test_a_kill_loses_little_even_if_the_items_outrun_the_saver(tmp_path):
+    assert in_new_process("die", tmp_path).returncode == -signal.SIGKILL
+    assert logging_map(tmp_path, None) == list(range(600))
+    assert len((tmp_path / "log").read_text().split()) <= 600 + 48
+
+
+if __name__ == "__main__":
+    action, folder = sys.argv[1], Path(sys.argv[2])
+    if action == "die":
+        logging_map(folder, numbers(600), killed_after=300)
+    with SqliteSaver.from_conn_string(folder / "db") as saver:
+        graph = make_map_reduce(asking, checkpointer=saver)
+        state = graph.invoke(answers(graph.get_state(CONFIG).interrupts), CONFIG)
+    print(json.dumps(state["result"]))
