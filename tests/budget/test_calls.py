@@ -53,6 +53,8 @@ def test_eight_parallel_agents_make_exactly_the_limit(run, caplog):
     assert len(model.requests) == state["outcome"]["usage"]["model_calls"] == 11
     assert (state["outcome"]["status"], state["outcome"]["reason"]) == ("exhausted", "model_calls")
     assert_valid_for_a_provider(state["messages"])
+    assert sum(isinstance(message, ToolMessage) for message in state["messages"]) == 11
+    assert texts(state).count("nothing on top") == state["outcome"]["usage"]["tool_calls"]
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
@@ -95,8 +97,13 @@ def tool_node_loop(model, tools):
 
 @pytest.mark.parametrize(
     "agent",
-    [create_agent, make_tool_agent_subgraph, lambda *args: tool_node_loop(*args).compile()],
-    ids=["create_agent", "tool_agent", "tool_node"],
+    [
+        create_agent,
+        make_tool_agent_subgraph,
+        lambda *args: tool_node_loop(*args).compile(),
+        lambda *args: parent(outer=parent(inner=create_agent(*args))),
+    ],
+    ids=["create_agent", "tool_agent", "tool_node", "two_levels_down"],
 )
 def test_each_tool_call_that_ran_keeps_its_result(run, agent):
     paid = []

@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentpatterns import (
@@ -20,6 +21,8 @@ from agentpatterns import (
     make_approval_gate,
     make_pipeline,
     make_tool_agent_subgraph,
+    pending_approvals,
+    resolve_approval,
     stream_reply,
     with_recovery,
     worst_case,
@@ -159,6 +162,21 @@ def test_an_approved_action_keeps_its_key_and_is_not_asked_about_again(run, thro
     run(graph, user("hi"), config)
     state = run(graph, Command(resume={"type": "approve"}), config)
     assert (reply(state), len(keys), len(set(keys))) == ("Paid.", 3, 1)
+
+
+def test_a_late_approval_is_retried_with_the_same_key():
+    keys, config = [], thread()
+
+    def pay(state):
+        keys.append(idempotency_key())
+        raise ConnectionError
+
+    options = {"on_error": "Sorry.", "checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    graph = with_recovery(make_approval_gate(pay, mode="pending"), retry_policy=AT_ONCE, **options)
+    graph.invoke(user("hi"), config)
+    [request] = pending_approvals(graph, config)
+    state = resolve_approval(graph, config, request.id, {"type": "approve"})
+    assert (reply(state), len(keys), len(set(keys))) == ("Sorry.", 3, 1)
 
 
 def test_a_retried_message_is_separated_from_its_broken_start(run):

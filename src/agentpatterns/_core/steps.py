@@ -147,14 +147,15 @@ class ForeignGraph(Child):
                 run = yield from run_graph(
                     self.graph, input, until=ends_at_handoff(self.graph, shown)
                 )
-                final, stopped = run.output, run.stopped
+                final, stopped, below = run.output, run.stopped, run.transcripts_below()
             else:
-                final, stopped = (yield from invoke(self.step, input)), None
+                final, stopped, below = (yield from invoke(self.step, input)), None, iter(())
         before, after = without_stand_ins(given), without_stand_ins(fields_of(final) or {})
         result = with_originals(read_final_state(after, keys, before, self.node), shown, real)
         if stopped is None:
             return result
-        closed = identified([*result.messages, *close_open_calls(result.messages, NOT_RUN)])
+        parts = ([*part, *close_open_calls(part, NOT_RUN)] for part in (result.messages, *below))
+        closed = identified([message for part in parts for message in part])
         ended = {**result.outcome, "status": "exhausted", "reason": stopped}
         return replace(result, messages=closed, outcome=ended)
 

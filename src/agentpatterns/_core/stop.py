@@ -35,6 +35,10 @@ class Latch:
         return configured(configurable={_LATCHES: (*setting(_LATCHES, ()), self)})
 
 
+def can_be_stopped() -> bool:
+    return bool(setting(_LATCHES))
+
+
 def stop_reason() -> str | None:
     """The enclosing limit that has been reached, if one has."""
     return next((latch.reason for latch in setting(_LATCHES, ()) if latch.reason), None)

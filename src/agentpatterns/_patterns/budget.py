@@ -1,5 +1,6 @@
 """One meter over a step, and everything that the step runs."""
 
+import logging
 from asyncio import CancelledError
 from contextlib import suppress
 from dataclasses import replace
@@ -28,6 +29,8 @@ from agentpatterns._core.steps import NOT_RUN, Step
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
 
+logger = logging.getLogger("agentpatterns")
+
 _SECONDS_TO_END_IN_ORDER = 0.5
 
 
@@ -55,7 +58,9 @@ def with_budget(
       function finishes, its result is dropped, and no further model call, tool or node starts.
       `with_recovery` has the details.
     - A function that is stopped has not finished, so an agent that it invokes keeps nothing. Give
-      the agent as the step.
+      the agent as a step. Of an unfinished subgraph in a hand-written graph, only the `messages`
+      so far are kept.
+    - Other callback handlers, such as tracers, may see a refused call start and never end.
 
     Args:
         step: What to run.
@@ -136,7 +141,9 @@ def _run_step(turn: Turn, meter: Meter, watcher: BudgetWatcher) -> Flow[Result]:
     except Exception as error:
         if not (meter.latch.reason and can_handle(error)):
             raise
-        result = Result()  # foreign code made an error of its own out of the refusal
+        # Most likely, foreign code made an error of its own out of the refusal.
+        logger.warning("A step failed after its budget ran out.", exc_info=error)
+        result = Result()
     if meter.error:
         raise meter.error
     if result.status != "exhausted":
