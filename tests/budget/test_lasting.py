@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,8 +19,15 @@ from agentpatterns import (
     AgentPatternsError,
     Budget,
     PatternState,
+    Route,
+    make_approval_gate,
+    make_blackboard,
+    make_pipeline,
     make_tool_agent_subgraph,
+    pending_approvals,
+    resolve_approval,
     with_budget,
+    with_recovery,
 )
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget import programs
@@ -94,6 +103,54 @@ def test_a_tool_call_that_pauses_counts_once(run):
     run(graph, user("hi"), config)
     ended = run(graph, Command(resume="yes"), config)["outcome"]
     assert (ended["status"], ended["usage"]["tool_calls"]) == ("ok", 1)
+
+
+def test_a_refusal_beside_a_pause_ends_the_turn_and_keeps_what_finished(run):
+    def pause(state):
+        time.sleep(0.02)
+        interrupt("ok?")
+
+    step = parent(a=lambda state: {"messages": [("ai", "A")]}, b=pause, c=asks(chatty()))
+    options = {"on_exhausted": "Out.", "checkpointer": InMemorySaver()}
+    state = run(with_budget(step, Budget(model_calls=1), **options), user("hi"), thread())
+    assert (texts(state), "__interrupt__" in state) == (["hi", "A", "Out."], False)
+
+
+def test_a_pattern_that_pauses_after_a_refusal_is_still_exhausted_when_it_resumes(run):
+    paused = threading.Event()
+
+    def pause(state):
+        paused.set()
+        return interrupt("ok?")
+
+    def spend(state):
+        paused.wait(10)
+        chatty().invoke("hi")
+
+    steps = {"pause": pause, "spend": spend}
+    board = make_blackboard({n: Route(step, when=lambda s: True) for n, step in steps.items()})
+    options, config = {"on_exhausted": "Out.", "checkpointer": InMemorySaver()}, thread()
+    graph = with_budget(board, Budget(model_calls=0), **options)
+    run(graph, user("hi"), config)
+    assert texts(run(graph, Command(resume="yes"), config)) == ["hi", "yes", "Out."]
+
+
+@pytest.mark.parametrize(("per", "calls"), [("turn", 3), ("thread", 2)])
+def test_a_late_approval_runs_as_a_new_turn_on_the_same_allowance(per, calls):
+    model, config = chatty(), thread()
+    gate = make_approval_gate(asks(model), mode="pending")
+    graph = with_budget(
+        with_recovery(make_pipeline({"think": asks(model, 1), "act": gate}), timeout=60),
+        Budget(model_calls=2, per=per),
+        on_exhausted="Out.",
+        name="support",
+        checkpointer=InMemorySaver(),
+        store=InMemoryStore(),
+    )
+    assert graph.invoke(user("hi"), config)["outcome"]["status"] == "pending"
+    [request] = pending_approvals(graph, config)
+    state = resolve_approval(graph, config, request.id, {"type": "approve"})
+    assert (len(model.requests), texts(state)[-1]) == (calls, "Out.")
 
 
 def test_resuming_after_an_error_does_not_refill_the_turn(run):

@@ -33,10 +33,10 @@ class Budget:
             provider in front (`"openai:gpt-4o"`) and the date of a snapshot (`"gpt-4o-2024-08-06"`)
             need not match, but `"gpt-4o"` does not price `"gpt-4o-mini"`.
         per: Whose allowance it is. `"turn"` gives a new one each time that the wrapper runs.
-            `"thread"` gives one to each conversation, and a function from the state to a `str` or
-            `int` gives one to each key, such as a customer. These two need a store and a `name` on
-            `with_budget`. They never reset, so put the period in the key. No spending is lost, but
-            runs at the same moment may each spend what was left.
+            `"thread"` gives one to each conversation, and a function from the state to a `str`,
+            `int` or tuple gives one to each key, such as a customer. These two need a store and a
+            `name` on `with_budget`. They never reset, so put the period in the key. No spending is
+            lost, but runs at the same moment may each spend what was left.
 
     Example:
         >>> per_turn = Budget(model_calls=8, seconds=30)

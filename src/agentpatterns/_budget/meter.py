@@ -43,7 +43,7 @@ class Meter:
         used: Mapping[str, float] | None = None,
     ) -> None:
         saved = before_pause or {}
-        self.latch = Latch()
+        self.latch = Latch(saved.get("first_stop"))
         self.in_flight: set[Call] = set()
         self.results: dict[str, ToolMessage] = {}
         self.error: UnpricedModelError | None = None
@@ -52,7 +52,6 @@ class Meter:
         self._prices: dict[str, Price | None] = {}
         self._earlier = total(saved.get("spent", {}))
         self._used = self._earlier if used is None else used
-        self._ran_out_earlier: str | None = saved.get("ran_out")
         self._is_cost_known: bool = saved.get("is_cost_known", True)
         self._paused_tools: Counter[str] = Counter(saved.get("paused_tools", ()))
         self._spent = total()
@@ -63,7 +62,7 @@ class Meter:
 
     @property
     def ran_out(self) -> str | None:
-        return self._ran_out_earlier or self.latch.reason
+        return self.latch.first_stop["reason"] if self.latch.first_stop else None
 
     @property
     def ends_at(self) -> float | None:
@@ -84,7 +83,7 @@ class Meter:
     def to_data(self) -> dict[str, Any]:
         return {
             "spent": total(self._earlier, self.this_run()),
-            "ran_out": self.ran_out,
+            "first_stop": self.latch.first_stop,
             "is_cost_known": self._is_cost_known,
             "paused_tools": list(self._paused_tools.elements()),
         }

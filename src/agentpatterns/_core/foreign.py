@@ -34,8 +34,8 @@ def run_graph(
     }
 
     def is_last(part: Any) -> bool:
-        namespace, mode, chunk = part if looks_below else ((), *part)
-        is_state = run.observe(namespace, mode, chunk)
+        mode, chunk = part[-2:]
+        is_state = run.observe(part[0] if looks_below else (), mode, chunk)
         return is_state and until is not None and until(chunk)
 
     def consume() -> None:

@@ -1,10 +1,12 @@
 """The signal by which an enclosing limit ends everything below it."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from langgraph.errors import GraphBubbleUp
 
-from agentpatterns._core.config import configured, setting
+from agentpatterns._core.config import configured, current_config, setting
+from agentpatterns._core.engine import may_be_resumed, task_origin
 
 _LATCHES = "__agentpatterns_latches"
 
@@ -21,14 +23,29 @@ class Stop(GraphBubbleUp):
 
 
 class Latch:
-    """Remembers a stop, so that it holds even where foreign code swallows the exception."""
+    """Remembers a stop, so that it holds even where foreign code swallows the exception.
 
-    def __init__(self) -> None:
+    Attributes:
+        first_stop: The `reason` of the turn's first stop, and the `task` that met it. One from
+            before a pause lets the paused work finish, as a person may have approved it, but no
+            new step starts in the graphs around that task.
+    """
+
+    def __init__(self, first_stop: Mapping[str, str] | None = None) -> None:
         self.reason: str | None = None
+        self.first_stop = first_stop
 
     def trip(self, reason: str) -> Stop:
         self.reason = self.reason or reason
+        task = setting("checkpoint_ns", "")
+        self.first_stop = self.first_stop or {"reason": self.reason, "task": task}
         return Stop(self.reason)
+
+    def reason_here(self) -> str | None:
+        if self.reason or not self.first_stop or may_be_resumed(config := current_config()):
+            return self.reason
+        own_graph = task_origin(config)[0]["configurable"]["checkpoint_ns"]
+        return self.first_stop["reason"] if self.first_stop["task"].startswith(own_graph) else None
 
     def guarding(self) -> AbstractContextManager[None]:
         """Once the latch is tripped, no further step starts inside this block."""
@@ -41,7 +58,7 @@ def can_be_stopped() -> bool:
 
 def stop_reason() -> str | None:
     """The enclosing limit that has been reached, if one has."""
-    return next((latch.reason for latch in setting(_LATCHES, ()) if latch.reason), None)
+    return next(filter(None, (latch.reason_here() for latch in setting(_LATCHES, ()))), None)
 
 
 def raise_if_stopped() -> None:

@@ -31,7 +31,7 @@ from agentpatterns._core.turn import Next, Turn
 
 logger = logging.getLogger("agentpatterns")
 
-_SECONDS_TO_END_IN_ORDER = 0.5
+_SECONDS_TO_END_IN_ORDER = 1.0
 
 
 def with_budget(
@@ -44,10 +44,11 @@ def with_budget(
     With a store it also survives a crash, for up to two writes a call. Budgets nest: a call counts
     in all that enclose it, and when an outer one runs out, only its `on_exhausted` runs.
 
-    When a call is refused, no further step, model or tool starts. Finished steps keep their
-    writes, each tool call that ran keeps its result, and the others get an error result, so the
-    thread stays valid for a provider. A step that ends without being refused anything keeps its
-    own status, even if it spent the whole limit.
+    When a call is refused, no further step, model or tool starts. Finished steps keep their writes,
+    each tool call that ran keeps its result, and the others get an error result, so the thread
+    stays valid for a provider. A parallel branch that had paused may still finish when it is
+    resumed, within the limits. A step that ends without being refused anything keeps its own
+    status, even if it spent the whole limit.
 
     What is not guaranteed:
 
@@ -56,7 +57,8 @@ def with_budget(
       nor the context.
     - At `seconds`, async work is cancelled, but sync work can only be abandoned: the running
       function finishes, its result is dropped, and no further model call, tool or node starts.
-      `with_recovery` has the details.
+      `with_recovery` has the details. A pattern that has not wound up a second later, because
+      its checkpointer hangs, say, is dropped with its writes.
     - A function that is stopped has not finished, so an agent that it invokes keeps nothing. Give
       the agent as a step. Of an unfinished subgraph in a hand-written graph, only the `messages`
       so far are kept.
