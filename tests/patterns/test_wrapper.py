@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -15,11 +16,14 @@ from agentpatterns import (
     AgentPatternsError,
     Budget,
     PatternState,
+    Route,
+    handoff_tool,
+    make_handoff_team,
     make_pipeline,
     with_budget,
     wrap_foreign_subgraph,
 )
-from agentpatterns.testing import ScriptedChatModel
+from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.support import parent, reply, texts, thread, user
 
 
@@ -93,6 +97,20 @@ def test_an_echoed_history_is_not_added_again(run):
         "hi",
         "hello",
     ]
+
+
+def test_a_wrapped_agent_that_follows_a_reply_gets_a_closing_message_that_is_not_kept(run):
+    both = {"messages": "messages"}
+    agent = create_agent(ScriptedChatModel("second"))
+    steps = {"a": "first", "b": wrap_foreign_subgraph(agent, to_child=both, from_child=both)}
+    assert texts(run(make_pipeline(steps), user("hi"))) == ["hi", "first", "second"]
+
+
+def test_a_wrapped_agents_handoff_passes_up(run):
+    agent = create_agent(ScriptedChatModel([tool_call("transfer_to_b")]), [handoff_tool("b")])
+    step = wrap_foreign_subgraph(agent, to_child={"messages": "messages"}, from_child={})
+    team = make_handoff_team({"a": Route(step), "b": Route("B here.")}, start="a")
+    assert texts(run(team, user("hi"))) == ["hi", "B here."]
 
 
 def test_a_wrapped_pattern_gives_its_whole_state_and_its_status(run):

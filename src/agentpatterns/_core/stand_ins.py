@@ -45,7 +45,12 @@ def with_originals(
     """If the graph wrote the history anew, undo the repairs in the messages that it left alone."""
     if not result.edits or result.edits[0].id != REMOVE_ALL_MESSAGES:
         return result
+    return replace(result, edits=unrepaired(result.edits, shown, real))
+
+
+def unrepaired(
+    messages: Sequence[BaseMessage], shown: Sequence[BaseMessage], real: Sequence[BaseMessage]
+) -> list[BaseMessage]:
     repaired = {message.id: message for message in shown}
     originals = {message.id: message for message in real}
-    edits = [originals.get(m.id, m) if repaired.get(m.id) == m else m for m in result.edits]
-    return replace(result, edits=edits)
+    return [originals.get(m.id, m) if repaired.get(m.id) == m else m for m in messages]
