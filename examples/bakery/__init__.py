@@ -1,0 +1,1 @@
+"""A support bot for Crumb & Co., a bakery. Start reading at `graph.py`."""

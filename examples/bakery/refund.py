@@ -1,0 +1,76 @@
+"""Refunds: the refund desk's graph, wrapped, behind a manager's approval."""
+
+import re
+from typing import NotRequired
+
+from agentpatterns import (
+    PatternState,
+    Route,
+    make_approval_gate,
+    with_budget,
+    wrap_foreign_subgraph,
+)
+from examples.bakery import limits
+from examples.bakery.ledger import Ledger
+from examples.bakery.refund_desk import WHICH_ORDER, refund_desk, requested_order
+from examples.bakery.shop import ORDER_ID, Order, order_ids_in
+
+DESCRIPTION = "Refunds: asking for money back, and questions about the refund policy"
+EXAMPLES = [
+    "I want a refund",
+    "Please refund order CR-2210",
+    "Give me my money back for #3187",
+    "The cake was stale and damaged, I would like to be reimbursed",
+    "CR-2754 came crushed. Can I get a refund?",
+    "How do refunds work?",
+    "Is my payment refundable?",
+]
+
+_FILLER = re.compile(
+    r"\b(?:it|s|its|is|was|the|my|for|order|id|number|one|oh|ok|sorry|please|thanks)\b|\W"
+)
+
+
+class RefundState(PatternState):
+    order_id: NotRequired[str]  # set only for the run that a manager has approved
+
+
+def answers_which_order(state: PatternState) -> bool:
+    """Whether we asked which order, and got an id and nothing else: so no second intent."""
+    texts = [message.text for message in state["messages"][-2:]]
+    if len(texts) < 2 or WHICH_ORDER not in texts[0] or not order_ids_in(texts[1]):
+        return False
+    return not _FILLER.sub("", ORDER_ID.sub("", texts[1].strip()).casefold())
+
+
+def claim_of(state: RefundState) -> str:
+    """What the desk is asked. After an approval, that is exactly what the manager saw."""
+    if approved := state.get("order_id"):
+        return f"Refund {approved}"
+    message = state["messages"][-1].text
+    return f"Refund {' '.join(order_ids_in(message))}" if answers_which_order(state) else message
+
+
+def refund_route(ledger: Ledger) -> Route:
+    def needs_manager(state: RefundState) -> bool:
+        order = requested_order(claim_of(state))
+        is_due = isinstance(order, Order) and order.id not in ledger.paid()
+        return is_due and order.price > limits.REFUND_WITHOUT_MANAGER
+
+    desk = wrap_foreign_subgraph(
+        refund_desk(ledger),
+        to_child=lambda state: {"message": claim_of(state)},
+        from_child={"messages": "reply"},
+        state_schema=RefundState,
+    )
+    gate = make_approval_gate(
+        desk,
+        when=needs_manager,
+        describe=lambda state: {"order_id": order_ids_in(claim_of(state))[0]},
+        mode="pending",
+        on_pending="A manager needs to approve that refund. I have asked, and will tell you here.",
+        on_rejected="I am sorry, the manager did not approve your refund.",
+        name="refund",
+    )
+    step = with_budget(gate, limits.NO_MODEL)
+    return Route(step, DESCRIPTION, examples=EXAMPLES, when=answers_which_order)
