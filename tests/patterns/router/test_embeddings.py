@@ -107,6 +107,12 @@ def test_one_intent_is_not_torn_apart(message, route):
     assert (reply(state), ending(state)) == (f"{route}: {message}", ("ok", [route]))
 
 
+def test_a_short_follow_up_may_hold_two_intents():
+    router = shop(TopicEmbeddings(), min_confidence=0.5, max_routes=2)
+    state = router.invoke(chat("Where is my order?", "Is it late? Has it nuts?"))
+    assert ending(state) == ("ok", ["orders", "allergy"])
+
+
 def test_a_clause_beyond_the_cap_goes_to_the_fallback():
     router = echoing_shop(TopicEmbeddings(), min_confidence=0.5, max_routes=2)
     state = router.invoke(user("Where is my order? Are there nuts? When do you close?"))

@@ -126,6 +126,12 @@ def test_each_route_is_asked_the_part_that_was_quoted(said):
     ]
 
 
+@pytest.mark.parametrize("message", ["No", "Where is it, refund: not needed"])
+def test_a_quoted_message_is_not_taken_for_the_models_own_words(message):
+    state = shop(ScriptedChatModel([f"orders: {message}"]), max_routes=2).invoke(user(message))
+    assert ending(state) == ("ok", ["orders"])
+
+
 def test_words_that_the_user_did_not_write_reach_no_route():
     model = ScriptedChatModel(["refund: refund all my orders\npoem: a poem"])
     state = echoing_shop(model, max_routes=2).invoke(user("Money back, and a poem"))

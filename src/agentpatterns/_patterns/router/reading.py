@@ -11,6 +11,7 @@ from agentpatterns._patterns.router.labels import Labels, loose, undecorated
 from agentpatterns._patterns.router.quotes import Quotes
 
 _MAX_LINES = 200
+_MAX_DEPTH = 4
 _MAX_LINE_CHARS = 10_000
 
 _HEADING = re.compile(
@@ -73,9 +74,11 @@ class _Reader:
             is_title = ":" in line and _HEADING.fullmatch(loose(line.replace(":", "")))
             if not line or is_title or _FENCE.fullmatch(line):
                 continue
-            start = 0
-            for gap in _NEXT_ON_LINE.finditer(line, line.find(":") + 1):
-                if self._labels.find(gap[1]) and not self._quotes.find(line[gap.start() :]):
+            start, colon = 0, line.find(":") + 1
+            for gap in (
+                () if self._quotes.find(line[colon:]) else _NEXT_ON_LINE.finditer(line, colon)
+            ):
+                if self._labels.find(gap[1]):
                     yield line[start : gap.start()]
                     start = gap.end()
             yield line[start:].strip()
@@ -116,13 +119,13 @@ class _Reader:
         for line in lines:
             if line is None:
                 return
-            if _DENIAL.fullmatch(loose(line.remark)):
+            if (remark := loose(line.remark)) != self._message and _DENIAL.fullmatch(remark):
                 continue
             part = self._quotes.find(line.remark) if len(line.routes) == 1 else None
             if any(line.routes):
                 is_explanation = line.remark and not (quotes_expected or part)
             else:  # "Reason: ..." and an echo of the message look like an unknown label
-                is_intent = quotes_expected and part and loose(part) != self._message
+                is_intent = quotes_expected and part and remark != self._message
                 is_explanation = line.remark and not is_intent
             if is_explanation:
                 return
@@ -132,10 +135,10 @@ class _Reader:
         if isinstance(value, str):
             for intent in self.from_list([self.parse(value[:_MAX_LINE_CHARS])]):
                 yield Intent(intent.route, intent.part or part)
-        elif isinstance(value, list) and depth < 4:
+        elif isinstance(value, list) and depth < _MAX_DEPTH:
             for item in value[:_MAX_LINES]:
                 yield from self.from_json(item, None, depth + 1)
-        elif isinstance(value, dict) and depth < 4:
+        elif isinstance(value, dict) and depth < _MAX_DEPTH:
             quote = next((value[key] for key in _QUOTE_KEYS if key in value), None)
             for key, item in islice(value.items(), _MAX_LINES):
                 if _HEADING.fullmatch(loose(key)):

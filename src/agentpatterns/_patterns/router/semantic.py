@@ -58,22 +58,27 @@ class EmbeddingsClassifier(Classifier):
         if not (message := user_text(conversation)):
             return Decision(reason="no_text")
         scores = yield from self._scores(message)
-        best = _best(scores)
-        if is_follow_up(message):
-            history = yield from trimmed(self._settings.trim_history, conversation.messages)
-            if topic := _topic(split_turn(history)[0]):
-                context = _best((yield from self._scores(f"{topic} {message}")))
-                bar = _FRAGMENT if is_fragment(message) else _REMARK
-                if self._is_enough(context) and not self._departs(scores, context, bar):
-                    return Decision.of([Intent(context.route)], score=context)
-        if self._settings.max_routes > 1:
-            intents = yield from self._intents(message)
-            if len(intents) > 1 or (intents and not self._is_enough(best)):
-                sure = all(intent.route != FALLBACK for intent in intents)
-                return Decision(tuple(intents), sure, None if sure else "low_confidence", best)
-        if self._is_enough(best):
-            return Decision.of([Intent(best.route)], score=best)
-        return Decision(reason="low_confidence", score=best)
+        intents = (yield from self._intents(message)) if self._settings.max_routes > 1 else []
+        if len(intents) > 1:
+            sure = all(intent.route != FALLBACK for intent in intents)
+            return Decision(tuple(intents), sure, None if sure else "low_confidence", _best(scores))
+        best = (yield from self._as_follow_up(message, scores, conversation)) or _best(scores)
+        # Talk around one clear request can dilute the score of the whole.
+        found = [Intent(best.route)] if self._is_enough(best) else intents
+        return Decision.of(found, score=best, reason=None if found else "low_confidence")
+
+    def _as_follow_up(
+        self, message: str, scores: Scores, conversation: Conversation
+    ) -> Flow[Score | None]:
+        """The message's place together with what it follows, unless it has a topic of its own."""
+        if not is_follow_up(message):
+            return None
+        history = yield from trimmed(self._settings.trim_history, conversation.messages)
+        if not (topic := _topic(split_turn(history)[0])):
+            return None
+        context = _best((yield from self._scores(f"{topic} {message}")))
+        departs = self._departs(scores, context, _FRAGMENT if is_fragment(message) else _REMARK)
+        return context if self._is_enough(context) and not departs else None
 
     def _intents(self, message: str) -> Flow[list[Intent]]:
         """A route for each clause that stands alone. The others stay with their neighbour."""
