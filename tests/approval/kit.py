@@ -7,12 +7,13 @@ from typing import Annotated
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy
 
 import agentpatterns as ap
 from tests.support import Runner, thread, user
 
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
+AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 MODES = ["interrupt", "pending"]
 
 

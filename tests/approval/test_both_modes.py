@@ -9,18 +9,17 @@ from datetime import datetime
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, RetryPolicy
+from langgraph.types import Command
 from pydantic import BaseModel, PositiveInt
 
 import agentpatterns as ap
 from agentpatterns import Route
 from agentpatterns.testing import ScriptedChatModel, tool_call
-from tests.approval.kit import APPROVE, MODES, REJECT, Chat, Shop, Till, chain, edit, saved
+from tests.approval.kit import APPROVE, AT_ONCE, MODES, REJECT, Chat, Shop, Till, chain, edit, saved
 from tests.support import parent, reply, texts, thread, user
 
 pytestmark = pytest.mark.parametrize("mode", MODES)
 
-AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 JUNK = [
     "no",
     "approve",

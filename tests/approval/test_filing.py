@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -166,6 +167,26 @@ def test_output_guards_apply_and_input_checks_do_not(run):
     assert reply(chat.resolve()) == "Paid 1200. - CR-1"
 
 
+def test_a_customers_allowance_is_that_of_the_request(run):
+    model = ScriptedChatModel(lambda seen: "Said.")
+    gate = ap.make_approval_gate(ap.make_tool_agent_subgraph(model, []), mode="pending")
+    budget = ap.Budget(model_calls=1, per=lambda state: state["order"])
+    chat = Chat(ap.with_budget(gate, budget, name="each", state_schema=Shop, **saved()), run)
+    for order in ("CR-1", "CR-2", "CR-1"):
+        chat.ask(order=order)
+    endings = [chat.resolve(id=request.id)["outcome"]["status"] for request in chat.requests]
+    assert endings == ["ok", "ok", "exhausted"]
+
+
+def test_a_constant_reply_is_added_for_each_request():
+    paid = AIMessage("Paid.", id="constant")
+    chat = Chat(ap.make_approval_gate(lambda _: paid, mode="pending", **saved()))
+    chat.ask(), chat.ask()
+    for request in chat.requests:
+        chat.resolve(id=request.id)
+    assert texts(chat.state)[-2:] == ["Paid.", "Paid."]
+
+
 def test_a_failure_that_recovery_handles_closes_the_request(run):
     graph = ap.with_recovery(Till(OSError()).gate("pending"), on_error="Later.", **saved())
     chat = Chat(graph, run)
@@ -288,17 +309,17 @@ def priced(**options):
 
 
 def test_sqlite_keeps_users_types_under_any_thread_id():
-    with SqliteSaver.from_conn_string(":memory:") as saver:
-        with SqliteStore.from_conn_string(":memory:") as store:
-            gate = priced(checkpointer=saver, store=store)
-            ids = ["a.b@c.in", "a", "a%", "A", "langgraph", "नमस्ते *", 7]
-            chats = [Chat(gate, config={"configurable": {"thread_id": id}}) for id in ids]
-            for chat, id in zip(chats, ids, strict=True):
-                chat.send(user(str(id), price=Decimal("1.10"), parcel=Parcel(5)))
-            assert chats[0].request.args == {"price": Decimal("1.10")}
-            assert [reply(chat.resolve()) for chat in chats] == [
-                f"2.20 for 5 g: {id}" for id in ids
-            ]
+    with (
+        SqliteSaver.from_conn_string(":memory:") as saver,
+        SqliteStore.from_conn_string(":memory:") as store,
+    ):
+        gate = priced(checkpointer=saver, store=store)
+        ids = ["a.b@c.in", "a", "a%", "A", "langgraph", "नमस्ते *", 7]
+        chats = [Chat(gate, config={"configurable": {"thread_id": id}}) for id in ids]
+        for chat, id in zip(chats, ids, strict=True):
+            chat.send(user(str(id), price=Decimal("1.10"), parcel=Parcel(5)))
+        assert chats[0].request.args == {"price": Decimal("1.10")}
+        assert [reply(chat.resolve()) for chat in chats] == [f"2.20 for 5 g: {id}" for id in ids]
 
 
 async def test_async_sqlite_lists_more_requests_than_a_search_gives():

@@ -6,10 +6,11 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
-from tests.approval.kit import MODES, Chat, Till, chain, saved
+from tests.approval.kit import AT_ONCE, MODES, Chat, Shop, Till, chain, saved
 
 AGENTS = {
     "tool agent": lambda model, tools, **o: ap.make_tool_agent_subgraph(
@@ -84,3 +85,39 @@ def test_actions_that_need_no_review_have_keys_too(run):
     chat = Chat(till.gate(when=lambda _: False), run)
     chat.ask(), chat.ask()
     assert len(set(till.keys)) == 2
+
+
+@pytest.mark.parametrize("options", [dict, saved])
+def test_an_action_that_needs_no_review_keeps_its_key_under_recovery(run, options):
+    till = Till(ConnectionError())
+    graph = ap.with_recovery(till.gate(when=lambda _: False), retry_policy=AT_ONCE, **options())
+    chat = Chat(graph, run)
+    chat.ask(), chat.ask()
+    first, retried, next_turn = till.keys
+    assert first == retried != next_turn
+
+
+def retried_node(gate):
+    builder = StateGraph(Shop).add_node("refund", gate, retry_policy=AT_ONCE)
+    return builder.add_edge(START, "refund").compile(**saved())
+
+
+def retried_item(gate):
+    items = {"items": [{"amount": 1}]}
+    each = ap.make_map_reduce(gate, len, retry_policy=AT_ONCE)
+    return ap.make_pipeline({"list": lambda _: items, "pay": each}, **saved())
+
+
+def retried_tool(gate):
+    pay = tool("pay", description="Pays.")(lambda: str(gate.invoke({"amount": 1})))
+    model = ScriptedChatModel([tool_call("pay"), "Done."])
+    return ap.make_tool_agent_subgraph(model, [pay], retry_policy=AT_ONCE, **saved())
+
+
+@pytest.mark.parametrize("retried", [retried_node, retried_item, retried_tool])
+def test_no_retry_policy_asks_again_or_changes_the_key(run, retried):
+    till = Till(ConnectionError())
+    chat = Chat(retried(till.gate()), run)
+    chat.ask()
+    chat.resolve()
+    assert (len(till.keys), len(set(till.keys)), chat.requests) == (2, 1, [])

@@ -7,15 +7,13 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
-from langgraph.types import RetryPolicy, interrupt
+from langgraph.types import interrupt
 from pydantic import ValidationError
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
-from tests.approval.kit import APPROVE, REJECT, Chat, Shop, Till, chain, edit, saved
+from tests.approval.kit import APPROVE, AT_ONCE, REJECT, Chat, Shop, Till, chain, edit, saved
 from tests.support import parent, reply
-
-AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 
 
 def gates(till, *amounts):

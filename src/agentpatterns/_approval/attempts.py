@@ -7,8 +7,10 @@ an attempt is taken to be the nth of that kind in the attempt before.
 import json
 import uuid
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
+
+from langgraph.checkpoint.memory import InMemorySaver
 
 from agentpatterns._approval.thread import Thread
 from agentpatterns._core.config import configured, setting
@@ -24,6 +26,8 @@ class _Attempt:
     number: int | str
     path: list[str]
     is_action: bool
+    # Without a checkpointer nothing pauses, so the attempt can keep its count in memory.
+    in_memory: Thread = field(default_factory=lambda: Thread(InMemorySaver(), ""))
 
 
 def digest(*parts: object) -> str:
@@ -65,13 +69,13 @@ def is_in_action() -> bool:
 def lasting_identity(kind: object, own: str) -> Flow[str]:
     """An identity that this call has in every attempt. `own` is the one that it has in this."""
     attempts: tuple[_Attempt, ...] = setting(_ATTEMPTS, ())
-    thread = Thread.current()
-    if not attempts or thread is None:
+    if not attempts:
         return own
     # An inner series is itself a call of the attempt around it.
     calls = [*((inner.path, inner.series) for inner in attempts[1:]), ([node_path(), kind], own)]
-    identity = digest(thread.id, attempts[0].series)
+    identity = digest(str(setting("thread_id")), attempts[0].series)
     for enclosing, (what, which) in zip(attempts, calls, strict=True):
+        thread = Thread.current() or enclosing.in_memory
         place = yield from _place(thread, digest(identity, what, enclosing.number), which)
         identity = digest(identity, what, place)
     return identity

@@ -113,7 +113,9 @@ def response_schema(request: Request, args_schema: Mapping[str, Any]) -> dict[st
     }
     allowed = request["terms"]["allowed"]
     if "edit" in allowed:
-        action = {"name": _constant(request["name"]), "args": args}
+        title = args.get("title", "Arguments")
+        definitions[title] = args
+        action = {"name": _constant(request["name"]), "args": {"$ref": f"#/$defs/{title}"}}
         definitions["EditedAction"] = _object("EditedAction", action, list(action))
     titles = {kind: f"{kind.title()}Decision" for kind in allowed}
     for kind, title in titles.items():

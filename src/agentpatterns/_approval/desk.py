@@ -68,17 +68,13 @@ class Desk:
 
     def cases(self) -> Flow[list[Case]]:
         """The filed requests, oldest first, and then those that the thread is paused at."""
-        filed = [] if self.cabinet is None else (yield from self.cabinet.listed())
-        cases = [
-            Case(f.request["key"], f.request, f.request["terms"], f.record.get(VERDICT), f)
-            for f in filed
-        ]
-        for id, payload in (yield from self._pauses((yield from self.snapshot()))).items():
-            record = yield from self.thread.page(id).read()
-            terms = record.get(TERMS) or _foreign_terms(payload)
-            if VERDICT in record or not has_expired(terms):
-                cases.append(Case(id, payload, terms, record.get(VERDICT)))
-        return cases
+        filed = (yield from self.cabinet.listed()) if self.cabinet else []
+        return [*map(_as_case, filed), *(yield from self._paused_cases())]
+
+    def case(self, id: str) -> Flow[Case | None]:
+        if self.cabinet and (filed := (yield from self.cabinet.find(id))):
+            return _as_case(filed)
+        return next(iter((yield from self._paused_cases(id))), None)
 
     def at_rest(self, *, wait: bool = False) -> Flow[StateSnapshot | None]:
         """The thread's state, or None if it is paused or running. A run that raised has ended."""
@@ -105,6 +101,16 @@ class Desk:
         values = (yield from self.snapshot()).values
         return {key: values[key] for key in self.graph.output_channels if key in values}
 
+    def _paused_cases(self, only: str | None = None) -> Flow[list[Case]]:
+        cases: list[Case] = []
+        for id, payload in (yield from self._pauses((yield from self.snapshot()))).items():
+            if only in (None, id):
+                record = yield from self.thread.page(id).read()
+                terms = record.get(TERMS) or _foreign_terms(payload)
+                if VERDICT in record or not has_expired(terms):
+                    cases.append(Case(id, payload, terms, record.get(VERDICT)))
+        return cases
+
     def _pauses(self, snapshot: StateSnapshot) -> Flow[dict[str, Any]]:
         """The payload of each request that the thread's last run stopped at, by id."""
         if (
@@ -117,6 +123,10 @@ class Desk:
             for pause in snapshot.interrupts
             if isinstance(pause.value, dict) and pause.value.get("type") == PAYLOAD_TYPE
         }
+
+
+def _as_case(filed: Filed) -> Case:
+    return Case(filed.request["key"], filed.request, filed.request["terms"], filed.verdict, filed)
 
 
 def _foreign_terms(payload: dict[str, Any]) -> Terms:

@@ -2,13 +2,14 @@
 
 import base64
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from langgraph.store.base import BaseStore
 
 from agentpatterns._approval.attempts import digest
-from agentpatterns._approval.decisions import Request, has_expired
+from agentpatterns._approval.decisions import Request, Verdict, has_expired
 from agentpatterns._approval.pause import TERMS, VERDICT
 from agentpatterns._approval.thread import Thread
 from agentpatterns._approval.trail import Trail, compacted, expanded, path_of
@@ -21,11 +22,10 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Filed:
-    """A request in the store. Its id is its key, and `record` is its page in the ledger."""
+    """A request in the store. Its id is its key."""
 
     request: Request
-    gate: str
-    record: dict[str, Any]
+    verdict: Verdict | None
     packed_trail: Any
 
 
@@ -39,8 +39,8 @@ class Cabinet:
     def file(self, request: Request, trail: Trail) -> Flow[str]:
         """File the request, unless an equal one is listed. Return the id of the one that is."""
         key, gate = request["key"], path_of(trail)
-        if earlier := (yield from self._equal_to(request, gate)):
-            return earlier
+        if request["args"] and (earlier := (yield from self._equal_to(request, gate))):
+            return earlier.request["key"]
         page = self.thread.page(key)
         if VERDICT in (yield from page.read()):  # a replay of a turn whose request was resolved
             return key
@@ -57,14 +57,11 @@ class Cabinet:
 
     def listed(self) -> Flow[list[Filed]]:
         """The requests that wait for a decision, or whose action has not finished, oldest first."""
-        found: list[Filed] = []
-        for value in sorted((yield from self._values()), key=lambda value: value["filed_at"]):
-            request: Request = self._unpack(value["request"])
-            record = yield from self.thread.page(request["key"]).read()
-            # With no page, the thread has been deleted since.
-            if VERDICT in record or (record and not has_expired(request["terms"])):
-                found.append(Filed(request, value["gate"], record, value["trail"]))
-        return found
+        return (yield from self._still_listed((yield from self._values())))
+
+    def find(self, key: str) -> Flow[Filed | None]:
+        item = yield from method(self.store, "get", self._namespace, key)
+        return next(iter((yield from self._still_listed([item.value] if item else []))), None)
 
     def trail_of(self, filed: Filed) -> Trail:
         return expanded(self._unpack(filed.packed_trail))
@@ -77,17 +74,32 @@ class Cabinet:
         # A thread id may hold characters that a namespace may not, or that a search expands.
         return ("agentpatterns", "approvals", digest(self.thread.id))
 
-    def _equal_to(self, request: Request, gate: str) -> Flow[str | None]:
-        listed = (yield from self.listed()) if request["args"] else []
+    def _still_listed(self, values: Iterable[dict[str, Any]]) -> Flow[list[Filed]]:
+        found: list[Filed] = []
+        for value in values:
+            if value["version"] > _VERSION:
+                raise AgentPatternsError("A newer agentpatterns filed this request: upgrade.")
+            request: Request = self._unpack(value["request"])
+            record = yield from self.thread.page(request["key"]).read()
+            # With no page, the thread has been deleted since.
+            if VERDICT in record or (record and not has_expired(request["terms"])):
+                found.append(Filed(request, record.get(VERDICT), value["trail"]))
+        return found
+
+    def _equal_to(self, request: Request, gate: str) -> Flow[Filed | None]:
         args = self._unpack(self._pack(request["args"]))  # as stored: a tuple comes back a list
-        equal = (f for f in listed if f.gate == gate and same(f.request["args"], args))
-        return next((filed.request["key"] for filed in equal), None)
+        equal = (
+            value
+            for value in (yield from self._values())
+            if value["gate"] == gate and same(self._unpack(value["request"])["args"], args)
+        )
+        return next(iter((yield from self._still_listed(equal))), None)
 
     def _one_of_equals(self, request: Request, gate: str) -> Flow[str]:
         """Of equal requests that parallel tasks have filed at once, keep the first to claim it."""
         key, page = request["key"], self.thread.page(digest(gate, request["args"]))
         while (first := (yield from page.claim("filed", key))) != key:
-            if any(filed.request["key"] == first for filed in (yield from self.listed())):
+            if (yield from self.find(first)):
                 yield from self.remove(key)
                 return str(first)
             yield from page.release("filed", first)
@@ -99,13 +111,8 @@ class Cabinet:
         while True:
             items = yield from method(self.store, "search", self._namespace, limit=limit)
             if len(items) < limit:
-                break
+                return sorted((item.value for item in items), key=lambda value: value["filed_at"])
             limit *= 4
-        if any(item.value["version"] > _VERSION for item in items):
-            raise AgentPatternsError(
-                "A newer agentpatterns filed a request here. Upgrade this one."
-            )
-        return [item.value for item in items]
 
     def _pack(self, value: Any) -> dict[str, str]:
         encoding, data = self.thread.saver.serde.dumps_typed(value)

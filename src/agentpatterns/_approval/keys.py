@@ -68,7 +68,7 @@ def idempotency_key() -> str:
 
 def key_in_task(*call: object) -> str:
     """A key for a call that this task plans. Each task has a namespace that no other has."""
-    return digest(setting("thread_id"), setting("checkpoint_ns"), *call)
+    return digest(str(setting("thread_id")), setting("checkpoint_ns"), *call)
 
 
 def using_key(key: str, tool_call_id: str | None = None) -> AbstractContextManager[None]:

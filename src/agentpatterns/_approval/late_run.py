@@ -1,7 +1,7 @@
 """Carrying out a filed request: its action alone, inside the wrappers that enclosed its gate."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from agentpatterns._core.engine import overwrite
 from agentpatterns._core.errors import MissingCheckpointerError, MisuseError
 from agentpatterns._core.flow import Flow, method
 from agentpatterns._core.graph import Graph
+from agentpatterns._core.messages import identified, with_id
 from agentpatterns._core.outcome import Outcome, merge_details, under
 from agentpatterns._core.pattern import Pattern
 from agentpatterns._core.reducers import Write
@@ -53,7 +54,7 @@ class LateRun:
                 "The action of a filed request paused, and has no run that could be resumed. To "
                 'ask a second person, give the action a gate with mode="pending".'
             ) from None
-        return self._writes()
+        return self._writes({message.id for message in identified(history["messages"])})
 
     def _graph(self) -> Graph:
         gate = len(self.graphs) - 1
@@ -96,8 +97,11 @@ class LateRun:
         details = merge_details(details_of(self.verdict), result.outcome)
         return replace(result, outcome={**(rejection or result.ending()), **details})
 
-    def _writes(self) -> list[Write]:
+    def _writes(self, taken_ids: Collection[str | None]) -> list[Write]:
         result = self._results[min(self._results)]
+        # The action saw only the history as filed, so it may have reused a later message's id.
+        added = [with_id(m) if m.id in taken_ids else m for m in result.messages]
+        result = replace(result, messages=added)
         writes = [(key, value) for key, value in result.all_writes() if key != "outcomes"]
         outcomes = self._outcomes()
         if blueprint_of(self.graphs[0]) is None:

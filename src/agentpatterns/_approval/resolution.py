@@ -17,6 +17,7 @@ from agentpatterns._approval.filing import Cabinet, Filed
 from agentpatterns._approval.late_run import LateRun
 from agentpatterns._approval.pause import VERDICT
 from agentpatterns._approval.trail import graphs_along
+from agentpatterns._core.arguments import require_instance
 from agentpatterns._core.engine_pauses import resuming_strictly
 from agentpatterns._core.flow import Flow, method, sleep
 
@@ -35,6 +36,7 @@ class Resolution:
     retry: bool
 
     def run(self) -> Flow[Any]:
+        require_instance("request_id", self.request_id, str, "a request's id")
         case = yield from self._case()
         mine = new_verdict(case.id, read_decision(self.answer, case.terms), self.by)
         if case.verdict and case.verdict["decision"] != mine["decision"]:
@@ -53,8 +55,7 @@ class Resolution:
             yield from self.desk.thread.page(_FLOOR).release(_FLOOR, holder)
 
     def _case(self) -> Flow[Case]:
-        cases = yield from self.desk.cases()
-        case = next((case for case in cases if case.id == self.request_id), None)
+        case = yield from self.desk.case(self.request_id)
         if case is None:
             raise self._not_open()
         if case.verdict and not self.retry:
@@ -66,8 +67,8 @@ class Resolution:
         page, deadline = self.desk.thread.page(_FLOOR), time.monotonic() + PATIENCE
         while (other := (yield from page.claim(_FLOOR, holder))) != holder:
             yield from self._case()
-            theirs = [case for case in (yield from self.desk.cases()) if case.id == other["id"]]
-            is_decided = any(case.verdict for case in theirs)
+            theirs = yield from self.desk.case(other["id"])
+            is_decided = bool(theirs and theirs.verdict)
             is_late = time.monotonic() >= deadline
             is_taken_over = is_decided and other["id"] == self.request_id and self.retry
             has_died = not theirs or (is_late and not is_decided)

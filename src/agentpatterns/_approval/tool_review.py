@@ -21,7 +21,12 @@ from agentpatterns._core.arguments import require_function, require_instance
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._models.structured import problems_of
 
-_OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
+_OPTIONS = (
+    "allowed_decisions",
+    "description",
+    "when",
+    "args_schema",
+)  # as in LangChain, the last is unused
 
 
 class Ticket(TypedDict):
