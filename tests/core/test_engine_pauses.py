@@ -5,8 +5,9 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import UnknownInterruptError, is_invalid_resume
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentpatterns._core import engine_pauses as engine
 from tests.support import parent, texts, thread, user
@@ -49,6 +50,20 @@ def test_a_task_can_tell_its_first_pauses_id_and_read_answers_without_saving_the
         (pause.id, nothing, "bare"),
         (pause.id, "addressed", nothing),
     ]
+
+
+def test_a_task_can_tell_which_attempt_a_retried_node_is_at():
+    seen = []
+
+    def fail_once(state):
+        seen.append([(level.is_retried, level.attempt) for level in engine.enclosing_levels()])
+        if len(seen) == 1:
+            raise ConnectionError
+
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    builder = StateGraph(MessagesState).add_node("a", parent(b=fail_once), retry_policy=policy)
+    builder.add_edge(START, "a").compile().invoke(user("Hi"))
+    assert seen == [[(True, 1), (False, 1)], [(True, 2), (False, 1)]]
 
 
 def test_a_bare_answer_can_be_erased():

@@ -6,16 +6,24 @@ an attempt is taken to be the nth of that kind in the attempt before.
 
 import json
 import uuid
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import count
+from typing import TypeVar
 
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import RetryPolicy
 
+from agentpatterns._approval.ledger import Page
 from agentpatterns._approval.thread import Thread
-from agentpatterns._core.config import configured, setting
-from agentpatterns._core.engine_pauses import node_path
+from agentpatterns._core.config import configured, current_config, setting
+from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.engine_pauses import enclosing_levels, node_path
 from agentpatterns._core.flow import Flow
+from agentpatterns._models.transient import retrying
+
+T = TypeVar("T")
 
 _ATTEMPTS = "__agentpatterns_attempts"
 
@@ -25,8 +33,8 @@ class _Attempt:
     series: str
     number: int | str
     path: list[str]
-    is_action: bool
-    # Without a checkpointer nothing pauses, so the attempt can keep its count in memory.
+    is_action: bool = False
+    # Without a checkpointer nothing pauses, so the attempt can count its calls in memory.
     in_memory: Thread = field(default_factory=lambda: Thread(InMemorySaver(), ""))
 
 
@@ -48,18 +56,32 @@ def attempt(series: str, number: int) -> AbstractContextManager[None]:
         series: The same for every try at this work, and different for any other work.
         number: Different for each try, and the same when a paused try is resumed.
     """
-    this = _Attempt(series, number, node_path(), is_action=False)
+    this = _Attempt(series, number, node_path())
     return configured(configurable={_ATTEMPTS: (*setting(_ATTEMPTS, ()), this)})
+
+
+def in_attempts(policy: RetryPolicy | None, work: Callable[[], Flow[T]]) -> Flow[T]:
+    """`retrying`, for work that may hold a gate. A checkpointed task may do one such."""
+    if policy is None:
+        return (yield from retrying(None, work))
+    series = setting("checkpoint_ns") if checkpointer_of(current_config()) else uuid.uuid4().hex
+    numbers = count()
+
+    def try_once() -> Flow[T]:
+        with attempt(series, next(numbers)):
+            return (yield from work())
+
+    return (yield from retrying(policy, try_once))
 
 
 def attempt_at_action(key: str) -> AbstractContextManager[None]:
     """Mark the block as a run of the action that has this key, which alone identifies it."""
-    this = _Attempt(key, setting("checkpoint_ns"), [], is_action=True)
+    this = _Attempt(key, setting("checkpoint_ns"), node_path(), is_action=True)
     return configured(configurable={_ATTEMPTS: (this,)})
 
 
 def may_start_afresh() -> bool:
-    return bool(setting(_ATTEMPTS))
+    return bool(_enclosing_attempts())
 
 
 def is_in_action() -> bool:
@@ -68,25 +90,35 @@ def is_in_action() -> bool:
 
 def lasting_identity(kind: object, own: str) -> Flow[str]:
     """An identity that this call has in every attempt. `own` is the one that it has in this."""
-    attempts: tuple[_Attempt, ...] = setting(_ATTEMPTS, ())
-    if not attempts:
+    if not (attempts := _enclosing_attempts()):
         return own
     # An inner series is itself a call of the attempt around it.
     calls = [*((inner.path, inner.series) for inner in attempts[1:]), ([node_path(), kind], own)]
     identity = digest(str(setting("thread_id")), attempts[0].series)
     for enclosing, (what, which) in zip(attempts, calls, strict=True):
         thread = Thread.current() or enclosing.in_memory
-        place = yield from _place(thread, digest(identity, what, enclosing.number), which)
+        place = yield from _place(thread.page(digest(identity, what, enclosing.number)), which)
         identity = digest(identity, what, place)
     return identity
 
 
-def _place(thread: Thread, title: str, call: str) -> Flow[int]:
+def _enclosing_attempts() -> list[_Attempt]:
+    """The marked ones and those of LangGraph's own `RetryPolicy`, from the outermost in."""
+    marked: tuple[_Attempt, ...] = setting(_ATTEMPTS, ())
+    levels = enclosing_levels() if Thread.current() else []
+    of_nodes = [
+        _Attempt(level.namespace, level.attempt, node_path(level.namespace))
+        for level in levels
+        if level.is_retried
+    ]
+    attempts = sorted([*of_nodes, *marked], key=lambda attempt: len(attempt.path))
+    return attempts[next((i for i, attempt in enumerate(attempts) if attempt.is_action), 0) :]
+
+
+def _place(page: Page, call: str) -> Flow[int]:
     """How many calls were entered on the page before this one."""
-    page = thread.page(title)
     taken = yield from page.read()
-    places = count()
-    while True:
-        place = str(next(places))
-        if (taken.get(place) or (yield from page.claim(place, call))) == call:
-            return int(place)
+    place = 0
+    while (taken.get(str(place)) or (yield from page.claim(str(place), call))) != call:
+        place += 1
+    return place

@@ -19,6 +19,7 @@ from agentpatterns._core.state import typed_dict
 NO_ANSWER: Any = object()
 
 _CALL = "__pregel_call"
+_RUNTIME = "__pregel_runtime"
 _SCRATCHPAD = "__pregel_scratchpad"
 _RESUME_MAP = "__pregel_resume_map"
 _STRICT_RESUME = "__pregel_strict_resume"
@@ -41,6 +42,20 @@ class Level:
     shown: Any
     config: RunnableConfig
     _loop: Any
+
+    @property
+    def namespace(self) -> str:
+        return str(self.config["configurable"]["checkpoint_ns"])
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether the node has a `RetryPolicy`, under which its subgraphs start afresh."""
+        node = self._loop.nodes.get(self.node)
+        return bool(self._loop.retry_policy or (node and node.retry_policy))
+
+    @property
+    def attempt(self) -> int:
+        return int(self.config["configurable"][_RUNTIME].execution_info.node_attempt)
 
     def state(self) -> dict[str, Any]:
         """Its public keys, as that node found them."""
@@ -133,11 +148,10 @@ def mark_as_invalid_resume(error: BaseException) -> None:
     setattr(error, _INVALID_RESUME, True)
 
 
-def node_path() -> list[str]:
-    """The nodes that lead from the root to the current task."""
-    return [
-        part.partition(":")[0] for part in setting("checkpoint_ns", "").split("|") if ":" in part
-    ]
+def node_path(namespace: str | None = None) -> list[str]:
+    """The nodes that lead from the root to a task, by default the current one."""
+    parts = (namespace or setting("checkpoint_ns", "")).split("|")
+    return [part.partition(":")[0] for part in parts if ":" in part]
 
 
 def running_tool_call() -> str | None:
