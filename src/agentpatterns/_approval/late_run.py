@@ -47,8 +47,9 @@ class LateRun:
         """The writes to add to the thread, whose state is now `state`."""
         root, graph = self.graphs[0], self._graph()
         graph.store, graph.context_schema = root.store, root.context_schema
+        history = {"messages": state.get("messages", [])}  # the messages that can still be edited
         try:
-            yield from method(graph, "invoke", state, self.thread.adopt(config), context=context)
+            yield from method(graph, "invoke", history, self.thread.adopt(config), context=context)
         except MissingCheckpointerError:
             raise MisuseError(
                 "The action of a filed request paused, and has no run that could be resumed. To "
