@@ -35,17 +35,22 @@ class Level:
     Attributes:
         node: Its node that the task is in.
         shown: The graph that x-ray shows for that node, if any.
-        config: The config of that node's task.
     """
 
     node: str
     shown: Any
-    config: RunnableConfig
+    _task: RunnableConfig  # of that node, or of the graph that it called, which inherits it
     _loop: Any
 
     @property
+    def config(self) -> RunnableConfig:
+        """What the graph was run with."""
+        config: RunnableConfig = self._loop.config
+        return config
+
+    @property
     def namespace(self) -> str:
-        return str(self.config["configurable"]["checkpoint_ns"])
+        return str(self._task["metadata"]["langgraph_checkpoint_ns"])
 
     @property
     def is_retried(self) -> bool:
@@ -55,12 +60,12 @@ class Level:
 
     @property
     def attempt(self) -> int:
-        return int(self.config["configurable"][_RUNTIME].execution_info.node_attempt)
+        return int(self._task["configurable"][_RUNTIME].execution_info.node_attempt)
 
     def state(self) -> dict[str, Any]:
         """Its public keys, as that node found them."""
         keys = self._loop.stream_keys
-        return {} if isinstance(keys, str) else read_state(self.config, keys)
+        return {} if isinstance(keys, str) else read_state(self._task, keys)
 
     def is_run_of(self, graph: Any) -> bool:
         """Also of a copy, such as `with_config` makes."""
