@@ -16,10 +16,11 @@ from agentpatterns._core.flow import Flow
 from agentpatterns._core.journal import JOURNAL, as_updates, entries_for
 from agentpatterns._core.messages import identified, identified_for_replay
 from agentpatterns._core.outcome import Outcome, merge_details, outcome
-from agentpatterns._core.reducers import Write, settle
+from agentpatterns._core.reducers import Write, same, settle
 from agentpatterns._core.result import Result
 from agentpatterns._core.run import Run
 from agentpatterns._core.stop import Stop, raise_if_stopped
+from agentpatterns._core.updates import laid_over
 from agentpatterns._core.voice import announce
 
 DETAILS = "_details"
@@ -81,7 +82,8 @@ class Turn:
             state["messages"] = identified_for_replay(state["messages"], self.messages)
         try:
             raise_if_stopped()
-            result = yield from self.run.blueprint.children[self.node].run(self.keys, state)
+            with laid_over(k for k, v in (overlay or {}).items() if not same(self.state.get(k), v)):
+                result = yield from self.run.blueprint.children[self.node].run(self.keys, state)
         except Stop as stop:
             return Result(outcome=outcome("exhausted", stop.reason))
         return self._without_edits_to_stand_ins(result, state) if stands_in else result

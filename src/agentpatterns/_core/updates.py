@@ -1,6 +1,7 @@
 """Reading what a function returned, or the state that a graph ended in, as a `Result`."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple, get_args
@@ -9,6 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from agentpatterns._core.config import configured, setting
 from agentpatterns._core.engine import overwritten
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.handoff import handoff_in
@@ -23,6 +25,8 @@ from agentpatterns._core.outcome import Outcome, Status, merge_details, outcome,
 from agentpatterns._core.reducers import Write, invert, same
 from agentpatterns._core.result import Result
 from agentpatterns._core.state import Keys, fields_of
+
+_LAID_OVER = "__agentpatterns_laid_over"
 
 
 class Shown(NamedTuple):
@@ -139,6 +143,12 @@ def _is_outcome(value: Any) -> bool:
     return isinstance(value, dict) and value.get("status") in get_args(Status)
 
 
+def laid_over(keys: Iterable[str]) -> AbstractContextManager[None]:
+    """Say which keys the block is shown other values of, so that returning one is a change."""
+    laid = [*setting(_LAID_OVER, ()), *keys]
+    return configured(configurable={_LAID_OVER: laid} if laid else None)
+
+
 def _without_echoes(
     writes: list[Write], keys: Keys, state: Mapping[str, Any], given: Mapping[str, Any]
 ) -> list[Write]:
@@ -154,11 +164,12 @@ def _without_echoes(
     kept: list[Write] = []
     for key, value in writes:
         reducer = keys.reducers.get(key)
+        may_matter = reducer or key in setting(_LAID_OVER, ())
         if key == "messages" or key not in given:
             kept.append((key, value))
         elif key in echoed or (is_whole_state and _extends(given[key], value)):
             kept.extend((key, w) for w in invert(reducer, state.get(key, type(value)()), value))
-        elif not same(given[key], value) or (reducer and not is_whole_state):
+        elif not same(given[key], value) or (may_matter and not is_whole_state):
             kept.append((key, value))
     return kept
 
