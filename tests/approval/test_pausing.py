@@ -68,6 +68,13 @@ def test_a_malformed_resume_raises_and_a_corrected_one_works(run, root, durabili
     assert (till.paid, chat.request.args) == ([1], {"amount": 2})
 
 
+def test_a_pattern_explains_that_none_is_no_answer(run):
+    chat = Chat(Till().gate(**saved()), run)
+    chat.ask()
+    with pytest.raises(ap.AgentPatternsError, match="resume="):
+        chat.resume(None)
+
+
 def test_a_bare_answer_is_spent(run, root):
     till = Till()
     chat = Chat(root(gates(till, 1, 2, 3)), run)

@@ -21,6 +21,7 @@ from agentpatterns._core.engine import (
     effective_config,
     with_channel,
 )
+from agentpatterns._core.errors import InvalidInputError
 from agentpatterns._core.flow import Flow, perform, run_async, run_sync
 from agentpatterns._core.journal import JOURNAL, JournalTap, Receiver, hand_back
 from agentpatterns._core.run import Run, receiving_node
@@ -126,6 +127,10 @@ class PatternStateGraph(StateGraph[Any, Any, Any, Any]):
 
 
 def _prepared(run: Run, input: Any) -> Any:
+    if isinstance(input, Command) and input == Command():  # LangGraph would fail obscurely
+        raise InvalidInputError(
+            "The Command is empty, and None is no answer to a pause. Pass one as resume=."
+        )
     is_resume = input is None or isinstance(input, Command)
     return input if is_resume else run.first_writes(input)
 
