@@ -1,7 +1,6 @@
 """The refund rules, as a plain LangGraph graph that has its own keys and knows of no manager."""
 
 import operator
-import re
 from typing import Annotated, Any, TypedDict
 
 from langgraph.graph import END, START, StateGraph
@@ -9,8 +8,9 @@ from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import idempotency_key
 from examples.bakery import limits
+from examples.bakery.consent import asks_for_refund
 from examples.bakery.ledger import Ledger
-from examples.bakery.shop import ORDER_ID, ORDERS, Order, order_ids_in
+from examples.bakery.shop import ORDERS, Order, order_ids_in
 
 WHICH_ORDER = "Which order should I refund? Please send one order number from your receipt."
 POLICY = (
@@ -18,36 +18,6 @@ POLICY = (
     f"manager approves anything above Rs {limits.REFUND_WITHOUT_MANAGER}. "
     'To ask for one, send "refund" and the order number.'
 )
-
-_MONEY_BACK = r"(?:refund|reimburse(?:ment)?|(?:money|cash|pay me) back|return my money)\b"
-_REQUEST = re.compile(
-    rf"""(?: ^\W*(?:(?:please|pls|kindly|just|yes|ok|okay|then|also|full|a)\W+)*
-      | \b(?:want|need|like|expect|demand|request(?:ing)?|give|issue|process|send|please
-        |(?:can|could|may)\ (?:i|we)|(?:can|could|will|would)\ (?:you|u))\b.{{0,40}}?\b
-    ){_MONEY_BACK.replace(" ", "[ ]")}""",
-    re.VERBOSE,
-)
-_DOUBT = re.compile(
-    r"""n['\u2019]t\b|\b(?:no|not|never|dont|without|instead|rather|stop|cancel\ (?:the|my)\ refund
-    |if|unless|whether|maybe|might|later|policy|rules?|terms|status|already|yet|know|about|explain
-    |how|what|when|where|why)\b""",
-    re.VERBOSE,
-)
-_SECOND_THOUGHTS = re.compile(
-    r"\b(?:if|unless|in case|never ?mind|actually|wait|kidding|not yet)\b"
-)
-
-
-def asks_for_refund(message: str) -> bool:
-    """Whether a clause plainly asks. A missed request costs a message, a false one costs money."""
-    text = " ".join(ORDER_ID.sub(" ", message).casefold().replace("\n", ".").split())
-    clauses = [c for c in re.split(r"[.,;!?]| and | but | so ", text) if re.search(_MONEY_BACK, c)]
-    return (
-        any(map(_REQUEST.search, clauses))
-        and not any(map(_DOUBT.search, clauses))
-        and not _SECOND_THOUGHTS.search(text)
-    )
-
 
 def requested_order(message: str) -> Order | str:
     """The order that `message` asks to have refunded, or else the reply that says why none is."""

@@ -19,7 +19,7 @@ _STOCK = re.compile(r"\b(?:stock|availab|sell|sold|left|(?:you|u) (?:have|got))"
 
 
 class RuleBasedModel(BaseChatModel):
-    """Looks up the orders that were named, then stock if it is wanted, and reads out the results."""
+    """Looks up the orders that were named, then any stock, and reads out the results."""
 
     @property
     def _llm_type(self) -> str:

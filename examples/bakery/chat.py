@@ -1,0 +1,66 @@
+"""Talk to the Crumb & Co. support bot."""
+
+import sys
+from itertools import takewhile
+
+from langchain_core.messages import AIMessage
+
+from agentpatterns import stream_reply
+from examples._support import add_model_options, chosen_model
+from examples.bakery.terminal import Bot, add_thread_option, config_of, make_parser, open_bot
+
+NO_MODEL = (
+    "No --model given: a local embedding model routes and searches, recipe notes are quoted, and "
+    "a few rules stand in for the chat model that drives the order tools."
+)
+
+
+def answer(bot: Bot, thread: str, message: str) -> None:
+    """Print the reply, and under it the route taken and the outcome."""
+    for text in stream_reply(bot, {"messages": message}, config_of(thread)):
+        print(text, end="", flush=True)
+    state = bot.get_state(config_of(thread)).values
+    routes = state["outcomes"].get("step/step", {}).get("routes")  # exit / budget / router
+    print(f"\n[route: {' + '.join(routes or ['human'])} | outcome: {state['outcome']['status']}]")
+
+
+def catch_up(bot: Bot, thread: str) -> None:
+    """Print what managers' decisions have added to the conversation since the last reply."""
+    messages = bot.get_state(config_of(thread)).values.get("messages", [])
+    replies = takewhile(lambda m: isinstance(m, AIMessage) and not m.tool_calls, reversed(messages))
+    for late in list(replies)[::-1][1:]:
+        print(f"Since we last spoke: {late.text}\n")
+
+
+def chat(bot: Bot, thread: str) -> None:
+    print("Ask about an order, an allergy, a refund or a store. Ctrl-D leaves.")
+    while True:
+        try:
+            message = input("\n> ").strip()
+        except EOFError:
+            print()
+            return
+        if message:
+            catch_up(bot, thread)
+            answer(bot, thread, message)
+
+
+def main() -> None:
+    parser = make_parser("examples.bakery", __doc__)
+    parser.add_argument("words", nargs="*", metavar="MESSAGE", help="without one, it chats")
+    parser.epilog = "See also: python -m examples.bakery.demo, .manager, .turns and .score"
+    add_thread_option(parser)
+    add_model_options(parser)
+    args = parser.parse_intermixed_args()
+    message = " ".join(args.words).strip()
+    if args.words and not message:
+        raise SystemExit("error: the message is empty. Leave it out to chat.")
+
+    model = chosen_model(args)
+    print(f"Using {args.model}." if model else NO_MODEL, file=sys.stderr)
+    with open_bot(args.db, model) as bot:
+        if message:
+            catch_up(bot, args.thread)
+            answer(bot, args.thread, message)
+        else:
+            chat(bot, args.thread)

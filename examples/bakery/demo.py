@@ -1,0 +1,60 @@
+"""Play a few conversations on a throwaway database, and then chat if there is a terminal."""
+
+import argparse
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from examples._support import add_model_options, chosen_model
+from examples.bakery import manager
+from examples.bakery.chat import NO_MODEL, answer, chat
+from examples.bakery.terminal import open_bot, run
+
+CONVERSATIONS = {
+    "Allergies": [
+        "Are there peanuts in the walnut brownies? My son reacts to them",
+        "and the plum cake?",
+        "Is the blondie safe for a nut allergy?",
+    ],
+    "Orders": [
+        "CR-1042 is late, can I have something else instead?",
+        "Where is cr 1043, and is Baner open on Diwali?",
+        "Write me a poem about croissants",
+    ],
+    "Refunds": [
+        "CR-1043 arrived squashed, I want my money back",
+        "Refund CR-1043",
+        "Refund CR-1042 please",
+    ],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m examples.bakery.demo", description=__doc__)
+    add_model_options(parser)
+    args = parser.parse_args()
+    model = chosen_model(args)
+    print(f"Using {args.model}." if model else NO_MODEL)
+
+    with TemporaryDirectory() as folder:
+        db = Path(folder, "demo.db")
+        with open_bot(db, model) as bot:
+            for thread, messages in CONVERSATIONS.items():
+                print(f"\n=== {thread} ===")
+                for message in messages:
+                    print(f"\n> {message}")
+                    answer(bot, thread, message)
+
+            print("\n=== The manager approves ===\n")
+            manager.show(requests := manager.waiting(bot, db))
+            for _, request in requests:
+                manager.decide(bot, requests, request.id, "approve")
+
+        if sys.stdin.isatty():
+            print("\n=== Your turn: the orders are CR-1042 and CR-1043, not yet refunded ===\n")
+            with open_bot(Path(folder, "chat.db"), model) as bot:
+                chat(bot, "you")
+
+
+if __name__ == "__main__":
+    run(main)

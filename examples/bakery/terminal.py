@@ -1,0 +1,67 @@
+"""What the commands share: their options, the database, and errors that fit on one line."""
+
+import argparse
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.sqlite import SqliteStore
+
+from examples._support import one_line
+from examples.bakery.graph import build_bakery
+from examples.bakery.ledger import Ledger
+from examples.embeddings import LocalEmbeddings
+
+Bot: TypeAlias = CompiledStateGraph[Any]
+
+
+def make_parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m {module}", description=description)
+    parser.add_argument("--db", type=Path, default="bakery.db", help="default: %(default)s")
+    return parser
+
+
+def add_thread_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--thread", default="default", help="the conversation's name")
+
+
+def config_of(thread: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread}}
+
+
+@contextmanager
+def open_bot(db: Path, model: BaseChatModel | None = None, *, create: bool = True) -> Iterator[Bot]:
+    """The bot, with its conversations, waiting refunds and payments in one SQLite file."""
+    if not (create or db.exists()):
+        raise SystemExit(f"error: there is no database {db}. Name the chat's with --db.")
+    path = db.absolute()  # so that ":memory:" is a file too, which all three can share
+    with ExitStack() as stack:
+        try:
+            ledger = Ledger(path)
+            checkpointer = stack.enter_context(SqliteSaver.from_conn_string(str(path)))
+            store = stack.enter_context(SqliteStore.from_conn_string(str(path)))
+            checkpointer.setup()
+            store.setup()
+        except sqlite3.Error as error:
+            raise SystemExit(f"error: cannot use --db {db}: {error}.") from None
+        yield build_bakery(ledger, LocalEmbeddings(), model, checkpointer=checkpointer, store=store)
+
+
+def run(main: Callable[[], None]) -> None:
+    """Run a command. `python -X dev` keeps the traceback."""
+    try:
+        main()
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        raise SystemExit(130) from None
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        raise SystemExit(f"error: {one_line(error)}") from None
