@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench eval
 
 demo: .venv/.examples
-	@$(BIN)/python -m examples.bakery demo
+	@$(BIN)/python -m examples.bakery.demo
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto
