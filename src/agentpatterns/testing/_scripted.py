@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, UsageMetadata
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
@@ -300,7 +300,7 @@ def _renew_call_ids(reply: AIMessage, request: list[BaseMessage], used: set[str 
     """Replace ids made by `tool_call` that were used before. Ids written by hand are kept."""
     generated = [call for call in reply.tool_calls if (call["id"] or "").startswith(_GENERATED_ID)]
     if generated:
-        used.update(getattr(message, "tool_call_id", None) for message in request)
+        used.update(m.tool_call_id for m in request if isinstance(m, ToolMessage))
     for call in generated:
         if call["id"] in used:
             call["id"] = _new_call_id()

@@ -10,6 +10,7 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
+from agentpatterns._approval.attempts import in_attempts
 from agentpatterns._core.config import configured, current_config
 from agentpatterns._core.engine import sees_state, with_injected_arguments
 from agentpatterns._core.errors import MisuseError, can_handle
@@ -17,7 +18,6 @@ from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.voice import muted
 from agentpatterns._models.calls import error_result
 from agentpatterns._models.portable import valid_name
-from agentpatterns._models.transient import retrying
 from agentpatterns._patterns.tool_agent.arguments import (
     argument_problems,
     shielded,
@@ -79,7 +79,7 @@ class Toolbox:
 
         with muted(), configured(metadata={"lc_tool_call_id": tool_call["id"]}):
             try:
-                return (yield from retrying(self._retry_policy, attempt))
+                return (yield from in_attempts(self._retry_policy, attempt))
             except Exception as error:
                 if not can_handle(error):
                     raise

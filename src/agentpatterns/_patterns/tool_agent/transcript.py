@@ -30,7 +30,8 @@ def _extend(entries: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
     return [*entries, *(entry for write in writes for entry in write)]
 
 
-ENTRIES = Annotated[list, DeltaChannel(_extend)]
+# A snapshot copies the whole transcript. Between two, a resume replays the writes.
+ENTRIES = Annotated[list, DeltaChannel(_extend, snapshot_frequency=250)]
 
 
 @dataclass(slots=True)
