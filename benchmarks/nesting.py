@@ -10,7 +10,7 @@ from benchmarks.harness import side_by_side
 from benchmarks.report import Plot, Report, Row
 
 DEPTHS = (1, 2, 4, 8)
-TURNS = 30
+TURNS = 10
 
 METHOD = f"""
 A function that replies, inside graphs of one node each: `make_pipeline` for us, and `StateGraph`
