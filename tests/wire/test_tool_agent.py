@@ -211,3 +211,21 @@ def test_a_chat_step_named_by_a_string_follows_an_exhausted_agent(provider, monk
     )
     assert reply(agent.invoke(user("Cost?"))) == "It was 3."
     assert [request.tools for request in provider.requests] == [["price"], []]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model,
+        lambda model: model.bind_tools([recording("pay", [])], tool_choice="pay", top_p=0.5),
+        lambda model: model.with_config(tags=["shop"]),
+        lambda model: model.with_retry(wait_exponential_jitter=False),
+        lambda model: model.with_fallbacks([model]),
+    ],
+    ids=["bound", "other tools", "configured", "retried", "with fallbacks"],
+)
+def test_a_binding_keeps_its_settings_when_the_tools_are_bound(provider, wrap):
+    provider.script(RYE, "3.")
+    model = wrap(provider.model().bind(top_p=0.5))
+    assert reply(make_tool_agent_subgraph(model, [price]).invoke(user("Cost?"))) == "3."
+    assert [(r.tools, r.body.get("top_p")) for r in provider.requests] == [(["price"], 0.5)] * 2

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.messages import with_id
@@ -30,8 +32,17 @@ def as_system_message(prompt: object) -> SystemMessage:
 
 
 def bind_tools(model: ChatModel, tools: Sequence[Any]) -> ChatModel:
+    """`model` with `tools` in place of any it had. A binding's own method drops its settings."""
+    if not tools:
+        return model
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (bind_tools(runnable, tools) for runnable in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    if isinstance(model, RunnableBindingBase):
+        kwargs = {k: v for k, v in model.kwargs.items() if k not in ("tools", "tool_choice")}
+        return model.model_copy(update={"bound": bind_tools(model.bound, tools), "kwargs": kwargs})
     try:
-        return model.bind_tools(list(tools)) if tools else model  # type: ignore[attr-defined]
+        return model.bind_tools(list(tools))  # type: ignore[attr-defined,no-any-return]
     except NotImplementedError:
         raise TypeError(
             f"model: a {type(model).__name__} cannot call tools. Pass one with bind_tools()."

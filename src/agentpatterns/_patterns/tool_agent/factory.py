@@ -69,7 +69,8 @@ def make_tool_agent_subgraph(
     | `failed` | `cut_off`, `refused`, `empty` | the model's last reply was no answer |
 
     Args:
-        model: A chat model, a binding of one, or `"provider:name"`.
+        model: A chat model, a binding of one, or `"provider:name"`. A binding keeps its settings,
+            but `tools` take the place of any that it had.
         tools: Tools or functions, as `ToolNode` takes them: sync or async, with `ToolRuntime`,
             injected state or the store. With none, the agent is a plain chat step. A tool may
             return `Command(update=...)`, with or without its `ToolMessage`, but no `goto`. If all
