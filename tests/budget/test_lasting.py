@@ -32,6 +32,7 @@ from agentpatterns import (
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget import programs
 from tests.budget.helpers import (
+    SOON,
     asks,
     assert_valid_for_a_provider,
     chatty,
@@ -265,6 +266,18 @@ def test_a_summary_that_was_cut_short_counts_nothing_twice():
     programs.spend_on_one_key(store, 270)
     assert len(items_in(store)) > 270
     assert_spent(store, 270)
+
+
+def test_an_abandoned_call_is_billed_in_full_when_it_ends(blocker):
+    store, before = InMemoryStore(), set(threading.enumerate())
+    slow = asks(ScriptedChatModel(blocker.block, usage=(500, 500)), 1)
+    per_customer(slow, store, seconds=SOON).invoke(user("hi", customer="ann"))
+    blocker.released.set()
+    for worker in set(threading.enumerate()) - before:
+        worker.join(10)
+    for limit, status in [(1000, "exhausted"), (1001, "ok")]:
+        graph = per_customer(asks(chatty(), 1), store, tokens=limit)
+        assert graph.invoke(user("hi", customer="ann"))["outcome"]["status"] == status
 
 
 def test_a_write_that_fails_is_made_up_for(run, caplog):

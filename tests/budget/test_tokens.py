@@ -5,10 +5,17 @@ import threading
 from contextlib import suppress
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from agentpatterns import AgentPatternsError, Budget, make_tool_agent_subgraph, with_budget
+from agentpatterns import (
+    AgentPatternsError,
+    Budget,
+    make_tool_agent_subgraph,
+    with_budget,
+    with_recovery,
+)
 from agentpatterns.testing import ScriptedChatModel
 from tests.budget.helpers import asks, chatty, eight_agents, restless
 from tests.support import parent, texts, thread, user
@@ -77,6 +84,17 @@ def test_a_failed_call_frees_those_that_wait_and_costs_no_tokens(run):
     graph = with_budget(parent(a=tries, b=tries, c=tries), Budget(tokens=99))
     usage = run(graph, user("hi"))["outcome"]["usage"]
     assert (usage["model_calls"], usage["tokens"]) == (3, 20)
+
+
+def test_a_call_that_never_reports_its_end_holds_up_no_later_step(run):
+    class Moderator(BaseCallbackHandler):
+        raise_error = True
+
+        def on_chat_model_start(self, *args, **kwargs):
+            raise PermissionError
+
+    step = with_recovery(asks(chatty(callbacks=[Moderator()])), on_error=asks(chatty(), 1))
+    assert texts(run(with_budget(step, Budget(tokens=999)), user("hi"))) == ["hi", "done"]
 
 
 def test_a_stream_that_breaks_is_charged(run):

@@ -43,16 +43,14 @@ class Call:
         return f"{self.name}:{self.id or ''}"
 
     def tokens(self, usage: Mapping[str, Any] | None, reply: Sequence[BaseMessage | str]) -> Tokens:
-        """The usage as reported, with an estimate for each side that is missing or zero."""
+        """The usage as reported, with an estimate for each side that is missing."""
         usage = usage or {}
         input = usage.get("input_tokens") or usage.get("prompt_tokens")
         input = input or _estimate([*self.prompt, *([str(self.tools)] if self.tools else [])])
-        output = usage.get("output_tokens") or usage.get("completion_tokens")
-        if not output:
-            has_total = (usage.get("total_tokens") or 0) >= input
-            output = usage["total_tokens"] - input if has_total else _estimate(reply)
-        # Some providers count reasoning in the total alone.
-        return Tokens(input, max(output, (usage.get("total_tokens") or 0) - input))
+        output = usage.get("output_tokens") or usage.get("completion_tokens") or 0
+        rest = (usage.get("total_tokens") or 0) - input  # some count reasoning in the total alone
+        is_reported = output > 0 or rest >= 0
+        return Tokens(input, max(output, rest) if is_reported else _estimate(reply))
 
 
 class Reply(NamedTuple):

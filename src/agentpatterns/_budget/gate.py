@@ -82,12 +82,15 @@ class Gate:
             yield from result_of(change)
 
     def close(self) -> None:
-        """Give up on the calls that are still in flight: charge their input, and wait for none."""
         with self._shared.lock:
             self._meter.stop_clock()
-            for call in list(self._meter.in_flight):
-                meters = self._leave(call)
-                if call.is_model:
+            self.give_up(list(self._meter.in_flight))
+
+    def give_up(self, calls: Iterable[Call]) -> None:
+        """Wait for these calls no longer. Charge their input now, and the rest if they do end."""
+        with self._shared.lock:
+            for call in calls:
+                if (meters := self._leave(call)) and call.is_model:
                     _charge(meters, call, Reply([]), is_whole=False)
             self._announce_change()
 

@@ -19,6 +19,7 @@ from agentpatterns._core.config import configured, setting
 from agentpatterns._core.deadline import raise_if_abandoned
 from agentpatterns._core.engine_callbacks import EagerCallback, Later, hide_refusals
 from agentpatterns._core.flow import in_event_loop, run_async, run_sync
+from agentpatterns._core.stop import Stop
 
 _WATCHER = "__agentpatterns_watcher"
 
@@ -50,6 +51,7 @@ class BudgetWatcher(BaseCallbackHandler):
             *([record] if record else ()),
         ]
         self._calls: dict[UUID, Call] = {}
+        self._calls_below: dict[UUID, list[Call]] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -74,7 +76,7 @@ class BudgetWatcher(BaseCallbackHandler):
         tools = (details.get("invocation_params") or {}).get("tools")
         prompt = [prompt] if isinstance(prompt, str) else prompt
         call = Call("model_calls", _model_name(details), prompt=prompt, tools=tools)
-        return self._start(run_id, call)
+        return self._start(run_id, call, details)
 
     on_llm_start = on_chat_model_start
 
@@ -96,33 +98,44 @@ class BudgetWatcher(BaseCallbackHandler):
         raise_if_abandoned()
         if details.get("run_type") != "llm":  # how a decision model reports its calls
             return None
-        return self._start(run_id, Call("model_calls", _model_name(details), prompt=[str(inputs)]))
+        call = Call("model_calls", _model_name(details), prompt=[str(inputs)])
+        return self._start(run_id, call, details)
 
     @EagerCallback
     def on_chain_end(self, output: Any, *, run_id: UUID, **_: Any) -> Later:
+        self._give_up_below(run_id)
         if run_id not in self._calls:
             return None
         usage, model = getattr(output, "usage", None), getattr(output, "model", None)
         reply = Reply([str(getattr(output, "answers", output))], usage, model)
         return self._end_model(run_id, reply, is_whole=True)
 
-    on_chain_error = on_llm_error
+    @EagerCallback
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> Later:
+        if not isinstance(error, Stop):  # after which its other calls still end as usual
+            self._give_up_below(run_id)
+        return self._end_model(run_id, None, is_whole=False)
 
     @EagerCallback
     def on_tool_start(self, tool: Any, _: str, *, run_id: UUID, **details: Any) -> Later:
-        return self._start(run_id, Call("tool_calls", tool["name"], details.get("tool_call_id")))
+        call = Call("tool_calls", tool["name"], details.get("tool_call_id"))
+        return self._start(run_id, call, details)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        self._give_up_below(run_id)
         if call := self._calls.pop(run_id, None):
             self.gate.end_tool(call, output)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._give_up_below(run_id)
         if call := self._calls.pop(run_id, None):
             self.gate.end_tool(call, is_paused=isinstance(error, GraphInterrupt))
 
-    def _start(self, run_id: UUID, call: Call) -> Later:
+    def _start(self, run_id: UUID, call: Call, details: Mapping[str, Any]) -> Later:
         must_wait = self.gate.enter(call)
         self._calls[run_id] = call
+        if parent := details.get("parent_run_id"):
+            self._calls_below.setdefault(parent, []).append(call)
         if (own := _own_call.get()) and own.is_in_flight:
             must_wait = False  # in a batch, a stream or another model, it would wait for itself
         elif call.is_model:
@@ -143,6 +156,11 @@ class BudgetWatcher(BaseCallbackHandler):
             return None
         self.gate.end_model(call, reply, is_whole=is_whole)
         return self._record()
+
+    def _give_up_below(self, run_id: UUID) -> None:
+        """A call that another handler refused, or a stream that was left open, reports no end."""
+        if unfinished := [call for call in self._calls_below.pop(run_id, ()) if call.is_in_flight]:
+            self.gate.give_up(unfinished)
 
     def _record(self) -> Later:
         pending = [later for record in self._recorders if (later := record())]
