@@ -93,7 +93,8 @@ def test_an_edited_request_is_paid_once_at_any_depth(run, mode, place):
     result = chat.resolve(edit(amount=600), by="Meera")
 
     assert (till.paid, chat.requests) == ([600], [])
-    assert place == "hand-written twice" or result["log"] == ["old", "paid"]
+    is_log_lost = (place, mode) == ("hand-written twice", "interrupt")  # that graph has no log
+    assert result["log"] == ["old"] + ["paid"] * (not is_log_lost)
     assert result == chat.state
     assert texts(result).count("Refund me") == 1
     with pytest.raises(ap.StaleApprovalError):
@@ -175,6 +176,16 @@ def test_an_edit_that_the_state_refuses_can_be_corrected(run, mode):
     assert chat.request.decision is None
     chat.resolve(edit(amount=5))
     assert till.paid == [5]
+
+
+def test_an_edited_value_must_fit_its_key_and_may_come_as_a_form_sends_it(mode):
+    till = Till()
+    chat = Chat(till.gate(mode, **saved()))
+    chat.ask()
+    with pytest.raises(ap.InvalidDecisionError, match="'amount'"):
+        chat.resolve(edit(amount="lots"))
+    chat.resolve(edit(amount="600"))
+    assert till.paid == [600]
 
 
 def test_an_action_that_writes_the_edited_value_changes_the_state(run, mode):
@@ -308,6 +319,19 @@ def test_of_decisions_made_at_once_one_wins_even_while_its_action_runs(mode):
     with ThreadPoolExecutor(4) as pool:
         endings = sorted(pool.map(decide, [chat.request.id] * 4))
     assert (endings, till.paid) == (["Paid 1200.", "stale", "stale", "stale"], [1200])
+
+
+def test_of_retries_made_at_once_one_runs(mode):
+    till = Till(ConnectionError())
+    chat = Chat(till.gate(mode, **saved()))
+    chat.ask()
+    id = chat.request.id
+    with pytest.raises(ConnectionError):
+        chat.resolve()
+    with ThreadPoolExecutor(3) as pool:
+        retries = [pool.submit(chat.resolve, id=id, retry=True) for _ in range(3)]
+    errors = [type(retry.exception()) for retry in retries if retry.exception()]
+    assert (errors, len(till.paid)) == ([ap.StaleApprovalError] * 2, 2)
 
 
 def test_different_requests_of_a_thread_decided_at_once_are_all_kept(mode):

@@ -14,6 +14,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from langgraph.types import interrupt
@@ -195,6 +196,18 @@ def test_a_failure_that_recovery_handles_closes_the_request(run):
     assert (reply(result), result["outcome"]["status"], chat.requests) == ("Later.", "failed", [])
 
 
+def test_a_gate_may_be_what_a_wrapper_falls_back_on(run):
+    card, cash = Till(OSError()), Till(OSError())
+    graph = ap.with_recovery(card.gate("pending"), on_error=cash.gate("pending"), **saved())
+    chat = Chat(graph, run)
+    chat.ask()
+    chat.resolve()
+    with suppress(OSError):
+        chat.resolve()
+    assert chat.request.decision == APPROVE  # no recovery encloses that one
+    assert (reply(chat.resolve(retry=True)), len(card.paid), len(cash.paid)) == ("Paid 1200.", 1, 2)
+
+
 class Ticket(TypedDict):
     message: str
     order: str
@@ -265,6 +278,17 @@ def test_a_gate_that_xray_cannot_see_is_an_error(run, hide):
     with pytest.raises(ap.AgentPatternsError, match="xray"):
         chat.ask()
     assert chat.requests == []
+
+
+def test_a_gate_in_an_entrypoint_is_an_error():
+    gate = Till().gate("pending")
+
+    @entrypoint(**saved())
+    def workflow(state):
+        return gate.invoke(state)
+
+    with pytest.raises(ap.AgentPatternsError, match="StateGraph"):
+        Chat(workflow).ask()
 
 
 def test_a_missing_store_is_an_error(run):

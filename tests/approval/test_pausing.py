@@ -7,6 +7,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 from pydantic import ValidationError
 
@@ -95,6 +96,20 @@ def test_a_spent_answer_does_not_reach_a_plain_interrupt(run, root):
     assert chat.resume("CR-1")["order"] == "CR-1"
 
 
+class SlowToSaveAnswers(InMemorySaver):
+    def put_writes(self, config, writes, *args):
+        if list(writes) == [("__resume__", APPROVE)]:
+            time.sleep(0.05)
+        super().put_writes(config, writes, *args)
+
+
+def test_an_answer_is_spent_however_slowly_it_is_saved():
+    steps = chain(pay=Till().gate(), ask=lambda _: {"order": interrupt("Which?")})
+    chat = Chat(chain(desk=steps, checkpointer=SlowToSaveAnswers()))
+    chat.ask()
+    assert asked(chat.resume(APPROVE)) == asked(chat.send(None)) == ["Which?"]
+
+
 def test_the_answer_to_a_plain_interrupt_does_not_reach_a_gate(run, root):
     till = Till()
     chat = Chat(root({"ask": lambda _: {"log": [interrupt("Sure?")]}, "pay": till.gate()}), run)
@@ -113,6 +128,23 @@ def test_an_answer_sent_before_the_question_is_none(run, root):
     assert chat.request.decision == APPROVE
     chat.resume(REJECT)
     assert (till.paid, len(set(till.keys)), chat.request.args) == ([1, 1], 1, {"amount": 2})
+
+
+def test_a_bare_answer_does_not_reach_a_request_that_a_failure_hid():
+    till, faults = Till(), [ConnectionError()]
+
+    def fails_once(state):
+        if faults:
+            raise faults.pop()
+
+    together = parent(Shop, a=gates(till, 2)["g2"], b=fails_once)
+    chat = Chat(chain(desk=chain(**gates(till, 1), together=together), **saved()))
+    chat.config["max_concurrency"] = 1
+    chat.ask()
+    with pytest.raises(ConnectionError):
+        chat.resume(APPROVE)
+    chat.resume(APPROVE)
+    assert (till.paid, chat.request.args) == ([1], {"amount": 2})
 
 
 def test_an_action_may_pause_and_a_repeated_approval_does_not_answer_it(run):

@@ -10,6 +10,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentpatterns._core import engine_pauses as engine
+from agentpatterns._core.flow import run_sync
 from tests.support import parent, texts, thread, user
 
 
@@ -70,13 +71,11 @@ def test_a_bare_answer_can_be_erased():
     def ask(state):
         pause = engine.FirstPause()
         if pause.take_bare_answer() is not engine.NO_ANSWER:
-            erasures.append(pause.erasure_of_bare_answer())
+            run_sync(pause.erase_bare_answer())
         interrupt("?")
 
-    erasures = []
     graph, config, _ = paused(ask)
     graph.invoke(Command(resume="bare"), config)
-    graph.checkpointer.put_writes(*erasures[0])
     assert "__interrupt__" in graph.invoke(None, config)
 
 

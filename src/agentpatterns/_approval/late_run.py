@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from langchain_core.runnables import RunnableConfig
 
@@ -20,10 +20,12 @@ from agentpatterns._core.graph import Graph
 from agentpatterns._core.messages import identified, with_id
 from agentpatterns._core.outcome import Outcome, merge_details, under
 from agentpatterns._core.pattern import Pattern
-from agentpatterns._core.reducers import Write
+from agentpatterns._core.reducers import Write, reducer_of
 from agentpatterns._core.result import Result
 from agentpatterns._core.state import Keys
 from agentpatterns._core.turn import Next, Turn
+
+_STEP = "step"  # a wrapper's node for what it wraps
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,17 @@ class LateRun:
         node = ON_REJECTED if rejection_in(self.verdict["decision"]) else ACTION
         step = self.graphs[gate].builder.blueprint.children[node].step
         graph = self._stand_in(gate, node, step, self._carry_out)
-        rewraps = [getattr(blueprint_of(graph), "rewrap", None) for graph in self.graphs]
         for stage in reversed(range(gate)):
-            if rewrap := rewraps[stage]:
-                graph = self._stand_in(stage, "step", rewrap(graph), Turn.run_step)
-            elif stage and rewraps[stage - 1]:  # that wrapper may read this graph's keys
-                graph = self._stand_in(stage, "step", graph, Turn.run_step)
+            if rewrap := self._rewrap_at(stage):
+                graph = self._stand_in(stage, _STEP, rewrap(graph), partial(self._wrap, stage))
+            elif stage and self._rewrap_at(stage - 1):  # that wrapper may read this graph's keys
+                graph = self._stand_in(stage, _STEP, graph, Turn.run_step)
         return graph
+
+    def _rewrap_at(self, stage: int) -> Callable[[Any], Graph] | None:
+        """A gate in a wrapper's `on_error` or `on_exhausted` is not inside what it wraps."""
+        blueprint = blueprint_of(self.graphs[stage])
+        return blueprint.rewrap if blueprint and self.trail[stage]["node"] == _STEP else None
 
     def _stand_in(self, stage: int, node: str, step: Any, run: Callable[..., Any]) -> Graph:
         pattern = Pattern("filed_request", {})
@@ -87,13 +93,18 @@ class LateRun:
         turn.commit(result)
         return result.outcome
 
+    def _wrap(self, stage: int, turn: Turn, filed: Mapping[str, Any]) -> Flow[Result]:
+        with continuing(self.trail[:stage]):  # its `on_error` may be a pending gate too
+            return (yield from turn.run_step(filed))
+
     def _carry_out(self, turn: Turn, filed: Mapping[str, Any]) -> Flow[Result]:
         decision = self.verdict["decision"]
-        with continuing(self.trail, turn.node):
+        *above, gate = self.trail
+        with continuing([*above, {**gate, "node": turn.node}]):
             if rejection := rejection_in(decision):
                 result = yield from turn.run_step(filed)
             else:
-                overlay = {**filed, **approved_args(self.request["args"], decision)}
+                overlay = {**filed, **approved_args(turn.keys, self.request["args"], decision)}
                 result = yield from run_action(turn, self.request["key"], overlay)
         details = merge_details(details_of(self.verdict), result.outcome)
         return replace(result, outcome={**(rejection or result.ending()), **details})
@@ -131,9 +142,12 @@ class LateRun:
 
 def _keys_of(graph: Any) -> Keys:
     """Keys like a graph's own, to which more can be added."""
-    blueprint = blueprint_of(graph)
-    if blueprint is None:
-        return Keys(graph.builder.state_schema)
-    keys = copy.copy(blueprint.keys)
-    keys.hints, keys.reducers = dict(keys.hints), dict(keys.reducers)
+    if blueprint := blueprint_of(graph):
+        keys = copy.copy(blueprint.keys)
+        keys.hints, keys.reducers = dict(keys.hints), dict(keys.reducers)
+        return keys
+    keys = Keys(None)
+    for key, channel in graph.builder.channels.items():
+        if key not in ("outcome", "outcomes"):
+            keys.declare(key, Annotated[Any, channel] if reducer_of(channel) else Any)
     return keys

@@ -25,7 +25,7 @@ from agentpatterns._approval.errors import InvalidDecisionError
 from agentpatterns._approval.thread import Thread
 from agentpatterns._core.engine_pauses import NO_ANSWER, FirstPause
 from agentpatterns._core.errors import MissingCheckpointerError
-from agentpatterns._core.flow import Flow, method
+from agentpatterns._core.flow import Flow
 
 PAYLOAD_TYPE = "tool_approval"
 TERMS, VERDICT = "terms", "verdict"
@@ -54,10 +54,10 @@ def await_verdict(
     page = thread.page(pause.id)
     record = yield from page.read()
     verdict: Verdict | None = record.get(VERDICT) or (yield from _earlier_verdict(thread, request))
-    # An answer that was sent before the question was asked was meant for another.
-    answer = (yield from _take_answer(thread, pause)) if record else NO_ANSWER
+    was_asked = TERMS in record
+    answer = (yield from _take_answer(pause)) if was_asked else NO_ANSWER
     if verdict is None:
-        if record and has_expired(request["terms"]):
+        if was_asked and has_expired(request["terms"]):
             verdict = yield from page.claim(VERDICT, new_verdict(pause.id, {"type": EXPIRED}))
         elif answer is not NO_ANSWER:
             verdict = yield from page.claim(VERDICT, new_verdict(pause.id, read(answer)))
@@ -85,11 +85,10 @@ def _payload(request: Request, id: str) -> dict[str, Any]:
     return {"type": PAYLOAD_TYPE, "tool_call_id": id, **shown}
 
 
-def _take_answer(thread: Thread, pause: FirstPause) -> Flow[object]:
+def _take_answer(pause: FirstPause) -> Flow[object]:
     answer = pause.addressed_answer()
     if answer is NO_ANSWER and (answer := pause.take_bare_answer()) is not NO_ANSWER:
-        # LangGraph would offer it again, to every pause until the root's superstep ends.
-        yield from method(thread.saver, "put_writes", *pause.erasure_of_bare_answer())
+        yield from pause.erase_bare_answer()
     return answer
 
 

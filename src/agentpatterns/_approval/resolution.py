@@ -9,7 +9,7 @@ from langgraph.errors import UnknownInterruptError, is_invalid_resume
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from agentpatterns._approval.action import approved_args, check_edit
+from agentpatterns._approval.action import check_edit
 from agentpatterns._approval.decisions import Verdict, new_verdict, read_decision
 from agentpatterns._approval.desk import PATIENCE, POLL_INTERVAL, Case, Desk
 from agentpatterns._approval.errors import StaleApprovalError, ThreadBusyError
@@ -44,7 +44,7 @@ class Resolution:
                 f"Request {case.id!r} was decided as {case.verdict['decision']}, and that stands. "
                 "To run it again, pass that decision."
             )
-        holder = {"id": case.id, "nonce": mine["nonce"]}
+        holder = {"id": case.id, "nonce": mine["nonce"], "since": time.time()}
         yield from self._take_floor(holder)
         try:
             case = yield from self._case()  # it may have been resolved in the meantime
@@ -62,25 +62,26 @@ class Resolution:
             raise self._decided()
         return case
 
-    def _take_floor(self, holder: dict[str, str]) -> Flow[None]:
+    def _take_floor(self, holder: dict[str, Any]) -> Flow[None]:
         """Two runs at once would each write the thread's next checkpoint, and one would be lost."""
         page, deadline = self.desk.thread.page(_FLOOR), time.monotonic() + PATIENCE
         while (other := (yield from page.claim(_FLOOR, holder))) != holder:
             yield from self._case()
             theirs = yield from self.desk.case(other["id"])
-            is_decided = bool(theirs and theirs.verdict)
-            is_late = time.monotonic() >= deadline
-            is_taken_over = is_decided and other["id"] == self.request_id and self.retry
-            has_died = not theirs or (is_late and not is_decided)
-            if is_taken_over or has_died:
+            has_waited = time.monotonic() >= deadline
+            may_be_dead = has_waited or time.time() - other["since"] >= PATIENCE
+            if theirs is None or (may_be_dead and self._may_take_over(theirs)):
                 yield from page.release(_FLOOR, other)
-            elif is_late:
+            elif has_waited:
                 raise ThreadBusyError(
-                    f"Request {other['id']!r} of this thread is being carried out. Try again when "
+                    f"Request {theirs.id!r} of this thread is being carried out. Try again when "
                     "it has finished or, if its process died, resolve it with retry=True first."
                 )
             else:
                 yield from sleep(POLL_INTERVAL)
+
+    def _may_take_over(self, theirs: Case) -> bool:
+        return theirs.verdict is None or (self.retry and theirs.id == self.request_id)
 
     def _claim(self, case: Case, mine: Verdict) -> Flow[Verdict]:
         if case.verdict:
@@ -109,9 +110,9 @@ class Resolution:
     def _carry_out(self, case: Case, mine: Verdict, cabinet: Cabinet, filed: Filed) -> Flow[Any]:
         desk, trail = self.desk, cabinet.trail_of(filed)
         graphs = graphs_along(trail, desk.graph)
-        args = approved_args(filed.request["args"], mine["decision"])
-        if mine["decision"]["type"] == "edit":
-            check_edit(graphs[-1].builder.blueprint.keys, trail[-1]["state"], args)
+        if edited := mine["decision"].get("edited_action"):
+            state = {**trail[-1]["state"], **filed.request["args"]}
+            check_edit(graphs[-1].builder.blueprint.keys, state, edited["args"])
         if (before := (yield from desk.at_rest())) is None:
             raise ThreadBusyError(
                 "The thread is paused or running, so nothing was changed. Resolve the request once "
@@ -127,6 +128,8 @@ class Resolution:
                 "The decision was carried out, but the thread became busy before its update could "
                 "be added. Once that run has ended, resolve the request again with retry=True."
             )
+        if not (yield from cabinet.find(case.id)):  # a retry has overtaken this run
+            raise self._not_open()
         output = yield from desk.add(after, writes)
         yield from cabinet.remove(case.id)
         return output

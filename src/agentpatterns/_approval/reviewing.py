@@ -101,7 +101,8 @@ def resolve_approval(
     those wrappers handles closes the request, as it would end a paused run.
 
     A thread carries out one decision at a time; the next waits up to three seconds. LangGraph
-    does not lock a thread, so keeping `invoke` from starting at that same moment is up to you.
+    does not lock a thread, so keeping `invoke` from starting at that same moment is up to you,
+    and a run with `durability="exit"` cannot be seen to be running.
 
     Args:
         graph: The outermost graph, which has the checkpointer and the store.
@@ -113,8 +114,8 @@ def resolve_approval(
         by: Who decided, as plain data, for the `approvals` detail. It is recorded, not verified.
         context: The runtime context, which LangGraph does not keep across a pause.
         retry: Run a decided request's action again, with the same `idempotency_key()`. Pass the
-            decision that stands. A dead process cannot be told from a slow one, so this does not
-            wait for an action that is still running.
+            decision that stands. A dead process cannot be told from a slow one, so an action that
+            has been running for three seconds is taken for dead.
 
     Returns:
         What `invoke` would.

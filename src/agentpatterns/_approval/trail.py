@@ -37,6 +37,11 @@ def trail_to_here() -> Trail:
                 "be resolved. Add it as a node or a step, where get_graph(xray=True) shows it, or "
                 'use mode="interrupt".'
             )
+    if not all(level.has_keys for level in levels):
+        raise MisuseError(
+            "A pending gate is inside an @entrypoint, which has no state to add a late update to. "
+            'Use a StateGraph, or mode="interrupt".'
+        )
     levels = levels[depth:]
     wraps = [_is_wrapper(level) for level in levels]
     trail: Trail = list(before)
@@ -46,11 +51,9 @@ def trail_to_here() -> Trail:
     return trail
 
 
-def continuing(trail: Trail, node: str) -> AbstractContextManager[None]:
-    """Have gates inside the block count as being under `node` of the gate that `trail` leads to."""
-    *above, gate = trail
-    origin = ([*above, {**gate, "node": node}], len(enclosing_levels()))
-    return configured(configurable={_ORIGIN: origin})
+def continuing(trail: Trail) -> AbstractContextManager[None]:
+    """Have the graph that the block calls count as being where `trail` ends."""
+    return configured(configurable={_ORIGIN: (trail, len(enclosing_levels()))})
 
 
 def graphs_along(trail: Trail, root: Any) -> list[Any]:

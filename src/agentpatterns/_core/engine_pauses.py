@@ -14,6 +14,8 @@ from langgraph.types import Command, Interrupt, interrupt
 
 from agentpatterns._core.config import current_config, setting
 from agentpatterns._core.engine import read_state
+from agentpatterns._core.flow import Flow, method, sleep
+from agentpatterns._core.reducers import same
 from agentpatterns._core.state import typed_dict
 
 NO_ANSWER: Any = object()
@@ -26,6 +28,7 @@ _STRICT_RESUME = "__pregel_strict_resume"
 _INVALID_RESUME = "_langgraph_invalid_resume"
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 _RESUME = "__resume__"
+_WAITS_FOR_WRITE = [0.002 * 2**n for n in range(10)]  # seconds; two in all
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,14 @@ class Level:
     def attempt(self) -> int:
         return int(self._task["configurable"][_RUNTIME].execution_info.node_attempt)
 
+    @property
+    def has_keys(self) -> bool:
+        """False for an `@entrypoint`, whose state is a single value."""
+        return not isinstance(self._loop.stream_keys, str)
+
     def state(self) -> dict[str, Any]:
         """Its public keys, as that node found them."""
-        keys = self._loop.stream_keys
-        return {} if isinstance(keys, str) else read_state(self._task, keys)
+        return read_state(self._task, self._loop.stream_keys)
 
     def is_run_of(self, graph: Any) -> bool:
         """Also of a copy, such as `with_config` makes."""
@@ -109,16 +116,31 @@ class FirstPause:
         return {} if setting(_RESUME_MAP) == {} else NO_ANSWER
 
     def take_bare_answer(self) -> Any:
-        """The answer without an id that this very run was started with, unless it is taken."""
+        """The answer without an id that this very run began with, if it was for this pause."""
         command = self._root.input
-        if not isinstance(command, Command) or command.resume is None or setting(_RESUME_MAP):
+        is_bare = isinstance(command, Command) and not setting(_RESUME_MAP)
+        if not (is_bare and command.resume is not None):
+            return NO_ANSWER
+        if self.id not in self._root._pending_interrupts():
             return NO_ANSWER
         answer = self._scratchpad.get_null_resume(True)
         return NO_ANSWER if answer is None else answer
 
-    def erasure_of_bare_answer(self) -> tuple[RunnableConfig, list[tuple[str, Any]], str]:
-        """The arguments for the saver's `put_writes`."""
-        return self._root.checkpoint_config, [(_RESUME, None)], _NO_TASK
+    def erase_bare_answer(self) -> Flow[None]:
+        """Or LangGraph would offer it again, to every pause until the root's superstep ends."""
+        root = self._root
+        if root.durability == "exit":  # it saves only answers that were not taken
+            return
+        saved_as = (_NO_TASK, _RESUME, root.input.resume)
+        for pause in _WAITS_FOR_WRITE:  # the root saves it in the background, and must do so first
+            saved = yield from method(root.checkpointer, "get_tuple", root.checkpoint_config)
+            if saved and any(same(tuple(write), saved_as) for write in saved.pending_writes):
+                break
+            yield from sleep(pause)
+        erasure = [(_RESUME, None)]
+        yield from method(
+            root.checkpointer, "put_writes", root.checkpoint_config, erasure, _NO_TASK
+        )
 
     def settle(self, answer: Any) -> None:
         """Count the pause as answered, so that later ones in the task get ids of their own."""

@@ -61,7 +61,7 @@ def make_approval_gate(
         when: `state -> bool`, asked once. Only `False` skips the review; `None` does not.
         describe: `state -> str`, the text for the reviewer; or `state -> dict`, the request's
             `args`. Those are state keys, laid over the state that the action gets. An edit may
-            change any of them, and nothing else.
+            change any of them, and nothing else; its values must fit their keys' types.
         mode: `"interrupt"` pauses the run, and a new user message cancels the request.
             `"pending"` files the request and ends the turn, so that the conversation goes on. It
             needs a store too, and a gate that `get_graph(xray=True)` shows. An open request of
@@ -180,7 +180,7 @@ def _act(turn: Turn) -> Flow[Next]:
         turn.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
             return turn.close_with(ON_REJECTED, rejection)
-        args = approved_args(request["args"], verdict["decision"])
+        args = approved_args(turn.keys, request["args"], verdict["decision"])
     result = yield from run_action(turn, turn[_KEY], args)
     turn.commit(result)
     return result.ending()
