@@ -1,0 +1,71 @@
+"""The ordinary tests that use a saver or a store, run again on real databases."""
+
+import asyncio
+import inspect
+import re
+
+import pytest
+
+from tests.approval import kit, test_both_modes, test_filing, test_keys, test_pausing
+from tests.approval.test_keys import agent  # noqa: F401
+from tests.approval.test_pausing import root  # noqa: F401
+from tests.budget import test_lasting
+from tests.contract import test_any_factory, test_any_step
+from tests.core import test_engine_notes
+from tests.patterns.map_reduce import test_resuming
+from tests.patterns.tool_agent import test_durability, test_interrupt_on
+from tests.support import Runner
+
+USES_STORAGE = re.compile(r"\b(saver|store|InMemorySaver\(\)|saved\(\)|Chat\(|Thread\()")
+BRINGS_ITS_OWN = re.compile(r"Sqlite|sqlite_store|tmp_path|\(InMemory(Saver|Store)\):")
+
+
+@pytest.fixture
+def run(connection, monkeypatch):
+    monkeypatch.setattr(asyncio, "run", connection.wait)
+    return Runner(connection.is_async)
+
+
+@pytest.fixture
+def saver(connection):
+    return connection.saver
+
+
+@pytest.fixture
+def store(connection):
+    return connection.store
+
+
+def again(module, *, every_test=False):
+    """A module's tests as a class. Where they ask for in-memory storage, they get the database."""
+
+    def qualifies(test):
+        source = inspect.getsource(test)
+        return (every_test or USES_STORAGE.search(source)) and not BRINGS_ITS_OWN.search(source)
+
+    @pytest.fixture(autouse=True)
+    def swap_storage(self, monkeypatch, saver, store):
+        for owner in (module, kit):
+            monkeypatch.setattr(owner, "InMemorySaver", lambda: saver, raising=False)
+            monkeypatch.setattr(owner, "InMemoryStore", lambda: store, raising=False)
+
+    tests = {
+        name: staticmethod(test)
+        for name, test in vars(module).items()
+        if name.startswith("test_") and qualifies(test)
+    }
+    marks = getattr(module, "pytestmark", [])
+    return type("Suite", (), {**tests, "swap_storage": swap_storage, "pytestmark": marks})
+
+
+TestAnyFactory = again(test_any_factory)
+TestAnyStep = again(test_any_step)
+TestApprovalsInBothModes = again(test_both_modes)
+TestFiledApprovals = again(test_filing)
+TestPausedApprovals = again(test_pausing)
+TestIdempotencyKeys = again(test_keys)
+TestBudgets = again(test_lasting)
+TestNotes = again(test_engine_notes)
+TestMap = again(test_resuming)
+TestTranscript = again(test_durability)
+TestToolReview = again(test_interrupt_on, every_test=True)
