@@ -8,7 +8,7 @@ import re
 
 from examples.bakery.shop import ORDER_ID
 
-_MONEY_BACK = r"(?:refund(?:ed)?|reimburse(?:d|ment)?|(?:money|cash|pay\ me)\ back|return\ my\ money)"
+_MONEY_BACK = r"(?:refund(?:ed)?|reimburse(?:d|ment)?|(?:money|pay\ me)\ back|return\ my\ money)"
 _REQUEST = re.compile(
     rf"""(?: ^(?!.*\?)                                           # an order: "refund it"
       | \b(?:please|pls|plz|kindly|(?:can|could|may)\ (?:i|we)|(?:can|could|will|would)\ (?:you|u))
@@ -27,15 +27,15 @@ _DOUBT_IN_CLAUSE = re.compile(
 )
 _DOUBT_ANYWHERE = re.compile(
     r"""\b(?:if|unless|otherwise|or\ else|in\ case|maybe|might|never\ ?mind|kidding|not\ yet
-    |no\ thanks|no\ need|forget\ it|(?:don'?t|do\ not)(?=\W*$)|no(?=\W*$))\b""",
+    |no\ thanks|no\ need|forget\ it|(?:no|don'?t|do\ not)(?=\W*$))\b""",
     re.VERBOSE,
 )
 _LONGEST_CLAUSE = 300
 
 
 def asks_for_refund(message: str) -> bool:
-    text = ORDER_ID.sub(" ", message).casefold().replace("\u2019", "'").replace("\n", ".")
-    text = " ".join(text.split())
+    text = ORDER_ID.sub(" order ", message).casefold().replace("\u2019", "'")
+    text = " ".join(text.replace("\n", ".").split())
     clauses = re.split(r"[.,;!]|(?<=\?)| (?:and|but|so) ", text)
     on_topic = [clause for clause in clauses if re.search(_MONEY_BACK, clause)]
     return (

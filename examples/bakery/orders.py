@@ -18,6 +18,7 @@ EXAMPLES = [
     "What time will my cake get here?",
     "CR-2754 is running late, any update?",
     "Has it been dispatched?",
+    "How far away is the delivery rider?",
     "Can I swap my order for a different cake?",
     "Could you send a replacement instead?",
     "Which cakes do you have in stock?",

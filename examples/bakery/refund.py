@@ -11,6 +11,7 @@ from agentpatterns import (
     wrap_foreign_subgraph,
 )
 from examples.bakery import limits
+from examples.bakery.consent import asks_for_refund
 from examples.bakery.ledger import Ledger
 from examples.bakery.refund_desk import WHICH_ORDER, refund_desk, requested_order
 from examples.bakery.shop import ORDER_ID, Order, order_ids_in
@@ -47,8 +48,12 @@ def claim_of(state: RefundState) -> str:
     """What the desk is asked. After an approval, that is exactly what the manager saw."""
     if approved := state.get("order_id"):
         return f"Refund {approved}"
-    message = state["messages"][-1].text
-    return f"Refund {' '.join(order_ids_in(message))}" if answers_which_order(state) else message
+    asked = state["messages"][-1]
+    if answers_which_order(state):
+        return f"Refund {' '.join(order_ids_in(asked.text))}"
+    # The router may hand over only a part of the message, and the rest may take the request back.
+    whole: str = asked.response_metadata.get("whole_message", asked.text)
+    return asked.text if asks_for_refund(whole) else whole
 
 
 def refund_route(ledger: Ledger) -> Route:

@@ -19,6 +19,7 @@ POLICY = (
     'To ask for one, send "refund" and the order number.'
 )
 
+
 def requested_order(message: str) -> Order | str:
     """The order that `message` asks to have refunded, or else the reply that says why none is."""
     if not asks_for_refund(message):

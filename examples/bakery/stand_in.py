@@ -43,12 +43,13 @@ def _reply(messages: list[BaseMessage]) -> AIMessage:
     has_stock = any(result.name == "check_stock" for result in results)
     if not has_stock and (stores := _stores_meant(questions[-1], found)):
         return _calls("check_stock", [{"store": store.name} for store in stores])
-    return AIMessage(found or "Which order is it? Please send the order number from your receipt.")
+    return AIMessage(found or "I can check stock, or look up an order if you send me its number.")
 
 
 def _orders_meant(questions: list[str]) -> list[str]:
     """The ids, as typed, in the latest message that has any. A stock question stands alone."""
-    is_about_stock = _STOCK.search(questions[-1]) and not _SWAP.search(questions[-1])
+    latest = questions[-1]
+    is_about_stock = (_STOCK.search(latest) or stores_in(latest)) and not _SWAP.search(latest)
     for question in questions[-1:] if is_about_stock else reversed(questions):
         if ids := {match[1]: match[0] for match in ORDER_ID.finditer(question)}:
             return list(ids.values())
@@ -57,9 +58,9 @@ def _orders_meant(questions: list[str]) -> list[str]:
 
 def _stores_meant(question: str, orders: str) -> list[Store]:
     """Whose stock to check. A swap comes from the order's own store."""
-    if not (_SWAP.search(question) or _STOCK.search(question)):
-        return []
-    return stores_in(orders) if orders else stores_in(question) or STORES
+    if _SWAP.search(question) or _STOCK.search(question):
+        return stores_in(orders) if orders else stores_in(question) or STORES
+    return [] if orders else stores_in(question)
 
 
 def _calls(tool: str, arguments: list[dict[str, str]]) -> AIMessage:

@@ -11,6 +11,7 @@ EXAMPLES = [
     "What are Aundh's timings at the weekend?",
     "Are you open on public holidays?",
     "Will you be closed for Christmas or New Year?",
+    "Is the shop working during the festival?",
     "What is the address of the Aundh branch?",
     "Where is your bakery located?",
     "What is the store's phone number?",
