@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench eval
+.PHONY: demo test lint docs bench eval
 
 demo: .venv/.examples
 	@$(BIN)/python -m examples.bakery.demo
@@ -14,6 +14,10 @@ lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds the site; open site/index.html.
+docs: .venv/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # BENCH names the benchmarks to run; all of them take several minutes.
 bench: .venv/.bench
