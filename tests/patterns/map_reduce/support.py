@@ -3,8 +3,8 @@ import threading
 
 from agentpatterns import make_map_reduce
 
-# A few items are sent straight to the mapper's node, and many in several chunks.
-FEW, MANY = 12, 270
+# A few items are sent straight to the mapper's node, some in one chunk, and many in two.
+FEW, SOME, MANY = 12, 40, 270
 
 
 def double(number):

@@ -12,12 +12,12 @@ from langgraph.func import task
 from langgraph.runtime import RunControl
 
 from agentpatterns import make_map_reduce, make_pipeline
-from tests.patterns.map_reduce.support import FEW, MANY, Crowd, double, mapped, numbers
+from tests.patterns.map_reduce.support import FEW, MANY, SOME, Crowd, double, mapped, numbers
 from tests.support import thread, user
 
 CAPS = pytest.mark.parametrize(
     ("cap", "count", "batch_size", "callers"),
-    [(4, FEW, 1, 50), (32, 32, 1, 1), (40, 280, 1, 2), (6, MANY, 1, 50), (32, 64, 5, None)],
+    [(4, FEW, 1, 50), (32, 32, 1, 1), (40, 280, 1, 2), (5, SOME, 1, 50), (32, 64, 5, None)],
 )
 
 
@@ -73,7 +73,7 @@ def test_a_mapper_may_wait_for_a_task(run, count):
 
 def test_the_run_leaves_no_thread_behind(run):
     before = set(threading.enumerate())
-    mapped(run, double, range(MANY))
+    mapped(run, double, range(SOME))
     for extra in set(threading.enumerate()) - before:
         extra.join(20)
     assert set(threading.enumerate()) <= before

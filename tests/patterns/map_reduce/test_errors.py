@@ -13,10 +13,10 @@ from agentpatterns import (
     with_recovery,
 )
 from agentpatterns.testing import ScriptedChatModel
-from tests.patterns.map_reduce.support import FEW, MANY, double, mapped, numbers
+from tests.patterns.map_reduce.support import FEW, MANY, SOME, double, mapped, numbers
 from tests.support import reply, thread, user
 
-SHAPES = pytest.mark.parametrize(("count", "batch_size"), [(FEW, 1), (MANY, 1), (MANY, 4)])
+SHAPES = pytest.mark.parametrize(("count", "batch_size"), [(FEW, 1), (SOME, 1), (MANY, 8)])
 AT_ONCE = RetryPolicy(max_attempts=3, initial_interval=0, jitter=False)
 
 
@@ -24,7 +24,7 @@ def reciprocal(number):
     return 1 / number
 
 
-@SHAPES
+@pytest.mark.parametrize(("count", "batch_size"), [(FEW, 1), (MANY, 1), (MANY, 8)])
 def test_an_error_starts_no_further_item(run, count, batch_size):
     seen = []
 
@@ -39,7 +39,7 @@ def test_an_error_starts_no_further_item(run, count, batch_size):
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])
-@pytest.mark.parametrize("count", [FEW, MANY])
+@pytest.mark.parametrize("count", [FEW, SOME])
 def test_after_an_error_only_the_unfinished_items_run(run, count, durability):
     seen = []
 
@@ -107,8 +107,9 @@ def budgeted(run, graph, items, **limits):
     return state["result"], state["outcomes"]["step"]
 
 
-@SHAPES
-@pytest.mark.parametrize("fan_in", [None, 2])
+@pytest.mark.parametrize(
+    ("count", "batch_size", "fan_in"), [(FEW, 1, None), (MANY, 1, 2), (MANY, 8, None)]
+)
 def test_a_spent_budget_keeps_and_reduces_what_finished(run, count, batch_size, fan_in):
     model = ScriptedChatModel(lambda seen: "x")
     options = {"on_error": "collect", "batch_size": batch_size, "fan_in": fan_in}

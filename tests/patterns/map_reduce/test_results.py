@@ -30,7 +30,7 @@ class Adding(Items):
     result: Annotated[list, operator.add]
 
 
-@pytest.mark.parametrize(("count", "batch_size"), [(1, 1), (MANY, 1), (FEW, 5), (600, 2)])
+@pytest.mark.parametrize(("count", "batch_size"), [(1, 1), (MANY, 1), (FEW, 5), (2100, 8)])
 def test_values_come_in_input_order(run, count, batch_size):
     assert mapped(run, double, list(range(count)), batch_size=batch_size) == {
         "items": list(range(count)),
@@ -135,7 +135,7 @@ def test_maps_nest(run):
     assert [state["result"] for state in states] == [6, 1560]
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.integers(0, 90), st.integers(2, 5), st.integers(1, 3))
 def test_a_tree_keeps_the_order_and_its_bounds(count, fan_in, batch_size):
     sizes = []

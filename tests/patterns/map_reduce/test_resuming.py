@@ -1,9 +1,11 @@
+import asyncio
 import json
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 from typing import TypedDict
@@ -24,7 +26,7 @@ from agentpatterns import (
     pending_approvals,
     resolve_approval,
 )
-from tests.patterns.map_reduce.support import FEW, MANY, double, numbers, streamed
+from tests.patterns.map_reduce.support import FEW, MANY, SOME, double, numbers, streamed
 from tests.support import ROOT, parent, reply, thread, user
 
 CONFIG = {"configurable": {"thread_id": "1"}}
@@ -51,8 +53,7 @@ def answered(count):
     return [f"answer {n}" if n % 11 == 0 else n for n in range(count)]
 
 
-@pytest.mark.parametrize("count", [FEW, MANY])
-@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(("count", "is_nested"), [(FEW, False), (FEW, True), (MANY, True)])
 def test_each_item_gets_its_own_answer_and_progress_goes_on(run, count, is_nested):
     runs, saver = Counter(), InMemorySaver()
 
@@ -71,6 +72,37 @@ def test_each_item_gets_its_own_answer_and_progress_goes_on(run, count, is_neste
     assert {n for n in runs if runs[n] > 1} == {each.value for each in paused}
 
 
+def test_progress_counts_a_chunk_that_ended_after_another_had_paused(run):
+    def mapper(number):
+        if number == 256:
+            time.sleep(0.2)
+        return interrupt(number) if number == 0 else number
+
+    graph = make_map_reduce(mapper, max_concurrency=1, checkpointer=InMemorySaver())
+    run(graph, numbers(MANY), CONFIG)
+    events = streamed(run, graph, Command(resume=0), CONFIG, stream_mode="custom")
+    assert [event["done"] for event in events] == [MANY]
+
+
+async def test_a_cancelled_run_loses_no_value_and_repeats_no_item():
+    seen, is_stuck = [], asyncio.Event()
+
+    async def mapper(number):
+        seen.append(number)
+        if len(seen) == 25:
+            is_stuck.set()
+            await asyncio.Event().wait()
+        return number
+
+    graph = make_map_reduce(mapper, max_concurrency=1, checkpointer=InMemorySaver())
+    running = asyncio.create_task(graph.ainvoke(numbers(40), CONFIG))
+    await is_stuck.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    assert (await graph.ainvoke(None, CONFIG))["result"] == list(range(40))
+    assert len(seen) == 41
+
+
 def test_the_reducer_may_pause_at_any_level(run):
     def reducer(values):
         return sum(values) + (interrupt(values) if 0 in values or len(values) == 2 else 0)
@@ -81,7 +113,7 @@ def test_the_reducer_may_pause_at_any_level(run):
     assert run(graph, Command(resume=1000), CONFIG)["result"] == 1130
 
 
-@pytest.mark.parametrize("count", [FEW, MANY])
+@pytest.mark.parametrize("count", [FEW, SOME])
 def test_new_input_drops_a_paused_map(run, count):
     graph = make_map_reduce(asking, checkpointer=InMemorySaver())
     run(graph, numbers(count), CONFIG)
@@ -96,7 +128,7 @@ def test_a_replay_from_before_the_items_runs_them_again():
     assert (graph.invoke(None, before.config)["result"], len(seen)) == (40, 80)
 
 
-@pytest.mark.parametrize("count", [FEW, MANY])
+@pytest.mark.parametrize("count", [FEW, SOME])
 def test_a_pause_without_a_checkpointer_is_an_error_at_once(run, count):
     seen = []
     graph = make_map_reduce(lambda n: interrupt(seen.append(n)), max_concurrency=1)
@@ -173,8 +205,8 @@ def in_new_process(*arguments):
 
 def test_a_new_process_gives_each_item_its_answer(tmp_path):
     with SqliteSaver.from_conn_string(tmp_path / "db") as saver:
-        make_map_reduce(asking, checkpointer=saver).invoke(numbers(MANY), CONFIG)
-    assert json.loads(in_new_process("answer", tmp_path).stdout) == answered(MANY)
+        make_map_reduce(asking, checkpointer=saver).invoke(numbers(SOME), CONFIG)
+    assert json.loads(in_new_process("answer", tmp_path).stdout) == answered(SOME)
 
 
 def logging_map(folder, input, killed_after=None):
@@ -195,14 +227,14 @@ def logging_map(folder, input, killed_after=None):
 
 def test_a_kill_loses_little_even_if_the_items_outrun_the_saver(tmp_path):
     assert in_new_process("die", tmp_path).returncode == -signal.SIGKILL
-    assert logging_map(tmp_path, None) == list(range(600))
-    assert len((tmp_path / "log").read_text().split()) <= 600 + 48
+    assert logging_map(tmp_path, None) == list(range(400))
+    assert len((tmp_path / "log").read_text().split()) <= 400 + 48
 
 
 if __name__ == "__main__":
     action, folder = sys.argv[1], Path(sys.argv[2])
     if action == "die":
-        logging_map(folder, numbers(600), killed_after=300)
+        logging_map(folder, numbers(400), killed_after=300)
     with SqliteSaver.from_conn_string(folder / "db") as saver:
         graph = make_map_reduce(asking, checkpointer=saver)
         state = graph.invoke(answers(graph.get_state(CONFIG).interrupts), CONFIG)

@@ -3,9 +3,11 @@
 LangGraph's bookkeeping grows with the square of the tasks in a superstep. Chunks keep it linear.
 """
 
+import operator
+from asyncio import CancelledError
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
@@ -34,18 +36,23 @@ class Stretch(TypedDict):
     items: Any
 
 
+class ChunkState(Stretch):
+    tallies: Annotated[list[Any], operator.add]
+
+
 def stretches(items: Sequence[Any], size: int, start: int = 0) -> list[Stretch]:
     offsets = range(0, len(items), size)
     return [{"start": start + at, "items": items[at : at + size]} for at in offsets]
 
 
 class Chunks:
-    """Runs the chunks of one stage. Their batches go to the node `node`, and end in the ledger."""
+    """Runs the chunks of one stage. Their batches go to the node `node`."""
 
     def __init__(self, node: str, job: Job) -> None:
         self._node = node
         self._job = job
-        builder = StateGraph(Stretch).add_node(node, FlowNode(node, self._batch, job.worker.graph))
+        builder = StateGraph(ChunkState, input_schema=Stretch)
+        builder.add_node(node, FlowNode(node, self._batch, job.worker.graph))
         builder.add_conditional_edges(START, self._send_batches, [node])
         self.graph = builder.compile(name="chunk")
 
@@ -53,33 +60,32 @@ class Chunks:
         indices = range(chunk["start"], chunk["start"] + len(chunk["items"]))
         yield from traffic.chunks.enter(indices)
         try:
-            yield from running_out(self._invoke(traffic, chunk))
+            tallies = yield from running_out(self._invoke(traffic, chunk))
+            return joined(tallies, indices.start)
         except Stop as stop:
             traffic.stopped_by = stop.reason
+            return _as_far_as_it_got(traffic, indices, self._job.batch_size)
         finally:
             traffic.chunks.leave(indices)
-        done, size = traffic.ledger.tallies, self._job.batch_size
-        batches = (indices[at : at + size] for at in range(0, len(indices), size))
-        tallies = (done.get(batch.start) or stopped(batch, traffic.stopped_by) for batch in batches)
-        return joined(tallies, indices.start)
 
-    def _invoke(self, traffic: Traffic, chunk: Stretch) -> Flow[None]:
+    def _invoke(self, traffic: Traffic, chunk: Stretch) -> Flow[list[Tally]]:
         if not traffic.may_go_on():
             raise GraphDrained(HALTED)
         if traffic.stopped_by:
-            return
+            raise Stop(traffic.stopped_by)
         # The ledger has the results, so a chunk needs saving only if it pauses or fails. But a
         # graph that a crash cut short finds its own checkpoints through the chunk's.
         is_spared = checkpointer_of(current_config()) and self._job.worker.graph is None
-        options: Any = {"stream_mode": [], "durability": "exit" if is_spared else None}
+        options: Any = {"durability": "exit" if is_spared else None, "output_keys": "tallies"}
         try:
-            yield from perform(
+            tallies: Any = yield from perform(
                 partial(self.graph.invoke, chunk, _limits(self._job.cap), **options),
                 partial(self.graph.ainvoke, chunk, _limits(UNLIMITED), **options),
             )
-        except Exception:
+        except (Exception, CancelledError, KeyboardInterrupt):
             yield from traffic.ledger.save()
             raise
+        return list(tallies)
 
     def _send_batches(self, chunk: Stretch) -> list[Send]:
         """Runs when a chunk begins, but not when it is resumed with only some batches left."""
@@ -98,7 +104,14 @@ class Chunks:
             with using(own):
                 work = Batch(self._job, traffic, start, items, in_chunk=True).run()
                 yield from under_any_deadline(work)
-        return {"tally": ledger.tallies[start]}  # no key of the state: it is for traces
+        return {"tallies": [ledger.tallies[start]]}
+
+
+def _as_far_as_it_got(traffic: Traffic, indices: range, batch_size: int) -> Tally:
+    done = traffic.ledger.tallies
+    batches = (indices[at : at + batch_size] for at in range(0, len(indices), batch_size))
+    tallies = (done.get(batch.start) or stopped(batch, traffic.stopped_by) for batch in batches)
+    return joined(tallies, indices.start)
 
 
 def _limits(at_once: int) -> RunnableConfig:

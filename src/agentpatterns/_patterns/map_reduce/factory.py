@@ -38,14 +38,16 @@ def make_map_reduce(
 ) -> Graph:
     """Run `mapper` on each item, a few at a time, and give `reducer` the values in input order.
 
-    Each item is a task of its own. With a checkpointer, its value is saved as it comes, so a
-    mapper may call `interrupt()`, and `invoke(None, config)` after an error or a crash repeats
-    only the items that had not finished. Each finished item is reported on the `custom` stream as
-    `{"type": "map_progress", "done": 3, "total": 40}`. The state needs no `messages`.
+    Each item is a task of its own, so a mapper may call `interrupt()`. With a checkpointer, values
+    are saved as they come, and `invoke(None, config)` after an error, Ctrl-C or a crash runs only
+    the items that had not finished. A crash may also cost a few that had only just finished, so
+    make a mapper's effects safe to repeat. Each finished item is reported on the `custom` stream
+    as `{"type": "map_progress", "done": 3, "total": 40}`. The state needs no `messages`.
 
     Args:
         mapper: `item -> value`, sync or async, or a Runnable or graph that is invoked with the
-            item. A pattern takes and returns its whole state, `outcome` included.
+            item. A pattern takes and returns its whole state: its `outcome` is part of the value,
+            and does not change the map's status.
         reducer: `values -> result`, sync or async, or a Runnable. It is called also when there are
             no values. A graph whose state has `input_key` gets them there. Without a reducer,
             the result is the list.
@@ -77,8 +79,8 @@ def make_map_reduce(
         - `ok`: every item gave a value.
         - `partial`, `failed`: errors were collected for some items, or for all.
         - `exhausted`: an enclosing budget ran out. The finished values are reduced, and the
-          detail `unfinished` has the indices of the rest. If the budget stops the reducer too,
-          the result is `None` and the detail `unreduced` has the values.
+          detail `unfinished` has the indices of the rest. If the limit stops the reducer too,
+          as a time limit does, the result is `None` and the detail `unreduced` has the values.
 
     Raises:
         AgentPatternsError: In a run, before any work, if the items are missing, are a `str` or a

@@ -48,11 +48,12 @@ class Ledger:
         self._counting = threading.Lock()
 
     def load(self, key: str) -> Flow[None]:
-        """Take up what earlier runs did. Tasks outside chunks wrote their tallies to `key`."""
+        """Take up what earlier runs did. The tasks that ended wrote their tallies to `key`."""
         saved = yield from self._ask_saver("get_tuple")
         writes = (saved and saved.pending_writes) or ()
         self.tallies = {tally["start"]: tally for tally in _written_to(_CHANNEL, writes)}
-        self._done = sum(map(finished, self.tallies.values() or _written_to(key, writes)))
+        overlapping = [*self.tallies.values(), *_written_to(key, writes)]
+        self._done = len(set().union(*map(finished, overlapping)))
 
     def count_item(self) -> None:
         # Under this task's config, or the report would seem to come from a chunk's graph.

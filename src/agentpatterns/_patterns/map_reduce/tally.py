@@ -51,5 +51,7 @@ def joined(tallies: Iterable[Tally], start: int = 0) -> Tally:
     return whole
 
 
-def finished(tally: Tally) -> int:
-    return len(tally["values"]) + len(tally["errors"])
+def finished(tally: Tally) -> set[int]:
+    """The indices of the items that gave a value or an error."""
+    count = len(tally["values"]) + len(tally["errors"]) + len(tally["unfinished"])
+    return set(range(tally["start"], tally["start"] + count)).difference(tally["unfinished"])

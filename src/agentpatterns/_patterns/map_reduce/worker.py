@@ -11,6 +11,7 @@ from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import RetryPolicy
 
+from agentpatterns._approval.attempts import in_attempts
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.bounds import Bound, calls, repeated, unknown
 from agentpatterns._core.discovery import find_graph
@@ -18,7 +19,6 @@ from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit
 from agentpatterns._core.stop import stop_reason
 from agentpatterns._models.chat import is_chat_model
-from agentpatterns._models.transient import retrying
 from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
 
 
@@ -53,7 +53,7 @@ class Worker:
     def run(self, input: Any) -> Flow[Any]:
         if self._is_hook and stop_reason():
             return self._attempt(input)  # what was paid for is reduced, unless that costs more
-        return retrying(self._retry_policy, partial(self._attempt, input))
+        return in_attempts(self._retry_policy, partial(self._attempt, input))
 
     def _attempt(self, input: Any) -> Flow[Any]:
         if self._executor is not None:
