@@ -1,10 +1,12 @@
 """Steps that spend without end, and work that does not return."""
 
 import asyncio
+import math
 import os
 import subprocess
 import sys
 import threading
+import time
 
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda
@@ -61,16 +63,19 @@ class Blocker:
 
     def __init__(self):
         self.released = threading.Event()
+        self.reached_at = math.inf
         self.returned = False
         self.cancelled = False
         self.step = RunnableLambda(self.block, self.ablock)
 
     def block(self, *_):
+        self.reached_at = time.monotonic()
         self.released.wait(20)
         self.returned = True
         return "late"
 
     async def ablock(self, *_):
+        self.reached_at = time.monotonic()
         try:
             await asyncio.sleep(20)
         except asyncio.CancelledError:

@@ -245,8 +245,11 @@ def assert_spent(store, calls):
 
 def test_processes_lose_no_spending_and_leave_few_items(tmp_path):
     with programs.sqlite_store(tmp_path) as store:
-        others = [in_new_process(programs.__name__, "make_fifty_runs", tmp_path) for _ in range(2)]
-        assert [process.wait() for process in others] == [0, 0]
+        other = in_new_process(programs.__name__, "make_fifty_runs", tmp_path)
+        while not items_in(store) and other.poll() is None:
+            time.sleep(0.02)
+        programs.spend_on_one_key(store, 50)
+        assert other.wait() == 0
         assert_spent(store, 100)
         assert len(items_in(store)) < 40
 

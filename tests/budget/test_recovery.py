@@ -206,8 +206,11 @@ def test_a_timeout_returns_while_the_step_hangs_and_is_not_retried(run, blocker)
     assert (blocker.returned, blocker.cancelled) == (False, run.is_async)
 
 
-def test_asyncio_run_does_not_wait_for_an_abandoned_function(blocker):
-    graph = with_recovery(blocker.block, timeout=0.05, on_error="Sorry.")
+@pytest.mark.parametrize("as_tool", [False, True])
+def test_asyncio_run_does_not_wait_for_an_abandoned_function(blocker, as_tool):
+    slow = tool("slow", description="Slow.")(lambda: blocker.block())
+    agent = make_tool_agent_subgraph(ScriptedChatModel([tool_call("slow")]), [slow])
+    graph = with_recovery(agent if as_tool else blocker.block, timeout=SOON, on_error="Sorry.")
     assert (reply(asyncio.run(graph.ainvoke(user("hi")))), blocker.returned) == ("Sorry.", False)
 
 

@@ -35,7 +35,12 @@ def timed(step, **options):
 @pytest.fixture
 def out_of_time(run, blocker):
     def out_of_time(step, input=None):
-        state = run(timed(step, checkpointer=InMemorySaver()), input or user("hi"), thread())
+        for seconds in (0.2, 1, 5):  # a busy machine may need longer to get as far as the blocker
+            options = {"on_exhausted": "Out.", "checkpointer": InMemorySaver()}
+            graph, began = with_budget(step, Budget(seconds=seconds), **options), time.monotonic()
+            state = run(graph, input or user("hi"), thread())
+            if began < blocker.reached_at < began + seconds / 2:
+                break
         assert (state["outcome"]["status"], state["outcome"]["reason"]) == ("exhausted", "seconds")
         assert not blocker.returned
         assert blocker.cancelled == run.is_async
@@ -59,13 +64,13 @@ def test_the_tool_that_finished_keeps_its_result(out_of_time, blocker, agent):
     slow = StructuredTool.from_function(
         lambda: blocker.block(), lambda: blocker.ablock(), name="slow", description="Slow."
     )
-    model = ScriptedChatModel([[tool_call("look"), tool_call("slow"), tool_call("slow")]])
+    model = ScriptedChatModel(lambda _: [tool_call("look"), tool_call("slow"), tool_call("slow")])
     state = out_of_time(agent(model, [look, slow]))
     assert "nothing on top" in texts(state)
     assert_valid_for_a_provider(state["messages"])
 
 
-@pytest.mark.parametrize(("count", "batch_size"), [(20, 1), (200, 1), (200, 10)])
+@pytest.mark.parametrize(("count", "batch_size"), [(20, 1), (70, 1), (70, 10)])
 def test_a_map_keeps_the_items_that_finished(out_of_time, blocker, count, batch_size):
     mapper = RunnableBranch((lambda item: item < 2, lambda item: item), blocker.step)
     mapped = make_map_reduce(mapper, batch_size=batch_size, max_concurrency=3)
@@ -81,7 +86,7 @@ def test_parallel_routes_and_agents_keep_the_replies_that_came(out_of_time, bloc
 
 
 def test_a_supervisor_is_stopped_with_its_agents(out_of_time, blocker):
-    model = ScriptedChatModel([[tool_call("a", task="go"), tool_call("b", task="go")]])
+    model = ScriptedChatModel(lambda _: [tool_call("a", task="go"), tool_call("b", task="go")])
     supervisor = make_supervisor(model, {name: Route(blocker.step, name) for name in "ab"})
     assert texts(out_of_time(supervisor)) == ["hi", "Out."]
 

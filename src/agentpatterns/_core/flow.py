@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
+from langchain_core.tools import StructuredTool
 
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.config import configured, current_config, setting
@@ -114,6 +115,9 @@ def method(owner: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
 
 def invoke(runnable: Runnable[Any, Any], input: Any, **kwargs: Any) -> Flow[Any]:
     """Invoke a Runnable with the current config."""
+    if setting(_THREADS) and type(runnable) is StructuredTool and not runnable.coroutine:
+        # All that its `ainvoke` does, but on the event loop's own threads.
+        return (yield from call(runnable.invoke, input, current_config(), **kwargs))
     flow = method(runnable, "invoke", input, current_config(), **kwargs)
     return (yield from running_out(flow) if blueprint_of(runnable) else flow)
 

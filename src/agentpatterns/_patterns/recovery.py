@@ -62,8 +62,9 @@ def with_recovery(
       side effects included. Its result is dropped, it saves no checkpoint, and it starts no further
       model call, tool or node. Give clients a request timeout too, so that such threads end.
     - An `async def` that blocks the event loop holds up the timeout with everything else.
-    - LangGraph runs sync nodes and tools on thread pools. `invoke` and `ainvoke` return on time,
-      but `asyncio.run` and the interpreter wait for those threads before they exit.
+    - LangGraph and LangChain run some sync work, such as a foreign graph's nodes, on thread pools.
+      `invoke` and `ainvoke` return on time, but `asyncio.run` and the interpreter wait for those
+      threads before they exit.
 
     Under a timeout, sync steps run on another thread than the caller's.
 
