@@ -82,6 +82,8 @@ def test_a_follow_up_has_only_the_context_that_trim_history_leaves():
         ["allergy: any nuts", " and ", "orders: where is my order"],
         ["orders: Hi! My order is late.", " Also, ", "store_info: when do you close? Thanks."],
         ["orders: Where is my order", ", and ", "fallback: write me a poem"],
+        ["refund: I don't want a refund", ", ", "orders: just tell me where my order is"],
+        ["refund: If my order is damaged, please refund my money", ", and ", "allergy: any nuts?"],
         ["refund: I want a refund", "\n", "allergy: Are there nuts and eggs in it?"],
     ],
 )
@@ -105,6 +107,14 @@ def test_each_route_is_given_its_own_clause(run, parts):
 def test_one_intent_is_not_torn_apart(message, route):
     state = echoing_shop(TopicEmbeddings(), min_confidence=0.5, max_routes=3).invoke(user(message))
     assert (reply(state), ending(state)) == (f"{route}: {message}", ("ok", [route]))
+
+
+def test_a_route_that_is_asked_a_part_can_read_the_whole(run):
+    steps = {"refund": lambda state: state["messages"][-1].response_metadata["whole_message"]}
+    message = "I want a refund. When do you close? Oh, never mind."
+    state = run(shop(TopicEmbeddings(), steps=steps, max_routes=2), user(message))
+    assert reply(state) == f"{message}\n\nstore_info"
+    assert state["messages"][0].response_metadata == {}
 
 
 def test_a_short_follow_up_may_hold_two_intents():

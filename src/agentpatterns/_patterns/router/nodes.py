@@ -125,7 +125,9 @@ def _asking_only(part: str, messages: list[BaseMessage]) -> list[BaseMessage]:
     assert asked is not None  # a part is taken from it
     blocks = [] if isinstance(asked.content, str) else asked.content
     attached: list[Any] = [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]
-    stand_in = asked.model_copy(update={"content": join_contents([part, attached], "")})
+    content = join_contents([part, attached], "")
+    metadata = {"whole_message": str(asked.text), **asked.response_metadata}
+    stand_in = asked.model_copy(update={"content": content, "response_metadata": metadata})
     return [stand_in if message is asked else message for message in messages]
 
 

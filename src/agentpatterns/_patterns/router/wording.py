@@ -19,7 +19,7 @@ def _words_like(pattern: str) -> re.Pattern[str]:
 
 _AUXILIARY = """is|are|was|were|am|do|does|did|can|could|will|would|should|shall|may|has|have
     |isn|aren|don|doesn|won"""
-_REQUEST = rf"""(?:{_AUXILIARY}|whats?|when|wheres?|which|who|whose|why|how
+_REQUEST = rf"""(?:just\ )?(?:{_AUXILIARY}|whats?|when|wheres?|which|who|whose|why|how
     |please|tell|write|give|send|show|make|book|cancel|check|find|help|let|explain|recommend
     |suggest|translate|play|sing|set|add|change|call|draw|list|remind|compose|solve|get
     |\w+\ (?:me|us)|(?:i|we)(?:.d|\ would|\ also)?\ (?:want|need|like))\b"""
@@ -29,6 +29,7 @@ _BOUNDARY = _words_like(
     rf"""(?:(?<=[.?!;])\s+|(?<=[\u3002\uff1f\uff01\uff1b])|\n\s*)(?:(?:oh,?\ )?{_JOINER})?
     |,\ {_JOINER}|\ (?=(?:and|plus)\ ){_JOINER}|,\ (?={_REQUEST})"""
 )
+_CONDITION = _words_like(r"(?:(?:only|even)\ )?(?:if|unless|once|in\ case)\b[^,]*,")
 _OPENS_REQUEST = _words_like(_REQUEST)
 _HAS_VERB = _words_like(rf"\b(?:{_AUXILIARY})\b")
 _PRONOUN = _words_like(
@@ -68,6 +69,8 @@ def clauses(message: str) -> list[Clause]:
     spans: list[tuple[int, int]] = []
     start = 0
     for boundary in islice(_BOUNDARY.finditer(message), _MAX_CLAUSES - 1):
+        if _CONDITION.fullmatch(message, start, boundary.start() + 1):
+            continue  # "if it is late," belongs to what follows
         spans.append((start, boundary.start()))
         start = boundary.end()
     spans.append((start, len(message)))
