@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
@@ -23,7 +24,7 @@ def chosen_model(args: argparse.Namespace) -> BaseChatModel | None:
     if args.base_url is not None and not args.base_url.startswith(("http://", "https://")):
         raise SystemExit("error: --base-url must start with http:// or https://.")
 
-    settings = {"base_url": args.base_url} if args.base_url else {}
+    settings: dict[str, Any] = {"base_url": args.base_url} if args.base_url else {}
     key = f"{provider.upper()}_API_KEY"
     if provider in ("openai", "anthropic") and not os.environ.get(key):
         if not args.base_url:
@@ -33,9 +34,10 @@ def chosen_model(args: argparse.Namespace) -> BaseChatModel | None:
     from langchain.chat_models import init_chat_model  # slow to import, and seldom needed
 
     try:
-        return init_chat_model(name, model_provider=provider, **settings)
+        model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
     except Exception as error:  # the providers' packages share no base class
         raise SystemExit(f"error: cannot use {args.model}: {one_line(error)}") from None
+    return model
 
 
 def one_line(error: Exception) -> str:

@@ -14,13 +14,16 @@ from examples.bakery import limits, policy
 from examples.bakery.allergy import allergy_route
 from examples.bakery.ledger import Ledger
 from examples.bakery.orders import orders_route
-from examples.bakery.refund import refund_route
+from examples.bakery.refund import ApprovalMode, refund_route
 from examples.bakery.stand_in import RuleBasedModel
 from examples.bakery.store_info import store_info_route
 
 
 def build_router(
-    ledger: Ledger, embeddings: Embeddings, model: BaseChatModel | None = None
+    ledger: Ledger,
+    embeddings: Embeddings,
+    model: BaseChatModel | None = None,
+    approval_mode: ApprovalMode = "pending",
 ) -> CompiledStateGraph[Any]:
     """With no model, embeddings route, notes are quoted and rules drive the order tools."""
     return make_router(
@@ -28,7 +31,7 @@ def build_router(
         {
             "orders": orders_route(model or RuleBasedModel()),
             "allergy": allergy_route(model, embeddings),
-            "refund": refund_route(ledger),
+            "refund": refund_route(ledger, approval_mode),
             "store_info": store_info_route(),
         },
         fallback=policy.TEAMMATE,
@@ -41,10 +44,11 @@ def build_bakery(
     ledger: Ledger,
     embeddings: Embeddings,
     model: BaseChatModel | None = None,
+    approval_mode: ApprovalMode = "pending",
     **options: Unpack[GraphOptions],
 ) -> CompiledStateGraph[Any]:
     """The bot. It needs a `checkpointer` and a `store`, in which large refunds wait."""
-    router = build_router(ledger, embeddings, model)
+    router = build_router(ledger, embeddings, model, approval_mode)
     return make_guardrails(
         with_budget(router, limits.TURN, on_exhausted=policy.TEAMMATE),
         output_checks=policy.no_card_details,

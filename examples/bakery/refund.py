@@ -1,7 +1,7 @@
 """Refunds: the refund desk's graph, wrapped, behind a manager's approval."""
 
 import re
-from typing import NotRequired
+from typing import Literal, NotRequired, TypeAlias
 
 from agentpatterns import (
     PatternState,
@@ -26,6 +26,9 @@ EXAMPLES = [
     "How do refunds work?",
     "Is my payment refundable?",
 ]
+
+# With "pending" the chat goes on while a refund waits. With "interrupt" the run pauses.
+ApprovalMode: TypeAlias = Literal["pending", "interrupt"]
 
 _FILLER = re.compile(
     r"\b(?:it|s|its|is|was|the|my|for|order|id|number|one|oh|ok|sorry|please|thanks)\b|\W"
@@ -56,11 +59,12 @@ def claim_of(state: RefundState) -> str:
     return asked.text if asks_for_refund(whole) else whole
 
 
-def refund_route(ledger: Ledger) -> Route:
+def refund_route(ledger: Ledger, mode: ApprovalMode) -> Route:
     def needs_manager(state: RefundState) -> bool:
         order = requested_order(claim_of(state))
-        is_due = isinstance(order, Order) and order.id not in ledger.paid()
-        return is_due and order.price > limits.REFUND_WITHOUT_MANAGER
+        if not isinstance(order, Order) or order.id in ledger.paid():
+            return False  # the desk will say why there is nothing to pay
+        return order.price > limits.REFUND_WITHOUT_MANAGER
 
     desk = wrap_foreign_subgraph(
         refund_desk(ledger),
@@ -72,7 +76,7 @@ def refund_route(ledger: Ledger) -> Route:
         desk,
         when=needs_manager,
         describe=lambda state: {"order_id": order_ids_in(claim_of(state))[0]},
-        mode="pending",
+        mode=mode,
         on_pending="A manager needs to approve that refund. I have asked, and will tell you here.",
         on_rejected="I am sorry, the manager did not approve your refund.",
         name="refund",

@@ -37,18 +37,21 @@ class Claim(TypedDict):
 
 
 def refund_desk(ledger: Ledger) -> CompiledStateGraph[Any]:
-    def check(claim: Claim) -> dict[str, Any]:
-        order = requested_order(claim["message"])
+    def check(state: Claim) -> dict[str, Any]:
+        order = requested_order(state["message"])
         if isinstance(order, str):
             return {"reply": order, "log": ["nothing to pay"]}
         return {"log": [f"found {order.id}"]}
 
-    def pay(claim: Claim) -> dict[str, Any]:
-        order = ORDERS[order_ids_in(claim["message"])[0]]
+    def pay(state: Claim) -> dict[str, Any]:
+        order = ORDERS[order_ids_in(state["message"])[0]]
         if ledger.pay(order.id, order.price, idempotency_key()):
             return {"reply": f"I have refunded Rs {order.price:,} for {order.id}.", "log": ["paid"]}
         return {"reply": f"{order.id} has already been refunded.", "log": ["paid before"]}
 
-    graph = StateGraph(Claim).add_node(check).add_node(pay).add_edge(START, "check")
-    graph.add_conditional_edges("check", lambda c: END if "reply" in c else "pay", ["pay", END])
+    graph = StateGraph(Claim)
+    graph.add_node(check)
+    graph.add_node(pay)
+    graph.add_edge(START, "check")
+    graph.add_conditional_edges("check", lambda s: END if "reply" in s else "pay", ["pay", END])
     return graph.compile()

@@ -69,9 +69,9 @@ def ledger(db):
 
 @pytest.fixture
 def customer_of(ledger, embeddings, saver, store):
-    """`customer_of(model)` talks to a bot that has that model."""
-    return lambda model: Customer(
-        build_bakery(ledger, embeddings, model, checkpointer=saver, store=store)
+    """`customer_of(model, **options)` talks to a bot that is built with those."""
+    return lambda model, **options: Customer(
+        build_bakery(ledger, embeddings, model, checkpointer=saver, store=store, **options)
     )
 
 

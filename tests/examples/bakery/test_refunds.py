@@ -99,3 +99,11 @@ def test_an_approval_does_not_carry_over_to_later_messages(say, ledger):
     resolve_approval(say.bot, say.config, request.id, {"type": "approve"})
     say("Refund CR-1043")
     assert ledger.paid() == {"CR-1042": 1200, "CR-1043": 450}
+
+
+def test_in_interrupt_mode_a_large_refund_pauses_the_run(customer_of, ledger):
+    say = customer_of(None, approval_mode="interrupt")
+    [pause] = say.bot.invoke({"messages": "Refund CR-1042"}, say.config)["__interrupt__"]
+    assert ledger.paid() == {}
+    resolve_approval(say.bot, say.config, pause.id, {"type": "approve"})
+    assert ledger.paid() == {"CR-1042": 1200}
