@@ -22,10 +22,11 @@ PATIENCE = 90  # seconds for a server to start or stop
 def program(*names, also_in=()):
     """The first of these programs that is installed. Only outside CI may they all be missing."""
     path = os.pathsep.join([os.environ["PATH"], *map(str, also_in)])
-    if found := next(filter(None, (shutil.which(name, path=path) for name in names)), None):
-        return Path(found)
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    give_up(f"{' or '.join(names)} is not installed")
+    found = [file for name in names if (file := shutil.which(name, path=path))]
+    if not found:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{' or '.join(names)} is not installed")
+    return Path(found[0])
 
 
 class Server:
@@ -169,7 +170,16 @@ class GraphServer(Server):
         config = Path(__file__).with_name("langgraph.json")
         address = ["--host", HOST, "--port", str(self.port)]
         options = ["--no-browser", "--no-reload", "--n-jobs-per-worker", "10"]
-        return [sys.executable, "-m", "langgraph_cli", "dev", "--config", config, *address, *options]
+        return [
+            sys.executable,
+            "-m",
+            "langgraph_cli",
+            "dev",
+            "--config",
+            config,
+            *address,
+            *options,
+        ]
 
     def ping(self):
         httpx.get(f"{self.url}/ok").raise_for_status()

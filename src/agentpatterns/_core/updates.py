@@ -127,6 +127,15 @@ def outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
     return [("outcomes", under(node, inner))], outcome("ok", **details)
 
 
+def own_outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
+    """`outcomes_in`, for the whole state of a graph that may itself be a pattern."""
+    fields = fields_of(output) or {}
+    if not (_is_outcome(fields.get("outcome")) and "outcomes" in fields):
+        return outcomes_in(output, node)
+    ended: Outcome = fields["outcome"]
+    return [("outcomes", {node: ended, **under(node, fields["outcomes"])})], ended
+
+
 def _with_handoff(result: Result) -> Result:
     """A step that is no pattern has no outcome to report a handoff in, but its messages show it."""
     target = handoff_in(result.messages)

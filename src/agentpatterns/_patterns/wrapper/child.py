@@ -13,14 +13,14 @@ from agentpatterns._core.flow import Flow, invoke
 from agentpatterns._core.foreign import run_graph
 from agentpatterns._core.handoff import ends_at_handoff, handoff_in
 from agentpatterns._core.messages import change_from_write, identified, identified_for_replay
-from agentpatterns._core.outcome import outcome, under
+from agentpatterns._core.outcome import outcome
 from agentpatterns._core.result import Result
 from agentpatterns._core.run import whole_state
 from agentpatterns._core.stand_ins import history_for, unrepaired, without_stand_ins
 from agentpatterns._core.state import Keys
 from agentpatterns._core.steps import Child
 from agentpatterns._core.stop import stop_reason
-from agentpatterns._core.updates import outcomes_in
+from agentpatterns._core.updates import own_outcomes_in
 from agentpatterns._core.voice import muted
 from agentpatterns._patterns.wrapper.translation import Translation
 
@@ -43,11 +43,9 @@ class Wrapped(Child):
                 output, stopped, details = yield from _run_foreign(self.step, input, state)
             else:
                 output, stopped, details = (yield from invoke(self.step, input)), None, {}
-        writes, ended = outcomes_in(output, NODE)
-        if blueprint_of(self.step):
-            ended = output["outcome"]
-            writes = [("outcomes", {NODE: ended, **under(NODE, output["outcomes"])})]
-            stopped = stop_reason() if ended["status"] == "exhausted" else None
+        writes, ended = own_outcomes_in(output, NODE)
+        if blueprint_of(self.step) and ended["status"] == "exhausted":
+            stopped = stop_reason()
         if stopped:
             ended = {**ended, **outcome("exhausted", stopped)}
         read = self._translation.unfinished_result if stopped else self._translation.result

@@ -8,12 +8,13 @@ from langchain_core.runnables import Runnable
 from langgraph.constants import END
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.pregel.remote import RemoteGraph
 
 from agentpatterns._core.discovery import find_graph
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.pattern import GraphOptions, Pattern
 from agentpatterns._patterns.wrapper.child import NODE, Wrapped
-from agentpatterns._patterns.wrapper.remote import PAUSE, call_remote
+from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote
 from agentpatterns._patterns.wrapper.translation import Translation
 
 
@@ -29,9 +30,11 @@ def wrap_foreign_subgraph(
     The config, context, store, callbacks and pauses pass through. Nothing of the child's state
     reaches the parent but what `from_child` gives.
 
-    A `RemoteGraph` gets a new thread on its server for each turn, unless its own config names one.
-    Its pauses become local ones. Its mappings are not checked, as that would take a request, and a
-    budget cannot see its calls.
+    A `RemoteGraph` gets a new thread on its server for each turn, unless its own config names one;
+    the detail `remote_thread_id` has it. Its pauses become local ones, and an answer that the
+    server refuses raises `InvalidDecisionError` and can be corrected. The context must be JSON.
+    Its mappings are not checked, as that would take a request. Budgets and callbacks cannot see
+    its calls, and its reply comes whole.
 
     Args:
         graph: A compiled graph, a pattern or a `RemoteGraph`.
@@ -82,6 +85,8 @@ def _wrapper(graph: Runnable[Any, Any], translation: Translation, options: Graph
     if isinstance(child.graph, Pregel):
         pattern.child(child)
     else:
+        if isinstance(child.graph, RemoteGraph):
+            child.graph = RemoteView.of(child.graph)
         pattern.scratch(PAUSE)
         pattern.child(child, partial(call_remote, graph, translation), to=[NODE, END])
     rewrap = partial(_wrapper, translation=translation, options=options)

@@ -1,0 +1,24 @@
+"""What langgraph.json serves. Nothing has a checkpointer or a store: the server adds its own."""
+
+from langgraph.types import interrupt
+
+import agentpatterns as ap
+from examples.bakery.graph import build_bakery
+from examples.bakery.ledger import Ledger
+from examples.embeddings import LocalEmbeddings
+from tests.approval.kit import Till
+from tests.budget.helpers import asks, chatty
+from tests.contract.factories import WORK, Shop
+
+bakery = build_bakery(Ledger("refunds.db"), LocalEmbeddings(threads=1), approval_mode="interrupt")
+allowance = ap.with_budget(asks(chatty(), 2), ap.Budget(model_calls=3, per="thread"), name="chat")
+filing = Till().gate("pending")
+
+FACTORIES = {
+    name: case.build(lambda: interrupt("sure?"), state_schema=Shop) for name, case in WORK.items()
+}
+
+
+def factory(config):
+    """Each assistant of this graph names a case of the contract suite."""
+    return FACTORIES[config["configurable"].get("case", "router")]

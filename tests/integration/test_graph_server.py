@@ -1,0 +1,101 @@
+"""Patterns served by the LangGraph server, which copies them and gives them its own storage."""
+
+import asyncio
+
+import pytest
+from langgraph.pregel.remote import RemoteGraph
+from langgraph_sdk import get_sync_client
+
+from examples.bakery.ledger import Ledger
+from tests.approval.kit import APPROVE, Chat
+from tests.contract.factories import WORK
+from tests.integration.servers import GraphServer
+from tests.patterns.remote.test_remote import *  # noqa: F403
+from tests.patterns.remote.test_remote import wrapped
+from tests.support import reply, user
+
+
+@pytest.fixture(scope="module")
+def server():
+    with GraphServer() as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with get_sync_client(url=server.url, api_key=None) as client:
+        yield client
+
+
+@pytest.fixture
+def remote(server):
+    return lambda name: RemoteGraph(name, url=server.url)
+
+
+@pytest.fixture
+def run(run, monkeypatch):
+    """A client's pooled connections belong to one event loop."""
+    with asyncio.Runner() as loop:
+        monkeypatch.setattr(asyncio, "run", loop.run)
+        yield run
+
+
+def test_the_bakery_answers_pauses_for_a_manager_and_pays(server, remote, run, saver):
+    (server.folder / "refunds.db").unlink()
+    ledger = Ledger(server.folder / "refunds.db")
+    chat = Chat(wrapped(remote("bakery"), checkpointer=saver), run)
+    assert "delayed" in reply(chat.ask(text="Where is my order CR-1042?"))
+
+    assert "__interrupt__" in chat.ask(text="Please refund CR-1042")
+    assert (chat.request.args, ledger.paid()) == ({"order_id": "CR-1042"}, {})
+    assert "refunded Rs 1,200 for CR-1042" in reply(chat.resolve(APPROVE))
+    assert (chat.requests, ledger.paid()) == ([], {"CR-1042": 1200})
+
+
+def test_xray_and_get_state_see_into_the_server(remote, saver):
+    chat = Chat(wrapped(remote("in_a_row"), checkpointer=saver))
+    assert "confirm" in chat.graph.get_graph(xray=True).draw_mermaid()
+    chat.ask()
+    [task] = chat.graph.get_state(chat.config, subgraphs=True).tasks
+    assert (task.name, task.state.next) == ("step", ("order",))
+
+
+def test_a_budget_and_a_pending_gate_use_the_servers_store(client, remote, run):
+    thread_id = client.threads.create()["thread_id"]
+    graph = wrapped(remote("allowance").with_config(configurable={"thread_id": thread_id}))
+    ends = [run(graph, user("hi"))["outcome"] for _ in range(2)]
+    assert [(end["status"], end["usage"]["model_calls"]) for end in ends] == [
+        ("ok", 2),
+        ("exhausted", 1),
+    ]
+    assert {end["remote_thread_id"] for end in ends} == {thread_id}
+
+    filing = wrapped(remote("filing"))
+    assert run(filing, user("Refund me", amount=5))["outcome"]["status"] == "pending"
+    assert client.store.search_items(["agentpatterns", "approvals"])["items"]
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_the_endpoints_work_for_every_factory(client, name):
+    config = {"configurable": {"case": name}}
+    assistant = client.assistants.create("factory", config=config)["assistant_id"]
+    schemas = client.assistants.get_schemas(assistant)
+    assert "customer" in schemas["input_schema"]["properties"]
+    assert "outcome" in schemas["output_schema"]["properties"]
+    for schema in ("input_schema", "output_schema", "state_schema"):
+        assert not [key for key in schemas[schema]["properties"] if key.startswith("_")]
+    assert len(client.assistants.get_graph(assistant, xray=True)["nodes"]) > 2
+    client.assistants.get_subgraphs(assistant, recurse=True)
+
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, assistant, input=user("hi", log=["old"], items=[1]))
+    [pause] = client.threads.get_state(thread, subgraphs=True)["interrupts"]
+    client.runs.wait(thread, assistant, command={"resume": {pause["id"]: "yes"}})
+    client.threads.update_state(thread, {"customer": "Ravi"})
+
+    [latest, *earlier] = client.threads.get_history(thread)
+    values = latest["values"]
+    said = values["result"][-1] if "result" in values else values["messages"][-1]["content"]
+    assert (said, values["log"], values["customer"]) == ("yes", ["old"], "Ravi")
+    assert (values["outcome"]["status"], latest["next"]) == (WORK[name].status, [])
+    assert not [key for state in earlier for key in state["values"] if key.startswith("_")]
