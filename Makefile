@@ -2,13 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench eval
+.PHONY: demo test test-integration lint docs bench eval
 
 demo: .venv/.examples
 	@$(BIN)/python -m examples.bakery.demo
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto
+
+# Starts and stops its own servers. Tests that need PostgreSQL, or Valkey or Redis, are skipped
+# if that is not installed, and fail instead if CI is set.
+test-integration: .venv/.integration
+	$(BIN)/pytest -q -ra -n auto --dist loadscope tests/integration
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

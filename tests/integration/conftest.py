@@ -7,6 +7,8 @@ import pytest
 from tests.integration.backends import BACKENDS, Connection
 from tests.integration.servers import Postgres, Valkey
 
+collect_ignore = ["served.py"]  # only the server imports it
+
 
 def pytest_generate_tests(metafunc):
     """A test that takes no `run` makes sync calls, so it meets only the sync backends."""
