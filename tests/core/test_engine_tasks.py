@@ -17,6 +17,7 @@ from agentpatterns._core.config import using
 from agentpatterns._core.engine import checkpointer_of
 from agentpatterns._core.engine_tasks import (
     after_its_siblings,
+    asking_again,
     durability_of,
     never_resumed,
     on_behalf_of,
@@ -55,6 +56,17 @@ def test_work_that_is_never_resumed_finds_no_saver_answer_or_task_result():
     graph.invoke(user("hi"), config)
     assert "__interrupt__" in graph.invoke(Command(resume="yes"), config)
     assert calls == [None, None]
+
+
+def test_another_attempt_gets_the_answers_of_the_first():
+    def node(state, config):
+        first = interrupt("go on?")
+        with using(asking_again(config)):
+            return {"messages": [first + interrupt("go on?")]}
+
+    graph, config = parent(node=node, checkpointer=InMemorySaver()), thread()
+    graph.invoke(user("hi"), config)
+    assert graph.invoke(Command(resume="yes"), config)["messages"][-1].text == "yesyes"
 
 
 def test_a_drained_task_stays_due_and_hides_no_siblings_error(run):

@@ -64,6 +64,15 @@ def never_resumed(config: RunnableConfig) -> RunnableConfig:
     return {**config, "configurable": {**own, _CALL: bound}}
 
 
+def asking_again(config: RunnableConfig) -> RunnableConfig:
+    """A task's config for another attempt, whose `interrupt()` calls get the earlier answers."""
+    conf = config["configurable"]
+    scratchpad = dataclasses.replace(
+        conf[_SCRATCHPAD], interrupt_counter=itertools.count().__next__
+    )
+    return {**config, "configurable": {**conf, _SCRATCHPAD: scratchpad}}
+
+
 @contextmanager
 def after_its_siblings(error: BaseException) -> Iterator[None]:
     """While the block lasts, a graph raises `error` only once the step's other tasks are saved.

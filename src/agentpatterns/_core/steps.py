@@ -2,9 +2,9 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
@@ -39,6 +39,8 @@ from agentpatterns._core.updates import (
 from agentpatterns._core.voice import muted, speaking
 from agentpatterns._models.calls import close_open_calls
 from agentpatterns._models.chat import is_chat_model
+
+T = TypeVar("T")
 
 Step: TypeAlias = str | Callable[..., Any] | Runnable[Any, Any]
 """What a pattern runs: a pattern or compiled graph, a function or Runnable, or a fixed reply."""
@@ -176,15 +178,20 @@ class Fallbacks(Child):
         return in_sequence(*(attempt._bound() for attempt in self._attempts))
 
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
-        errors: list[BaseException] = []
-        for attempt in self._attempts:
-            try:
-                return (yield from attempt.run(keys, state))
-            except self.step.exceptions_to_handle as error:
-                if not can_handle(error):
-                    raise
-                errors.append(error)
-        raise errors[0]
+        return falling_back(self.step, (attempt.run(keys, state) for attempt in self._attempts))
+
+
+def falling_back(chain: RunnableWithFallbacks[Any, Any], attempts: Iterable[Flow[T]]) -> Flow[T]:
+    """The first of `attempts` that does not fail in a way that `chain` handles."""
+    errors: list[BaseException] = []
+    for attempt in attempts:
+        try:
+            return (yield from attempt)
+        except chain.exceptions_to_handle as error:
+            if not can_handle(error):
+                raise
+            errors.append(error)
+    raise errors[0]
 
 
 def as_child(node: str, step: object, argument: str | None = None) -> Child:

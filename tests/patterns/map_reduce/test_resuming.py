@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import task
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentpatterns import (
     AgentPatternsError,
@@ -101,6 +102,28 @@ async def test_a_cancelled_run_loses_no_value_and_repeats_no_item():
     await asyncio.wait([running])
     assert (await graph.ainvoke(None, CONFIG))["result"] == list(range(40))
     assert len(seen) == 41
+
+
+def test_a_retried_item_is_not_asked_about_again(run):
+    failures = [ConnectionError()]
+
+    def mapper(item):
+        answer = interrupt(item)
+        if failures:
+            raise failures.pop()
+        return answer
+
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    graph = make_map_reduce(mapper, retry_policy=policy, checkpointer=InMemorySaver())
+    run(graph, numbers(1), CONFIG)
+    assert run(graph, Command(resume="yes"), CONFIG)["result"] == ["yes"]
+
+
+def test_a_mappers_fallback_takes_over_from_an_error_but_not_from_a_pause(run):
+    mapper = RunnableLambda(lambda n: interrupt(1 / n)).with_fallbacks([RunnableLambda(str)])
+    graph = make_map_reduce(mapper, checkpointer=InMemorySaver())
+    run(graph, numbers(2), CONFIG)
+    assert run(graph, Command(resume="yes"), CONFIG)["result"] == ["0", "yes"]
 
 
 def test_the_reducer_may_pause_at_any_level(run):

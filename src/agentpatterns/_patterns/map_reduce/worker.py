@@ -6,17 +6,20 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableLambda, RunnableWithFallbacks
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import RetryPolicy
 
 from agentpatterns._approval.attempts import in_attempts
 from agentpatterns._core.blueprint import blueprint_of
-from agentpatterns._core.bounds import Bound, calls, repeated, unknown
+from agentpatterns._core.bounds import Bound, calls, in_sequence, repeated, unknown
+from agentpatterns._core.config import current_config, using
 from agentpatterns._core.discovery import find_graph
+from agentpatterns._core.engine_tasks import asking_again
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.foreign import own_recursion_limit
+from agentpatterns._core.steps import falling_back
 from agentpatterns._core.stop import stop_reason
 from agentpatterns._models.chat import is_chat_model
 from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
@@ -49,15 +52,26 @@ class Worker:
         self._executor = executor
         takes_state = isinstance(work, CompiledStateGraph) and input_key in work.channels
         self._input_key = input_key if takes_state else None
+        # Its own loop would take a pause or a stop for a failure.
+        falls_back = isinstance(work, RunnableWithFallbacks) and not work.exception_key
+        chain = work.runnables if falls_back else ()
+        self._chain = [Worker(argument, link, None, input_key=input_key) for link in chain]
 
     def run(self, input: Any) -> Flow[Any]:
         if self._is_hook and stop_reason():
             return self._attempt(input)  # what was paid for is reduced, unless that costs more
-        return in_attempts(self._retry_policy, partial(self._attempt, input))
+        attempt = self._attempt_with_earlier_answers if self._retry_policy else self._attempt
+        return in_attempts(self._retry_policy, partial(attempt, input))
+
+    def _attempt_with_earlier_answers(self, input: Any) -> Flow[Any]:
+        with using(asking_again(current_config())):
+            return (yield from self._attempt(input))
 
     def _attempt(self, input: Any) -> Flow[Any]:
         if self._executor is not None:
             return ship(self._executor, self._work, input)
+        if self._chain:
+            return falling_back(self._work, (link.run(input) for link in self._chain))
         if not isinstance(self._work, Runnable):
             return call(self._work, input)
         if _only_blocks(self._work):
@@ -73,6 +87,8 @@ class Worker:
         """The most model calls for one input."""
         if blueprint := blueprint_of(self._work):
             once = blueprint.bound
+        elif self._chain:
+            once = in_sequence(*(link.bound for link in self._chain))
         elif is_chat_model(self._work):
             once = calls(1, "model")
         elif self._is_hook:
