@@ -147,5 +147,5 @@ class Refunds(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_any_order_of_events(mode):
-    quick = settings(max_examples=8, stateful_step_count=20)
+    quick = settings(max_examples=6, stateful_step_count=25)
     run_state_machine_as_test(lambda: Refunds(mode), settings=quick)

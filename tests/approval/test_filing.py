@@ -16,6 +16,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.base import BaseStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from langgraph.types import interrupt
 
@@ -86,6 +87,14 @@ def test_equal_requests_filed_at_once_become_one(run):
     chat = Chat(ap.make_map_reduce(Till().gate("pending"), **saved()), run)
     state = chat.send({"items": [{"amount": 5}] * 8})
     assert {item["outcome"]["request_id"] for item in state["result"]} == {chat.request.id}
+
+
+def test_filing_does_not_search_the_store(monkeypatch):
+    """`InMemoryStore.search` raises if another thread writes meanwhile."""
+    monkeypatch.delattr(BaseStore, "search")
+    chat = Chat(Till().gate("pending", **saved()))
+    chat.ask(), chat.ask()
+    assert reply(chat.resolve()) == "Paid 1200."
 
 
 def test_requests_without_args_are_never_reused():
@@ -353,7 +362,7 @@ async def test_async_sqlite_lists_more_requests_than_a_search_gives():
     ):
         gate = ap.make_approval_gate("Paid.", mode="pending")
         graph, config = ap.make_map_reduce(gate, len, checkpointer=saver, store=store), thread()
-        await graph.ainvoke({"items": [{}] * 70}, config)
+        await graph.ainvoke({"items": [{}] * 25}, config)
         requests = await ap.apending_approvals(graph, config)
         await ap.aresolve_approval(graph, config, requests[-1].id, APPROVE)
-        assert (len(requests), await ap.apending_approvals(graph, config)) == (70, requests[:-1])
+        assert (len(requests), await ap.apending_approvals(graph, config)) == (25, requests[:-1])

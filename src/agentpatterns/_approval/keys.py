@@ -3,11 +3,14 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from agentpatterns._approval.attempts import digest
+from langchain_core.messages import ToolCall
+
+from agentpatterns._approval.attempts import digest, is_in_action, lasting_identity
 from agentpatterns._core.config import configured, current_config, setting
 from agentpatterns._core.engine import calling_node, read_state
 from agentpatterns._core.engine_pauses import node_path, running_tool_call
 from agentpatterns._core.errors import MisuseError
+from agentpatterns._core.flow import Flow
 
 _SCOPE = "__agentpatterns_idempotency"
 
@@ -69,6 +72,13 @@ def idempotency_key() -> str:
 def key_in_task(*call: object) -> str:
     """A key for a call that this task plans. Each task has a namespace that no other has."""
     return digest(str(setting("thread_id")), setting("checkpoint_ns"), *call)
+
+
+def key_for_call(call: ToolCall, *, is_reviewed: bool = False) -> Flow[str]:
+    """A tool call's key. If an approval covers the call, the key lasts through every retry."""
+    kind = [call["name"], call["args"]]
+    key = key_in_task(call["id"], kind)
+    return (yield from lasting_identity(kind, key)) if is_reviewed or is_in_action() else key
 
 
 def using_key(key: str, tool_call_id: str | None = None) -> AbstractContextManager[None]:

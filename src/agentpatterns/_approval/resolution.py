@@ -7,7 +7,6 @@ from typing import Any
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import UnknownInterruptError, is_invalid_resume
 from langgraph.types import Command
-from pydantic import ValidationError
 
 from agentpatterns._approval.action import check_edit
 from agentpatterns._approval.decisions import Verdict, new_verdict, read_decision
@@ -15,7 +14,7 @@ from agentpatterns._approval.desk import PATIENCE, POLL_INTERVAL, Case, Desk
 from agentpatterns._approval.errors import StaleApprovalError, ThreadBusyError
 from agentpatterns._approval.filing import Cabinet, Filed
 from agentpatterns._approval.late_run import LateRun
-from agentpatterns._approval.pause import VERDICT
+from agentpatterns._approval.pause import TERMS, VERDICT
 from agentpatterns._approval.trail import graphs_along
 from agentpatterns._core.arguments import require_instance
 from agentpatterns._core.engine_pauses import resuming_strictly
@@ -102,9 +101,11 @@ class Resolution:
             )
         except UnknownInterruptError:  # a new message has just cancelled it
             raise self._not_open() from None
-        except ValidationError as error:
-            if is_invalid_resume(error):  # LangChain's middleware refused it
-                yield from self.desk.thread.page(case.id).release(VERDICT, verdict)
+        except Exception as error:
+            page = self.desk.thread.page(case.id)
+            # LangChain's middleware and remote graphs refuse an answer without knowing the ledger.
+            if is_invalid_resume(error) and TERMS not in (yield from page.read()):
+                yield from page.release(VERDICT, verdict)
             raise
 
     def _carry_out(self, case: Case, mine: Verdict, cabinet: Cabinet, filed: Filed) -> Flow[Any]:

@@ -13,9 +13,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
 from pydantic import BaseModel, ValidationError
 
-from agentpatterns._approval.attempts import is_in_action, lasting_identity
 from agentpatterns._approval.decisions import DECISION_TYPES, Decision, Request, details_of, refuse
-from agentpatterns._approval.keys import key_in_task
+from agentpatterns._approval.keys import key_for_call
 from agentpatterns._approval.pause import await_verdict
 from agentpatterns._core.arguments import require_function, require_instance
 from agentpatterns._core.flow import Flow, call
@@ -97,12 +96,9 @@ class ToolReview:
         """
         tool = self._tools[tool_call["name"]]
         named: ToolCall = {**tool_call, "name": tool.name}
-        kind = [tool.name, tool_call["args"]]
-        key = key_in_task(tool_call["id"], kind)
         policy = self._policies.get(tool.name)
         description = (yield from _description(policy, named, tool, runtime())) if policy else None
-        if description is not None or is_in_action():
-            key = yield from lasting_identity(kind, key)
+        key = yield from key_for_call(named, is_reviewed=description is not None)
         if policy is None or description is None:
             return {"key": key}
         request = Request(
