@@ -153,7 +153,8 @@ def run():
     }
     lines = {label: {} for label in agents}
     for rounds in ROUNDS:
-        figures = side_by_side(*(partial(long_loop, make, rounds) for make in agents.values()))
+        contenders = (partial(long_loop, make, rounds) for make in agents.values())
+        figures = side_by_side(*contenders, repeats=7 if rounds == ROUNDS[-1] else 3)
         for label, figure in zip(agents, figures, strict=True):
             lines[label][rounds] = figure.stored / 1e6
     ours, theirs, tuned = figures

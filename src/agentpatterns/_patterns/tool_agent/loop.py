@@ -59,7 +59,7 @@ class Loop:
         if turn[updates.UPDATES]:
             updates.commit(turn)
             return MODEL
-        transcript = Transcript(turn[TRANSCRIPT])
+        transcript = Transcript.of(turn)
         try:
             if limit := transcript.notes.get("stopped"):
                 raise Stop(limit)
@@ -101,7 +101,7 @@ class Loop:
         if not transcript.rounds:
             return None
         last = transcript.rounds[-1]
-        results = [result for _, result in last.exchanges()]
+        results = last.results_in_order()
         if target := handoff_in([last.reply, *results]):
             self._publish(turn, transcript)
             return outcome("ok", handoff=target)
@@ -109,7 +109,7 @@ class Loop:
             self._publish(turn, transcript, AIMessage("\n\n".join(r.text for r in results)))
             return outcome("ok")
         if self.max_repeats is not None and is_repeating(
-            transcript.exchanges(), latest=len(results), times=self.max_repeats
+            transcript.exchanges, latest=len(results), times=self.max_repeats
         ):
             return self._give_up(turn, transcript, outcome("exhausted", "max_repeats"))
         if len(transcript.rounds) >= self.max_model_calls:
@@ -174,7 +174,5 @@ class Loop:
 def _record(turn: Turn, transcript: Transcript, *entries: Any) -> None:
     if not turn[BEGUN]:
         turn.write(BEGUN, True)
-        turn.write(TRANSCRIPT, [{"after": turn.messages[-1].id if turn.messages else None}])
-    turn.write(TRANSCRIPT, list(entries))
-    for entry in entries:
-        transcript.add(entry)
+        transcript.record(turn, {"after": turn.messages[-1].id if turn.messages else None})
+    transcript.record(turn, *entries)

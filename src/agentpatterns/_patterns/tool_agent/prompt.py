@@ -5,7 +5,7 @@ it, extended: earlier turns are trimmed once, and the loop's own replies go back
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
@@ -16,7 +16,17 @@ from agentpatterns._models.chat import TrimHistory, trimmed
 from agentpatterns._models.history import OPENING_PROMPT, prepare_history
 from agentpatterns._models.portable import has_reasoning, with_valid_name, with_well_formed_calls
 from agentpatterns._models.tool_use import SystemPrompt, as_system_message
-from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Round, Transcript
+from agentpatterns._patterns.tool_agent.transcript import Round, Transcript
+
+
+@dataclass
+class _Sent:
+    """This run's last request, in parts. After a pause the same one is made again."""
+
+    system: BaseMessage | None = None
+    opening: list[BaseMessage] = field(default_factory=list)
+    loop: list[BaseMessage] = field(default_factory=list)
+    rounds: int = 0
 
 
 @dataclass(frozen=True)
@@ -27,13 +37,20 @@ class Prompt:
     tools_bound: bool
 
     def request(self, turn: Turn, transcript: Transcript) -> Flow[list[BaseMessage]]:
-        history = [(yield from self._system(turn, transcript))]
-        history.append(SystemMessage(self.answer_format))
-        history.extend((yield from self._history(turn, transcript)))
-        loop = [message for round in transcript.rounds for message in _as_sent(round)]
-        if not self.tools_bound:  # any call was the model's invention, and must go back as text
-            return prepare_history([*history, *loop], system=None, tools_bound=False)
-        return [*prepare_history(history, system=None, tools_bound=True), *loop]
+        sent = turn.run.shared(_Sent)
+        system = yield from self._system(turn, transcript)
+        if sent.system is None or system.content != sent.system.content:
+            history = yield from self._history(turn, transcript)
+            opening = [system, SystemMessage(self.answer_format), *history]
+            sent.system = system
+            sent.opening = prepare_history(opening, system=None, tools_bound=self.tools_bound)
+        for round in transcript.rounds[sent.rounds :]:
+            sent.loop.extend(_as_sent(round))
+            sent.rounds += 1
+        request = [*sent.opening, *sent.loop]
+        if sent.loop and not self.tools_bound:  # a call that the model invented goes back as text
+            return prepare_history(request, system=None, tools_bound=False)
+        return request
 
     def _system(self, turn: Turn, transcript: Transcript) -> Flow[BaseMessage]:
         if not callable(self.system):
@@ -44,8 +61,8 @@ class Prompt:
         state = transcript.laid_over(turn.state)
         with muted():
             system = as_system_message((yield from call(self.system, turn.keys.view(state))))
-        if system != used:
-            turn.write(TRANSCRIPT, [{"system": system}])
+        if used is None or system.content != used.content:
+            transcript.record(turn, {"system": system})
         return system
 
     def _history(self, turn: Turn, transcript: Transcript) -> Flow[list[BaseMessage]]:
@@ -55,14 +72,13 @@ class Prompt:
         if history is None:
             with muted():
                 history = yield from trimmed(self.trim, turn.messages)
-            turn.write(TRANSCRIPT, [{"history": history}])
+            transcript.record(turn, {"history": history})
         return history
 
 
 def _as_sent(round: Round) -> Iterator[BaseMessage]:
     yield with_well_formed_calls(round.reply)
-    for _, result in round.exchanges():
-        yield with_valid_name(result)
+    yield from map(with_valid_name, round.results_in_order())
     if round.added:
         yield from _repaired(round.additions())
     if round.feedback is not None:

@@ -20,7 +20,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langgraph.channels import DeltaChannel
 
 from agentpatterns._core.messages import with_id
-from agentpatterns._models.calls import calls_of, error_result
+from agentpatterns._core.turn import Turn
+from agentpatterns._models.calls import Call, calls_of, error_result
 from agentpatterns._models.tool_use import Exchange
 
 TRANSCRIPT = "_transcript"
@@ -36,47 +37,61 @@ ENTRIES = Annotated[list, DeltaChannel(_extend, snapshot_frequency=250)]
 
 @dataclass(slots=True)
 class Round:
-    """One reply and what came of it. Both dicts are keyed by call id."""
+    """One reply and what came of it. The dicts are keyed by call id."""
 
     reply: AIMessage
     feedback: str | None = None
+    calls: dict[str | None, Call] = field(default_factory=dict)
     results: dict[str | None, ToolMessage] = field(default_factory=dict)
     added: dict[str | None, list[BaseMessage]] = field(default_factory=dict)
 
     def open_calls(self) -> list[ToolCall]:
         return [call for call in self.reply.tool_calls if call["id"] not in self.results]
 
-    def exchanges(self) -> list[Exchange]:
-        """Each finished call with its result, in the order that the model made them."""
-        results = self.results
-        return [
-            (call, results[call["id"]]) for call in calls_of(self.reply) if call["id"] in results
-        ]
+    def results_in_order(self) -> list[ToolMessage]:
+        return [self.results[id] for id in self.calls if id in self.results]
 
     def additions(self) -> list[BaseMessage]:
         return [m for call in self.reply.tool_calls for m in self.added.get(call["id"], ())]
 
     def messages(self) -> list[BaseMessage]:
-        return [self.reply, *(result for _, result in self.exchanges()), *self.additions()]
+        return [self.reply, *self.results_in_order(), *self.additions()]
 
 
 class Transcript:
-    """The entries, read."""
+    """The entries, read. `exchanges` are in the order in which their results were added."""
 
-    def __init__(self, entries: Iterable[Any]) -> None:
+    def __init__(self, entries: Iterable[Any] = ()) -> None:
         self.rounds: list[Round] = []
+        self.exchanges: list[Exchange] = []
         self.notes: dict[str, Any] = {}
         self.edits: list[BaseMessage] = []
+        self._length = 0
+        for entry in entries:
+            self.add(entry)
+
+    @staticmethod
+    def of(turn: Turn) -> "Transcript":
+        """The run's own, so that each entry is read once. For a node that has no siblings."""
+        transcript = turn.run.shared(Transcript)
+        for entry in turn[TRANSCRIPT][transcript._length :]:
+            transcript.add(entry)
+        return transcript
+
+    def record(self, turn: Turn, *entries: Any) -> None:
+        turn.write(TRANSCRIPT, list(entries))
         for entry in entries:
             self.add(entry)
 
     def add(self, entry: Any) -> None:
+        self._length += 1
         if isinstance(entry, dict):
             self._add_note(entry)
         elif entry.type == "tool":
             self.rounds[-1].results[entry.tool_call_id] = entry
+            self.exchanges.append((self.rounds[-1].calls[entry.tool_call_id], entry))
         else:
-            self.rounds.append(Round(entry))
+            self.rounds.append(Round(entry, calls={call["id"]: call for call in calls_of(entry)}))
 
     def _add_note(self, note: dict[str, Any]) -> None:
         if "draft" in note:
@@ -89,9 +104,6 @@ class Transcript:
 
     def open_calls(self) -> list[ToolCall]:
         return self.rounds[-1].open_calls() if self.rounds else []
-
-    def exchanges(self) -> list[Exchange]:
-        return [exchange for round in self.rounds for exchange in round.exchanges()]
 
     def close(self, note: str) -> None:
         """Give each open call an error result that says `note`."""
