@@ -7,7 +7,14 @@ from langchain_core.messages import AIMessage
 
 from agentpatterns import stream_reply
 from examples._support import add_model_options, chosen_model
-from examples.bakery.terminal import Bot, add_thread_option, config_of, make_parser, open_bot
+from examples.bakery.terminal import (
+    Bot,
+    add_thread_option,
+    config_of,
+    ending_on_ctrl_c,
+    make_parser,
+    open_bot,
+)
 
 NO_MODEL = (
     "No --model given: a local embedding model routes and searches, recipe notes are quoted, and "
@@ -17,8 +24,9 @@ NO_MODEL = (
 
 def answer(bot: Bot, thread: str, message: str) -> None:
     """Print the reply, and under it the route taken and the outcome."""
-    for text in stream_reply(bot, {"messages": message}, config_of(thread)):
-        print(text, end="", flush=True)
+    with ending_on_ctrl_c():
+        for text in stream_reply(bot, {"messages": message}, config_of(thread)):
+            print(text, end="", flush=True)
     state = bot.get_state(config_of(thread)).values
     routes = state["outcomes"].get("step/step", {}).get("routes")  # exit / budget / router
     print(f"\n[route: {' + '.join(routes or ['human'])} | outcome: {state['outcome']['status']}]")

@@ -48,10 +48,13 @@ STORES = [
     ),
 ]
 
-# CR-1043, cr 1043, CR1043, #1043, "order no. 1043", or the number and nothing else.
 ORDER_ID = re.compile(
-    r"(?:\bcr\W{0,3}|#\s?|\border(?: id| no| number)?(?: is)?\W{1,3}|^(?=\d+\W*$))(\d{3,9})\b",
-    re.IGNORECASE,
+    r"""(?: \bcr[\W_]{0,3}                                       # CR-1043, cr 1043, CR1043
+      | \#\s?(?=\d{4})                                           # #1043
+      | \border(?:\ id|\ no|\ number)?(?:\ is)?\W{1,3}(?=\d{4})  # order no. 1043
+      | ^(?=\d{4}\W*$)                                           # 1043, and nothing else
+    )(\d+)\b""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 

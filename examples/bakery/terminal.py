@@ -1,6 +1,7 @@
 """What the commands share: their options, the database, and errors that fit on one line."""
 
 import argparse
+import signal
 import sqlite3
 import sys
 from collections.abc import Callable, Iterator
@@ -52,6 +53,16 @@ def open_bot(db: Path, model: BaseChatModel | None = None, *, create: bool = Tru
         except sqlite3.Error as error:
             raise SystemExit(f"error: cannot use --db {db}: {error}.") from None
         yield build_bakery(ledger, LocalEmbeddings(), model, checkpointer=checkpointer, store=store)
+
+
+@contextmanager
+def ending_on_ctrl_c() -> Iterator[None]:
+    """End the process at once, where a graph would wait for its model. The bot survives a crash."""
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def run(main: Callable[[], None]) -> None:

@@ -2,6 +2,7 @@ import io
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from examples.bakery import terminal
 from examples.bakery.ledger import Ledger
 from examples.embeddings import ModelUnavailableError
-from tests.wire.script import Call, Failure
+from tests.wire.script import Call, Failure, Hang
 
 ROOT = Path(__file__).parents[3]
 
@@ -194,4 +195,19 @@ def test_a_refused_key_gets_one_line_and_the_thread_goes_on(command, provider, m
         command("chat", *model_options, "Where is CR-1043?")
     with pytest.raises(SystemExit, match="cut short"):
         command("turns", "--rewind", 1)
+    assert "18:40" in command("chat", "Where is CR-1043?")
+
+
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_ctrl_c_does_not_wait_for_a_model_that_hangs(command, db, provider, model_options):
+    asked = threading.Event()
+    provider.script(lambda request: asked.set() or Hang())
+    arguments = [sys.executable, "-m", "examples.bakery", "--db", db, *model_options, "hello"]
+    with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert asked.wait(timeout=60)
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
     assert "18:40" in command("chat", "Where is CR-1043?")

@@ -1,10 +1,13 @@
 """The bot with no chat model, on the real embedding model."""
 
+import csv
+
 import pytest
 
 from agentpatterns import evaluate_router
 from examples.bakery import allergy, orders, refund, store_info
-from examples.bakery.graph import build_router
+from examples.bakery.graph import build_bakery, build_router
+from examples.bakery.ledger import Ledger
 from examples.bakery.score import ROUTING_SET, labelled
 
 BROWNIES = "Are there peanuts in the walnut brownies? My son reacts to them"
@@ -126,6 +129,22 @@ def test_the_routing_set_is_mostly_routed_right(ledger, embeddings):
     report = evaluate_router(build_router(ledger, embeddings), labelled(ROUTING_SET))
     assert len(report.results) >= 50
     assert report.accuracy >= 0.9, report
+
+
+def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(
+    tmp_path, embeddings, saver, store
+):
+    rows = list(csv.DictReader(ROUTING_SET.with_name("held_out.csv").read_text().splitlines()))
+    missed = []
+    for number, row in enumerate(rows):
+        ledger = Ledger(tmp_path / f"{number}.db")
+        bot = build_bakery(ledger, embeddings, checkpointer=saver, store=store)
+        for message in filter(None, [row["after"], row["message"]]):
+            state = bot.invoke({"messages": message}, {"configurable": {"thread_id": number}})
+        assert not ledger.paid() or "refunded Rs" in row["reply"], row
+        if row["reply"] not in state["messages"][-1].text:
+            missed.append(row["message"])
+    assert len(missed) <= len(rows) / 10, missed
 
 
 def test_no_labelled_message_is_one_of_the_routes_examples():
