@@ -45,6 +45,7 @@ class Refunds(RuleBasedStateMachine):
         self.clock = patch("time.time", lambda: self.now)
         self.clock.start()
         self.restart()
+        self.customer_writes("Refund me")
 
     def teardown(self):
         self.clock.stop()
@@ -92,6 +93,7 @@ class Refunds(RuleBasedStateMachine):
         assert [paid for paid, *_ in self.payments[before:]] == [order] * (decision != REJECT)
         if fails and decision != REJECT:
             self.listed[order] = decision
+            self.assert_stale(order, decision)
             return
         del self.listed[order]
         if self.mode == "interrupt" and order.endswith("a"):
@@ -108,8 +110,7 @@ class Refunds(RuleBasedStateMachine):
     @rule(pick=picks, decision=decisions)
     def repeat_or_late_answer_arrives(self, pick, decision):
         over = sorted(self.ids.keys() - self.waiting())
-        with pytest.raises(ap.StaleApprovalError):
-            self.chat.resolve(decision, self.ids[over[pick % len(over)]])
+        self.assert_stale(over[pick % len(over)], decision)
 
     @precondition(lambda self: self.waiting() and len(self.waiting()) == len(self.listed))
     @rule()
@@ -127,6 +128,10 @@ class Refunds(RuleBasedStateMachine):
             self.chat.resume(answer)
         else:
             self.chat.resolve(answer, self.ids[order], retry=self.listed[order] is not None)
+
+    def assert_stale(self, order, decision):
+        with pytest.raises(ap.StaleApprovalError):
+            self.chat.resolve(decision, self.ids[order])
 
     def waiting(self):
         return [order for order, decision in self.listed.items() if decision is None]
@@ -147,5 +152,5 @@ class Refunds(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_any_order_of_events(mode):
-    quick = settings(max_examples=6, stateful_step_count=25)
+    quick = settings(max_examples=8, stateful_step_count=15)
     run_state_machine_as_test(lambda: Refunds(mode), settings=quick)

@@ -52,10 +52,13 @@ def test_the_pause_has_the_middlewares_payload(run):
     assert list(pause.response_schema["discriminator"]["mapping"]) == ["approve", "edit", "reject"]
 
 
-@pytest.mark.parametrize("durability", ["async", "exit"])
-def test_a_malformed_resume_raises_and_a_corrected_one_works(run, root, durability):
+@pytest.mark.parametrize(
+    ("kind", "durability"),
+    [("pattern", "async"), ("hand-written", "async"), ("nested pattern", "exit")],
+)
+def test_a_malformed_resume_raises_and_a_corrected_one_works(run, kind, durability):
     till = Till()
-    chat = Chat(root(gates(till, 1, 2)), run)
+    chat = Chat(ROOTS[kind](gates(till, 1, 2)), run)
     chat.ask()
     id = chat.request.id
     other = {"type": "edit", "edited_action": {"name": "delete", "args": {"amount": 1}}}
