@@ -1,1 +1,31 @@
 """The hooks that MkDocs calls."""
+
+import sys
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.nav import Navigation
+from mkdocs.structure.pages import Page
+
+sys.path.append(str(Path(__file__).parents[2]))  # MkDocs loads this file by its path
+
+from docs.tooling.figures import with_figures
+from docs.tooling.llms import write_llms_txt
+from docs.tooling.pages import with_snippets
+
+_nav: Navigation
+_sources: dict[str, str] = {}
+
+
+def on_nav(nav: Navigation, **_: object) -> None:
+    global _nav
+    _nav = nav
+
+
+def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
+    _sources[page.file.src_uri] = with_snippets(markdown)
+    return with_figures(_sources[page.file.src_uri])
+
+
+def on_post_build(config: MkDocsConfig) -> None:
+    write_llms_txt(_nav, _sources, config)

@@ -1,0 +1,30 @@
+"""Write llms.txt, an index of the site for language models, and the Markdown that it links to."""
+
+import re
+from collections.abc import Mapping
+from itertools import groupby
+from pathlib import Path
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.nav import Navigation
+
+
+def write_llms_txt(nav: Navigation, sources: Mapping[str, str], config: MkDocsConfig) -> None:
+    """`sources` has each page's Markdown by path."""
+    site = Path(config.site_dir)
+    lines = [f"# {config.site_name}", "", f"> {config.site_description}"]
+    for section, pages in groupby(nav.pages, lambda page: page.parent):
+        lines += ["", f"## {section.title if section else 'Overview'}", ""]
+        for page in pages:
+            source = sources[page.file.src_uri]
+            # The reference's text is in docstrings, so only its HTML has it.
+            target = page.file.dest_uri if "\n::: " in source else page.file.src_uri
+            (site / page.file.src_uri).write_text(source, encoding="utf-8")
+            lines.append(f"- [{page.title}]({target}): {first_sentence(source)}")
+    (site / "llms.txt").write_text("\n".join([*lines, ""]), encoding="utf-8")
+
+
+def first_sentence(markdown: str) -> str:
+    paragraph = next(text for text in markdown.split("\n\n") if text and text[0] not in "#<")
+    plain = re.sub(r"\[([^\]]+)\](?:\([^)]*\)|\[[^\]]*\])", r"\1", " ".join(paragraph.split()))
+    return re.split(r"(?<=[.?]) ", plain)[0]

@@ -1,0 +1,55 @@
+"""Let a model call a tool, and correct its own mistake.
+
+Without --model, the model's calls and answer are scripted. The tool really runs.
+"""
+
+# --8<-- [start:example]
+from langchain_core.tools import ToolException, tool
+
+from agentpatterns import make_tool_agent_subgraph
+from agentpatterns.testing import ScriptedChatModel, tool_call
+
+ORDERS = {"CR-1042": "out for delivery"}
+
+
+@tool
+def order_status(order_id: str) -> str:
+    """Where an order is."""
+    if order_id not in ORDERS:
+        raise ToolException(f"No order {order_id}. Ids look like CR-1234.")
+    return ORDERS[order_id]
+
+
+def build(model):
+    return make_tool_agent_subgraph(
+        model,
+        [order_status],
+        system_prompt="You answer for a bakery. Look orders up; never guess.",
+        max_model_calls=4,
+        on_exhausted="I could not find that order. A teammate will reply.",
+    )
+
+
+def scripted():
+    return ScriptedChatModel(
+        [
+            tool_call("order_status", order_id="1042"),
+            tool_call("order_status", order_id="CR-1042"),
+            "It is out for delivery.",
+        ]
+    )
+
+
+def show(agent):
+    state = agent.invoke({"messages": "Where is order 1042?"})
+    for message in state["messages"]:
+        print(f"{message.type}:", message.text or message.tool_calls[0]["args"])
+    print(state["outcome"])
+    # --8<-- [end:example]
+
+
+if __name__ == "__main__":
+    from examples.patterns._command_line import model_or
+
+    with model_or(scripted(), __doc__) as model:
+        show(build(model))
