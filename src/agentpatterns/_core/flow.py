@@ -8,7 +8,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -186,8 +186,13 @@ def in_parallel(flows: Iterable[Flow[T]], *, limit: int) -> Flow[list[T]]:
     """Run flows side by side, `limit` at a time. They share one task, so none may pause."""
 
     def run() -> list[T]:
+        waiting = list(flows)
+        if len(waiting) <= limit and (warm := threads_in_use()):
+            futures = [warm.submit(run_sync, flow) for flow in waiting]
+            wait(futures)
+            return [future.result() for future in futures]
         with ContextThreadPoolExecutor(limit) as pool:
-            return list(pool.map(run_sync, list(flows)))
+            return list(pool.map(run_sync, waiting))
 
     async def arun() -> list[T]:
         slots = asyncio.Semaphore(limit)

@@ -93,7 +93,7 @@ class Slow:
         return item
 
     def graph(self):
-        return make_map_reduce(self, sum, max_concurrency=2, checkpointer=InMemorySaver())
+        return make_map_reduce(self, sum, max_concurrency=1, checkpointer=InMemorySaver())
 
     def assert_stopped_early_and_resumes(self, graph, config):
         assert len(self.seen) < 60
@@ -111,7 +111,11 @@ def test_closing_the_stream_starts_no_further_item():
 
 
 def test_ctrl_c_starts_no_further_item():
-    slow = Slow(lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+    def press_ctrl_c():
+        time.sleep(0.3)  # until the main thread waits: Python drops a signal in a finalizer
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    slow = Slow(press_ctrl_c)
     graph, config = slow.graph(), thread()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -9,12 +9,14 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Iterable
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 
-from agentpatterns._core.config import current_config, using
+from agentpatterns._core.config import current_config
 from agentpatterns._core.engine import checkpointer_of, task_origin
 from agentpatterns._core.engine_tasks import durability_of
 from agentpatterns._core.flow import Flow, method, running_out
@@ -43,7 +45,8 @@ class Ledger:
         self._saves_early = durability_of(self.config) != "exit"
         self._unsaved: deque[Tally] = deque()
         self._saving = Slots(1)
-        self._stream = get_stream_writer()
+        # In this task's context, or a report would seem to come from a chunk's graph.
+        self._stream = partial(copy_context().run, get_stream_writer())
         self._done, self._total = 0, total
         self._counting = threading.Lock()
 
@@ -56,8 +59,7 @@ class Ledger:
         self._done = len(set().union(*map(finished, overlapping)))
 
     def count_item(self) -> None:
-        # Under this task's config, or the report would seem to come from a chunk's graph.
-        with self._counting, using(self.config):
+        with self._counting:
             self._done += 1
             self._stream({"type": "map_progress", "done": self._done, "total": self._total})
 

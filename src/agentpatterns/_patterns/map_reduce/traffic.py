@@ -1,5 +1,6 @@
 """What the tasks of one run share: the cap, the threads, and whether to carry on."""
 
+import time
 from concurrent.futures import Executor
 
 from langchain_core.runnables.config import ContextThreadPoolExecutor
@@ -12,6 +13,7 @@ from agentpatterns._patterns.map_reduce.ledger import Ledger
 from agentpatterns._patterns.map_reduce.slots import Relay, Slots
 
 UNLIMITED = 1_000_000  # for a pool or a graph whose work the slots already limit
+_LOOK_EVERY = 0.001  # seconds: looking for the caller costs more than a small item does
 
 
 class Traffic:
@@ -31,6 +33,7 @@ class Traffic:
         self._run = Run.of(current_config())
         self.threads = threads_in_use() or self._new_pool()
         self._is_halted = False
+        self._next_look = 0.0
         self.stopped_by: str | None = None
         self._opening = Slots(1)
         self._is_open = False
@@ -62,7 +65,11 @@ class Traffic:
             self._run.enter_context(after_its_siblings(error))
 
     def may_go_on(self) -> bool:
-        return not (self._is_halted or self._run.is_abandoned())
+        if (now := time.monotonic()) > self._next_look:
+            self._next_look = now + _LOOK_EVERY
+            if self._run.is_abandoned():
+                self._is_halted = True
+        return not self._is_halted
 
     def _new_pool(self) -> Executor:
         pool = ContextThreadPoolExecutor(UNLIMITED, "agentpatterns-map")
