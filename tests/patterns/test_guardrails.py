@@ -307,3 +307,18 @@ def test_finalize_must_give_text(run):
 def test_wrong_arguments_fail_at_build(arguments):
     with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):
         make_guardrails("Hello.", **arguments)
+
+
+@pytest.mark.parametrize("side", ["input_checks", "output_checks"])
+@pytest.mark.parametrize(("count", "status"), [(5, "ok"), (9, "rejected")])
+def test_a_check_finds_the_parsed_object(run, side, count, status):
+    class Basket(BaseModel):
+        count: int
+
+    def in_stock(text, state):
+        return "Only 5 are left." if state["structured_response"].count > 5 else None
+
+    basket = f'{{"count": {count}}}'
+    result = run(make_guardrails(basket, **{side: [Basket, in_stock]}), user(basket))
+    assert result["outcome"]["status"] == status
+    assert result["structured_response"] == (Basket(count=5) if status == "ok" else None)

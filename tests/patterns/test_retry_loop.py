@@ -347,3 +347,17 @@ def test_many_attempts_outlast_the_recursion_limit(run):
 def test_wrong_arguments_fail_at_build(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make_retry_loop(**{"generate": "Note: fine.", "validate": not_bad, **arguments})
+
+
+@pytest.mark.parametrize("order", [list, lambda checks: checks[::-1]])
+def test_a_check_finds_the_parsed_draft_wherever_the_class_is_listed(run, order):
+    seen = []
+
+    def in_stock(text, state):
+        seen.append(parsed := state["structured_response"])
+        return "Only 5 are left." if parsed and parsed.count > 5 else None
+
+    drafts = ['```json\n{"item": "rye", "count": 9}\n```', "Sorry.", '{"item": "rye", "count": 5}']
+    result = run(make_retry_loop(ScriptedChatModel(drafts), order([Order, in_stock])), user("Rye"))
+    assert seen == [Order(item="rye", count=9), None, Order(item="rye", count=5)]
+    assert result["structured_response"] == Order(item="rye", count=5)

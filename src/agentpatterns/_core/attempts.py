@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -15,6 +16,7 @@ from agentpatterns._core.flow import Flow
 from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import Outcome, Status, outcome
 from agentpatterns._core.pattern import Pattern
+from agentpatterns._core.reducers import Write
 from agentpatterns._core.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
@@ -150,13 +152,15 @@ class Attempts:
         reply = result.reply
         is_answer = result.status in _ANSWERED and "handoff" not in result.outcome
         parse = (spoken_text(reply) if reply else "") if is_answer else None
-        return (yield from self.checks.run(texts, state_before_reply(turn, result), parse=parse))
+        state_after = partial(state_before_reply, turn, result)
+        return (yield from self.checks.run(texts, state_after, parse=parse))
 
 
-def state_before_reply(turn: Turn, result: Result) -> Any:
-    """The state as a step left it, less the reply that is under review."""
+def state_before_reply(turn: Turn, result: Result, writes: Sequence[Write] = ()) -> Any:
+    """The state as a step left it, with `writes`, less the reply that is under review."""
     reply = result.reply
-    return turn.view(replace(result, messages=[m for m in result.messages if m is not reply]))
+    others = [message for message in result.messages if message is not reply]
+    return turn.view(replace(result, messages=others, writes=[*result.writes, *writes]))
 
 
 def withhold(turn: Turn, attempt: Attempt, *, keep_writes: bool) -> None:

@@ -57,18 +57,25 @@ class Checks:
     def bound(self) -> Bound:
         return calls(sum(isinstance(check, ModelCheck) for check in self._checks), self._argument)
 
-    def run(self, texts: Sequence[str], state: Any, *, parse: str | None) -> Flow[Findings]:
-        """Run every check on each of `texts`, and Pydantic classes on `parse`, if it is given."""
+    def run(
+        self, texts: Sequence[str], state_after: Callable[[list[Write]], Any], *, parse: str | None
+    ) -> Flow[Findings]:
+        """Run Pydantic classes on `parse`, if it is given, then other checks on each of `texts`.
+
+        The others get `state_after` the write of the parsed object, so they can check its fields.
+        """
         problems: list[str] = []
         writes: list[Write] = []
         with held():  # a check may ask a model for a verdict
+            if parse is not None:
+                for schema in self.schemas:
+                    parsed, faults = parse_into(schema, parse)
+                    problems += faults
+                    writes = [("structured_response", parsed)]
+            state = state_after(writes)
             for check in self._checks:
                 if not _is_schema(check):
                     problems += yield from self._problems(check, texts, state)
-                elif parse is not None:
-                    parsed, faults = parse_into(check, parse)
-                    problems += faults
-                    writes = [("structured_response", parsed)]
         return Findings(list(dict.fromkeys(problems)), [] if problems else writes)
 
     def _problems(self, check: Any, texts: Sequence[str], state: Any) -> Flow[list[str]]:

@@ -49,7 +49,8 @@ def make_guardrails(
 
     A check is `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that
     it found; `agentpatterns.checks` has common ones. It may also be a Pydantic class that the
-    message or the final reply must parse into; the object goes to `structured_response`.
+    message or the final reply must parse into; the object goes to `structured_response`, where
+    the checks beside it find it (`None` if the text did not parse).
 
     Args:
         step: What to guard.
@@ -129,7 +130,9 @@ class _Guard:
 
     def admit(self, turn: Turn) -> Flow[Next]:
         texts = _latest_user_texts(turn.messages) or [""]
-        problems, writes = yield from self.input_checks.run(texts, turn.view(), parse=texts[-1])
+        problems, writes = yield from self.input_checks.run(
+            texts, lambda parsed: turn.view(Result(writes=parsed)), parse=texts[-1]
+        )
         if problems:
             ending = outcome("rejected", "input_checks", attempts=0, problems=problems)
             return turn.close_with("on_blocked", ending)

@@ -68,7 +68,8 @@ def make_retry_loop(
             `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that it
             found. Its `state` is as the attempt left it, without the draft. A check may also be a
             Pydantic class: a model is shown its schema, the draft must parse into it, and the
-            object goes to `structured_response`, which is `None` on a turn that has none.
+            object goes to `structured_response`, which is `None` on a turn that has none. The other
+            checks find it there, or `None` if the draft did not parse, and can check its fields.
         max_attempts: The most drafts in one turn.
         system_prompt: For a model: a `str`, a `SystemMessage`, or a function of state.
         on_exhausted: The step that replies when no draft passes.
