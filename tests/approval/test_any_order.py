@@ -80,8 +80,22 @@ class Refunds(RuleBasedStateMachine):
             self.listed |= {f"{order}a": None, f"{order}b": None}
 
     @precondition(lambda self: self.listed)
-    @rule(pick=picks, decision=decisions, fails=st.booleans(), by_resume=st.booleans())
-    def reviewer_decides(self, pick, decision, fails, by_resume):
+    @rule(pick=picks, fails=st.booleans(), by_resume=st.booleans())
+    def reviewer_approves(self, pick, fails, by_resume):
+        self.decide(pick, APPROVE, fails, by_resume)
+
+    @precondition(lambda self: self.listed)
+    @rule(pick=picks, fails=st.booleans(), by_resume=st.booleans())
+    def reviewer_edits(self, pick, fails, by_resume):
+        self.decide(pick, edit(amount=EDITED), fails, by_resume)
+
+    @precondition(lambda self: self.listed)
+    @rule(pick=picks, by_resume=st.booleans())
+    def reviewer_rejects(self, pick, by_resume):
+        self.decide(pick, REJECT, False, by_resume)
+
+    def decide(self, pick, decision, fails, by_resume):
+        """A request that is decided already is retried."""
         order = list(self.listed)[pick % len(self.listed)]
         standing = self.listed[order]
         decision = standing or decision
@@ -152,5 +166,5 @@ class Refunds(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_any_order_of_events(mode):
-    quick = settings(max_examples=8, stateful_step_count=15)
+    quick = settings(max_examples=12, stateful_step_count=15)
     run_state_machine_as_test(lambda: Refunds(mode), settings=quick)
