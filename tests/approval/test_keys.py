@@ -80,6 +80,15 @@ def test_tools_in_an_action_have_keys_of_their_own_that_last_through_a_retry(run
     assert again == ([second] if mode == "interrupt" else [first, second])
 
 
+@pytest.mark.parametrize("is_action", [False, True])
+def test_each_task_of_a_supervisors_agent_has_its_own_key(run, is_action):
+    till = Till()
+    model = ScriptedChatModel([tool_call("pay", task="Pay"), tool_call("pay", task="Pay"), "Done."])
+    team = ap.make_supervisor(model, {"pay": ap.Route(lambda _: till.pay(5), "Pays")})
+    Chat(ap.make_approval_gate(team, when=lambda _: False) if is_action else team, run).ask()
+    assert len(set(till.keys)) == 2
+
+
 def test_actions_that_need_no_review_have_keys_too(run):
     till = Till()
     chat = Chat(till.gate(when=lambda _: False), run)

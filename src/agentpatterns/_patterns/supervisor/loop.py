@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from agentpatterns._approval.keys import key_for_call, using_key
 from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.outcome import outcome
@@ -80,7 +81,7 @@ class Loop:
         asked = hop["tasks"][name]
         # An id of its own, for an agent that keeps a memory.
         task = HumanMessage(asked["args"]["task"], id=f"task-{hop['reply'].id}")
-        with held():
+        with held(), using_key((yield from key_for_call(asked))):
             try:
                 result = yield from turn.run_step({"messages": [task]})
                 report = report_of(asked, result)
