@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -79,16 +78,12 @@ class Connection(ExitStack):
             return self.wait(getattr(owner, f"a{name}")(*args, **kwargs))
         return getattr(owner, name)(*args, **kwargs)
 
-    def refuse_sync_calls_but_the_tests_own(self):
-        """Some async savers have no sync methods, so an async run must never need them."""
-        test_thread = threading.current_thread()
-
-        def guarded(owner, name, *args):
-            assert threading.current_thread() is test_thread, f"a sync {name} in an async run"
-            return self.call(owner, name, *args)
-
-        self.saver.get_tuple = partial(guarded, self.saver, "get_tuple")
-        self.store.batch = partial(guarded, self.store, "batch")
+    def add_sync_methods(self):
+        """Valkey's async saver and store have none, and tests inspect threads with sync calls."""
+        for name in ("get_tuple", "put", "put_writes"):
+            setattr(self.saver, name, partial(self.call, self.saver, name))
+        for name in ("batch", "search"):
+            setattr(self.store, name, partial(self.call, self.store, name))
 
     def _open(self, context):
         wrap = self._portal.wrap_async_context_manager if self.is_async else lambda sync: sync

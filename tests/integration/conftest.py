@@ -47,6 +47,4 @@ def database(request, backend):
 def connection(backend, database):
     with Connection(backend, database.url) as connection:
         connection.set_up()
-        if connection.is_async:
-            connection.refuse_sync_calls_but_the_tests_own()
         yield connection

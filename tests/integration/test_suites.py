@@ -23,6 +23,8 @@ BRINGS_ITS_OWN = re.compile(r"Sqlite|sqlite_store|tmp_path|\(InMemory(Saver|Stor
 @pytest.fixture
 def run(connection, monkeypatch):
     monkeypatch.setattr(asyncio, "run", connection.wait)
+    if connection.name == "async valkey":  # test_processes.py runs on it as it is
+        connection.add_sync_methods()
     return Runner(connection.is_async)
 
 

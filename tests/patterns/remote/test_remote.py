@@ -100,6 +100,9 @@ def test_the_reviewers_helpers_serve_a_gate_on_the_server(chat_with):
     chat.ask()
     request = chat.request
     assert (request.name, request.args) == ("refund", {"amount": 1200})
+    with pytest.raises(ap.InvalidDecisionError, match="only"):
+        chat.resolve(edit(order="another"))
+    assert chat.request == request
     assert texts(chat.resolve(edit(amount=900))) == ["Refund me", "Paid 900."]
     with pytest.raises(ap.StaleApprovalError):
         chat.resolve(id=request.id)
@@ -122,7 +125,7 @@ def test_it_ends_as_the_remote_pattern_does(remote, run):
 def test_context_and_config_pass_through(remote, run, context):
     graph, config = wrapped(remote("surroundings")), {"configurable": {"tone": "warm"}}
     assert reply(run(graph, user("hi"), config, context=context)) == "Baner warm"
-    assert reply(run(graph, user("hi"), config)) == "none warm"
+    assert reply(run(graph, user("hi"), context=context)) == "Baner None"
 
 
 def test_its_steps_are_streamed_under_its_node(remote):

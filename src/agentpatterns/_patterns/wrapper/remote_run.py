@@ -79,9 +79,8 @@ def _settings(thread_id: str) -> tuple[RunnableConfig, Any]:
     """The config and the context to send."""
     config, context = current_config(), get_runtime().context
     own = {k: v for k, v in config["configurable"].items() if not k.startswith(_LOCAL_SETTINGS)}
-    if context is not None:  # the server refuses both, and copies the one it gets to the other
-        plain = {k: v for k, v in own.items() if isinstance(v, str | int | float)}
-        own, context = {}, {**plain, **(fields_of(context) or {})}
+    if own and context is not None:  # the server refuses both, and reads settings as context too
+        own, context = {**own, **(fields_of(context) or {})}, None
     return {**config, "configurable": {**own, "thread_id": thread_id}}, context
 
 
