@@ -29,6 +29,8 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Switch to light mode}
 
+extra_css: [assets/site.css]
+
 markdown_extensions:
   - admonition
   - attr_list
@@ -40,10 +42,56 @@ markdown_extensions:
 
 plugins:
   - search
+  - autorefs: {link_titles: false}
   - mkdocstrings:
       handlers:
         python:
           paths: [src]
+          options:
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            docstring_section_style: list
+            extensions: [docs/tooling/docstrings.py]
+            filters: ["!^_", "!^model_", "!^(a?invoke|a?stream|bind_tools)$"]  # LangChain's own
+            line_length: 84
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            signature_crossrefs: true
 
 nav:
   - Get started: index.md
+  - choosing.md
+  - Basic patterns:
+      - patterns/router.md
+      - patterns/tool-agent.md
+      - patterns/map-reduce.md
+      - patterns/retry-loop.md
+      - patterns/retrieval.md
+      - patterns/wrapper.md
+  - Production:
+      - patterns/budget.md
+      - patterns/recovery.md
+      - patterns/approval-gate.md
+      - patterns/guardrails.md
+  - Teams:
+      - patterns/pipeline.md
+      - patterns/blackboard.md
+      - patterns/supervisor.md
+      - patterns/handoff-team.md
+  - Measurements:
+      - benchmarks.md
+      - evaluations.md
+  - Reference:
+      - reference/index.md
+      - reference/basic.md
+      - reference/limits.md
+      - reference/approvals.md
+      - reference/output.md
+      - reference/checks.md
+      - reference/teams.md
+      - reference/evaluation.md
+      - reference/testing.md

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr
 from html import escape
+from io import StringIO
 from tempfile import TemporaryDirectory
 
 from langgraph.pregel import Pregel
@@ -40,7 +41,8 @@ def _graphs(names: Sequence[str], page: Sequence[Block]) -> dict[str, Pregel]:
             while name not in namespace:
                 if (block := next(programs, None)) is None:
                     raise NameError(f"No block makes {name!r}, which a diagram names.")
-                execute(block, namespace, "<block>")
+                with redirect_stderr(StringIO()):  # an example may log an error on purpose
+                    execute(block, namespace, "<block>")
             graphs[name] = namespace[name]
     return graphs
 
