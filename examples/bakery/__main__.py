@@ -1,4 +1,4 @@
+from examples._command import run
 from examples.bakery.chat import main
-from examples.bakery.terminal import run
 
 run(main)

@@ -6,13 +6,14 @@ from itertools import takewhile
 from langchain_core.messages import AIMessage
 
 from agentpatterns import stream_reply
-from examples._support import add_model_options, chosen_model
+from examples._command import Parser
+from examples._support import chosen_model
 from examples.bakery.terminal import (
     Bot,
+    add_db_option,
     add_thread_option,
     config_of,
     ending_on_ctrl_c,
-    make_parser,
     open_bot,
 )
 
@@ -54,11 +55,11 @@ def chat(bot: Bot, thread: str) -> None:
 
 
 def main() -> None:
-    parser = make_parser("examples.bakery", __doc__)
+    parser = Parser("bakery", __doc__)
     parser.add_argument("words", nargs="*", metavar="MESSAGE", help="without one, it chats")
     parser.epilog = "See also: python -m examples.bakery.demo, .manager, .turns and .score"
     add_thread_option(parser)
-    add_model_options(parser)
+    add_db_option(parser)
     args = parser.parse_intermixed_args()
     message = " ".join(args.words).strip()
     if args.words and not message:

@@ -1,14 +1,14 @@
 """Play a few conversations on a throwaway database, and then chat if there is a terminal."""
 
-import argparse
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from examples._support import add_model_options, chosen_model
+from examples._command import Parser, run
+from examples._support import chosen_model
 from examples.bakery import manager
 from examples.bakery.chat import NO_MODEL, answer, chat
-from examples.bakery.terminal import open_bot, run
+from examples.bakery.terminal import open_bot
 
 CONVERSATIONS = {
     "Allergies": [
@@ -30,9 +30,7 @@ CONVERSATIONS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m examples.bakery.demo", description=__doc__)
-    add_model_options(parser)
-    args = parser.parse_args()
+    args = Parser("bakery.demo", __doc__).parse_args()
     model = chosen_model(args)
     print(f"Using {args.model}." if model else NO_MODEL)
 

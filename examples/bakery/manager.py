@@ -1,12 +1,14 @@
 """List, approve and reject the refunds that wait for a manager, in every conversation."""
 
+import argparse
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from agentpatterns import ApprovalRequest, pending_approvals, resolve_approval
+from examples._command import run
 from examples.bakery.shop import ORDERS
-from examples.bakery.terminal import Bot, config_of, make_parser, open_bot, run
+from examples.bakery.terminal import Bot, add_db_option, config_of, open_bot
 
 Waiting = list[tuple[str, ApprovalRequest]]  # each with its thread
 
@@ -43,7 +45,8 @@ def decide(bot: Bot, requests: Waiting, short_id: str, verdict: str) -> None:
 
 
 def main() -> None:
-    parser = make_parser("examples.bakery.manager", __doc__)
+    parser = argparse.ArgumentParser("python -m examples.bakery.manager", description=__doc__)
+    add_db_option(parser)
     parser.add_argument("action", nargs="?", choices=["list", "approve", "reject"], default="list")
     parser.add_argument("id", nargs="?", help="a request's id, as listed")
     args = parser.parse_intermixed_args()

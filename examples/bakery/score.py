@@ -1,15 +1,14 @@
 """Score the router on labelled messages. No branch runs. The sets here are model-labelled."""
 
-import argparse
 import csv
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentpatterns import evaluate_router
-from examples._support import add_model_options, chosen_model
+from examples._command import Parser, run
+from examples._support import chosen_model
 from examples.bakery.graph import build_router
 from examples.bakery.ledger import Ledger
-from examples.bakery.terminal import run
 from examples.embeddings import LocalEmbeddings
 
 ROUTING_SET = Path(__file__).with_name("routing.csv")
@@ -25,9 +24,8 @@ def labelled(path: Path) -> list[tuple[list[str], str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m examples.bakery.score", description=__doc__)
+    parser = Parser("bakery.score", __doc__)
     parser.add_argument("file", nargs="?", type=Path, default=ROUTING_SET, help="as routing.csv")
-    add_model_options(parser)
     args = parser.parse_args()
     examples = labelled(args.file)
     model = chosen_model(args)

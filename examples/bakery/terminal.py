@@ -1,10 +1,9 @@
-"""What the commands share: their options, the database, and errors that fit on one line."""
+"""What the commands share: their options, and the bot on its database."""
 
 import argparse
 import signal
 import sqlite3
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +14,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.sqlite import SqliteStore
 
-from examples._support import one_line
 from examples.bakery.graph import build_bakery
 from examples.bakery.ledger import Ledger
 from examples.embeddings import LocalEmbeddings
@@ -23,10 +21,8 @@ from examples.embeddings import LocalEmbeddings
 Bot: TypeAlias = CompiledStateGraph[Any]
 
 
-def make_parser(module: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"python -m {module}", description=description)
+def add_db_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--db", type=Path, default="bakery.db", help="default: %(default)s")
-    return parser
 
 
 def add_thread_option(parser: argparse.ArgumentParser) -> None:
@@ -63,16 +59,3 @@ def ending_on_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, before)
-
-
-def run(main: Callable[[], None]) -> None:
-    """Run a command. `python -X dev` keeps the traceback."""
-    try:
-        main()
-    except KeyboardInterrupt:
-        print(file=sys.stderr)
-        raise SystemExit(130) from None
-    except Exception as error:
-        if sys.flags.dev_mode:
-            raise
-        raise SystemExit(f"error: {one_line(error)}") from None

@@ -1,10 +1,12 @@
 """List a conversation's turns, or rewind it to one. Refunds that were paid or filed stand."""
 
+import argparse
 from textwrap import shorten
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from examples.bakery.terminal import Bot, add_thread_option, config_of, make_parser, open_bot, run
+from examples._command import run
+from examples.bakery.terminal import Bot, add_db_option, add_thread_option, config_of, open_bot
 
 
 def turns_of(bot: Bot, thread: str) -> list[list[BaseMessage]]:
@@ -27,7 +29,8 @@ def rewind(bot: Bot, thread: str, last: BaseMessage) -> None:
 
 
 def main() -> None:
-    parser = make_parser("examples.bakery.turns", __doc__)
+    parser = argparse.ArgumentParser("python -m examples.bakery.turns", description=__doc__)
+    add_db_option(parser)
     add_thread_option(parser)
     parser.add_argument("--rewind", type=int, metavar="TURN", help="forget the turns after TURN")
     args = parser.parse_args()

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from examples._command import run
 from examples.bakery import chat, demo, manager, score, terminal, turns
 from examples.bakery.graph import build_bakery
 from examples.bakery.ledger import Ledger
@@ -91,7 +92,7 @@ def command(monkeypatch, capsys, tmp_path, embeddings):
 
     def run_command(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        terminal.run(modules[name].main)
+        run(modules[name].main)
         return capsys.readouterr().out
 
     return run_command

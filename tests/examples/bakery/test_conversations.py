@@ -6,7 +6,7 @@ import pytest
 
 from agentpatterns import evaluate_router
 from examples.bakery import allergy, orders, refund, store_info
-from examples.bakery.graph import build_bakery, build_router
+from examples.bakery.graph import build_router
 from examples.bakery.ledger import Ledger
 from examples.bakery.score import ROUTING_SET, labelled
 
@@ -131,16 +131,14 @@ def test_the_routing_set_is_mostly_routed_right(ledger, embeddings):
     assert report.accuracy >= 0.9, report
 
 
-def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(
-    tmp_path, embeddings, saver, store
-):
+def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(say, db):
     rows = list(csv.DictReader(ROUTING_SET.with_name("held_out.csv").read_text().splitlines()))
     missed = []
     for number, row in enumerate(rows):
-        ledger = Ledger(tmp_path / f"{number}.db")
-        bot = build_bakery(ledger, embeddings, checkpointer=saver, store=store)
+        db.unlink()
+        ledger = Ledger(db)
         for message in filter(None, [row["after"], row["message"]]):
-            state = bot.invoke({"messages": message}, {"configurable": {"thread_id": number}})
+            state = say.bot.invoke({"messages": message}, {"configurable": {"thread_id": number}})
         assert not ledger.paid() or "refunded Rs" in row["reply"], row
         if row["reply"] not in state["messages"][-1].text:
             missed.append(row["message"])
