@@ -58,7 +58,7 @@ def build(model: BaseChatModel, checkpointer: Checkpointer = None) -> CompiledSt
 
 def read(path: Path) -> str:
     if not path.is_file():
-        raise ValueError("it is not an ordinary file, or not a folder that can be searched")
+        raise ValueError("it is not a readable file")
     with path.open(encoding="utf-8-sig") as file:
         content = file.read(MAX_CHARS + 1)
     if len(content) > MAX_CHARS:
@@ -124,7 +124,7 @@ def main() -> None:
         is_not_text = error["type"] == "UnicodeDecodeError"
         print(f"Left out {name}: {'it is not UTF-8 text' if is_not_text else error['message']}")
     if state["outcome"]["status"] == "failed":
-        raise SystemExit("error: no file could be summarised.")
+        raise SystemExit(f"error: no file could be summarised: {errors[0]['message']}")
     print(f"Summarised {len(files) - len(errors)} of {len(files)} files.")
 
 

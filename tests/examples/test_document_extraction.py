@@ -1,0 +1,76 @@
+import json
+from decimal import Decimal
+
+import pytest
+
+from agentpatterns.testing import ScriptedChatModel
+from examples.document_extraction import MAX_CHARS, TO_A_PERSON, build
+
+BILL = "Bill A-17, 2 March 2026. Paper $1,200, discount $50.50. Please pay $1,149.50."
+INVOICE = {"number": "A-17", "issued": "2026-03-02", "amounts": [1200, -50.5], "total": 1149.5}
+DEAL = "NORTH\nMILL supplies South Shop throughout 2026."
+CONTRACT = {
+    "supplier": "North Mill",
+    "customer": "South Shop",
+    "starts": "2026-01-01",
+    "ends": "2026-12-31",
+}
+CASES = {"invoice": (BILL, INVOICE), "contract": (DEAL, CONTRACT)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "slip", "complaint"),
+    [
+        ("invoice", {"number": "A-1"}, "number: 'A-1' is not in the document"),
+        ("invoice", {"issued": "March"}, "issued"),
+        ("invoice", {"amounts": [1200]}, "add up to 1200, not 1149.5"),
+        ("invoice", {"amounts": [1100, 49.5]}, "49.5 is not in the document"),
+        ("contract", {"customer": "West Shop"}, "customer: 'West Shop' is not in the document"),
+        ("contract", {"supplier": " "}, "supplier: ' ' is not in the document"),
+        ("contract", {"ends": "2025-12-31"}, "before the start"),
+    ],
+)
+def test_a_validator_sends_its_field_back_to_the_extractor(kind, slip, complaint):
+    document, fields = CASES[kind]
+    model = ScriptedChatModel([kind, json.dumps(fields | slip), json.dumps(fields)])
+    result = build(model).invoke({"messages": document})
+    assert complaint in model.requests[2][-1].text
+    assert result["outcomes"][kind]["attempts"] == 2
+    parsed = result["structured_response"]
+    assert parsed == type(parsed)(**fields)
+
+
+def test_fields_that_never_pass_go_to_a_person():
+    model = ScriptedChatModel(["invoice", *[json.dumps(INVOICE | {"total": 1200})] * 3])
+    result = build(model).invoke({"messages": BILL})
+    assert (result["outcome"]["status"], result["structured_response"]) == ("exhausted", None)
+    assert result["messages"][-1].text == TO_A_PERSON
+
+
+def test_the_samples(example):
+    output = example("document_extraction")
+    assert '"supplier":"Example Cleaning Ltd"' in output
+    assert '"amounts":["120.00","15.50"],"total":"135.50"' in output
+    assert "the amounts add up to 95.50, not 105.50" in output
+    assert output.endswith(f"'postcard.txt': {TO_A_PERSON}\n")
+
+
+def test_unreadable_files_are_named_and_the_rest_go_on(example, tmp_path, capsys):
+    (tmp_path / "scan.png").write_bytes(b"\x89PNG")
+    (tmp_path / "huge.txt").write_text("x" * (MAX_CHARS + 1))
+    (tmp_path / "empty.txt").touch()
+    windows = "\ufeffNumber: 7\r\nIssued: 2026-01-05\r\nInvoiced work: 2.50\r\nTotal: 2.50\r\n"
+    (tmp_path / "windows.txt").write_bytes(windows.encode())
+    with pytest.raises(SystemExit, match=r"scan.png.*\n.*huge.txt.*50,000 characters"):
+        example("document_extraction", "scan.png", "huge.txt", "empty.txt", "windows.txt")
+    output = capsys.readouterr().out
+    assert f"'empty.txt': {TO_A_PERSON}" in output
+    assert '{"number":"7","issued":"2026-01-05"' in output
+
+
+def test_a_real_client_classifies_and_extracts(example, tmp_path, provider, model_options):
+    (tmp_path / "bill.txt").write_text(BILL)
+    provider.script("invoice", f"Here it is:\n```json\n{json.dumps(INVOICE)}\n```")
+    first_line = example("document_extraction", "bill.txt", *model_options).splitlines()[0]
+    assert Decimal(json.loads(first_line.partition(": ")[2])["total"]) == Decimal("1149.50")
+    assert provider.requests[1].last_text == BILL
