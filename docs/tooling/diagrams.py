@@ -1,7 +1,7 @@
 """Draw compiled graphs, and lists of arrows, as SVG. The colours are in assets/site.css."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
@@ -12,7 +12,11 @@ from langgraph.pregel import Pregel
 from agentpatterns._core.blueprint import blueprint_of
 from docs.tooling.layout import Edge, Slot, lay_out
 
-ROW, HEIGHT, CHARACTER, PADDING, LOOP, HEAD = 66, 30, 7.9, 20, 22, 7
+# Sizes in pixels.
+ROW, HEIGHT, PADDING = 66, 30, 20  # of boxes
+CHARACTER = 7.9  # the width of one, in a monospaced font of 13 pixels
+HEAD, APART, LOOP = 7, 14, 22  # of arrows
+
 TERMINALS = {START: "start", END: "end"}
 # A map's second way to the same place, which it takes for long inputs.
 BOOKKEEPING = {"chunked_map", "chunked_merge"}
@@ -44,7 +48,11 @@ def draw_arrows(text: str) -> str:
 def draw(kinds: Mapping[str, str], edges: Sequence[Edge]) -> str:
     """`kinds` gives each node's CSS class."""
     texts = {name: TERMINALS.get(name, name) for name in kinds}
-    boxes = {name: len(text) * CHARACTER + PADDING for name, text in texts.items()}
+    arriving = Counter(edge.target for edge in edges)
+    boxes = {
+        name: max(len(text) * CHARACTER, (arriving[name] - 1) * APART) + PADDING
+        for name, text in texts.items()
+    }
     looped = [edge.source for edge in edges if edge.source == edge.target]
     nodes, paths = lay_out(
         {name: width + 2 * LOOP * (name in looped) for name, width in boxes.items()},
@@ -78,7 +86,7 @@ def _ports(boxes: Mapping[Slot, float], paths: Mapping[Edge, Sequence[Slot]]) ->
             sides[end, neighbour.row].append((neighbour.x, edge))
     ports = {}
     for (slot, _), meeting in sides.items():
-        apart = min(16, (boxes[slot] - PADDING) / max(len(meeting) - 1, 1))
+        apart = min(APART, (boxes[slot] - PADDING) / max(len(meeting) - 1, 1))
         for index, (_, edge) in enumerate(sorted(meeting, key=lambda pair: pair[0])):
             ports[edge, slot] = slot.x + (index - (len(meeting) - 1) / 2) * apart
     return ports

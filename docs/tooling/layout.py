@@ -97,7 +97,7 @@ def _arrange(slots: Sequence[Slot]) -> None:
                 wanted = {slot: fmean(n.x for n in getattr(slot, side) or [slot]) for slot in row}
                 row.sort(key=wanted.__getitem__)
                 _pack(row, wanted)
-    for row in rows * SWEEPS:  # the order is settled; this straightens the edges
+    for row in rows[::-1] * SWEEPS:  # the order is settled; this straightens the edges
         _pack(row, {slot: fmean(n.x for n in slot.above + slot.below or [slot]) for slot in row})
 
 
