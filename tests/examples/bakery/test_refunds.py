@@ -38,6 +38,7 @@ def test_a_plain_request_counts(message):
         "Please cancel the refund for CR-1043",
         "Refund for CR-1043 received, thanks",
         "Has CR-1043 been refunded?",
+        "CR-1043 was lovely. Refund my other order",
     ],
 )
 def test_talk_of_a_refund_does_not(message):
