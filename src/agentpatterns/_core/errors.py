@@ -12,7 +12,10 @@ class AgentPatternsError(Exception):
 
 
 class MisuseError(AgentPatternsError):
-    """The program is wired wrongly. No error option handles it, as a fallback would hide it."""
+    """The program is wired wrongly. No error option handles it, as a fallback would hide it.
+
+    The message names the fix, such as a missing `checkpointer=` or a key to add to `state_schema=`.
+    """
 
 
 class AsyncOnlyError(MisuseError, TypeError):
@@ -41,7 +44,10 @@ class MissingThreadError(MisuseError, ValueError):
 
 
 class InvalidInputError(AgentPatternsError, ValueError):
-    """A run was given input that it cannot use."""
+    """A run was given input that it cannot use, such as a `str` for a map's items.
+
+    A server can answer it as a bad request.
+    """
 
 
 class InvalidStepResultError(MisuseError, TypeError):

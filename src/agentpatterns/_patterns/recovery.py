@@ -38,7 +38,7 @@ _NO_LIMITS = Budget()
 
 
 class StepTimeoutError(AgentPatternsError, TimeoutError):
-    """A step did not end within the `timeout` of `with_recovery`."""
+    """A step did not end within the `timeout` of `with_recovery`, which has no `on_error`."""
 
 
 def with_recovery(
