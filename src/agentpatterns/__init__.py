@@ -11,7 +11,7 @@ from agentpatterns._approval.reviewing import (
     resolve_approval,
 )
 from agentpatterns._budget.budget import Budget
-from agentpatterns._core.errors import AgentPatternsError
+from agentpatterns._core.errors import AgentPatternsError, InvalidInputError, MisuseError
 from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
@@ -40,6 +40,8 @@ __all__ = [
     "Budget",
     "GraphOptions",
     "InvalidDecisionError",
+    "InvalidInputError",
+    "MisuseError",
     "PatternState",
     "Route",
     "RoutedExample",
