@@ -24,7 +24,7 @@ from agentpatterns._patterns.guardrails import make_guardrails
 from agentpatterns._patterns.handoff_team import make_handoff_team
 from agentpatterns._patterns.map_reduce import make_map_reduce
 from agentpatterns._patterns.pipeline import make_pipeline
-from agentpatterns._patterns.recovery import with_recovery
+from agentpatterns._patterns.recovery import StepTimeoutError, with_recovery
 from agentpatterns._patterns.retrieval import make_retrieval_branch
 from agentpatterns._patterns.retry_loop import make_retry_loop
 from agentpatterns._patterns.router import make_router
@@ -47,6 +47,7 @@ __all__ = [
     "RoutedExample",
     "RouterReport",
     "StaleApprovalError",
+    "StepTimeoutError",
     "ThreadBusyError",
     "WorstCase",
     "aevaluate_router",
