@@ -28,6 +28,7 @@ def forbid(*phrases_or_patterns: str | re.Pattern[str]) -> Callable[[str, Any], 
             for in the text as it is.
 
     Example:
+        >>> import re
         >>> check = forbid("refund", "money back", re.compile(r"\\d+% off"))
         >>> check("You will get your MONEY  back.", {})
         ['Do not say "money back".']

@@ -25,6 +25,10 @@ class Route:
         aliases: Other labels that a classifier may give for this route.
         when: A rule: a regex that is searched in the last user message (write `(?i)` to ignore
             case), or a function `state -> bool`.
+
+    Example:
+        >>> hours = Route("We open at 7.", "Opening hours", examples=["Are you open on Sundays?"])
+        >>> manager = Route("One moment.", "Wants a person", when="(?i)manager")
     """
 
     step: Step

@@ -19,12 +19,20 @@ OUTCOMES = Annotated[dict[str, dict[str, Any]], merge_outcomes]
 
 
 class PatternState(TypedDict):
-    """State for a hand-written graph that wants to know how the patterns in it ended.
+    """A `TypedDict` for a hand-written graph that wants to know how the patterns in it ended.
 
     Attributes:
         messages: The conversation, under `add_messages`.
         outcomes: The outcome of each nested pattern, by node path, such as `"support"` and
             `"support/allergy"`. A new outcome replaces everything under its path.
+
+    Example:
+        >>> from langgraph.graph import START, StateGraph
+        >>> from agentpatterns import Route, make_router
+        >>> support = make_router(None, {"hours": Route("At 7.", when="open")}, fallback="Sorry?")
+        >>> shop = StateGraph(PatternState).add_node("support", support).add_edge(START, "support")
+        >>> shop.compile().invoke({"messages": "Hello"})["outcomes"]["support"]["status"]
+        'fallback'
     """
 
     messages: MESSAGES

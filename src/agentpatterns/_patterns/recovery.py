@@ -87,6 +87,7 @@ def with_recovery(
         the error's class as the `reason`. The detail `attempts` counts the times that it started.
 
     Example:
+        >>> from langgraph.types import RetryPolicy
         >>> answers = iter([ConnectionError("reset"), ConnectionError("reset")])
         >>> def check_stock(state):
         ...     if error := next(answers, None):

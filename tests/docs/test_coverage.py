@@ -1,0 +1,55 @@
+"""No public name, result or plot is missing from the docs."""
+
+import doctest
+import pkgutil
+import re
+
+import pytest
+
+import agentpatterns
+import agentpatterns.testing
+from docs.tooling.pages import ROOT
+from tests.docs.runner import PAGES, read
+
+MODULES = (agentpatterns, agentpatterns.checks, agentpatterns.testing)
+PUBLIC = [f"{module.__name__}.{name}" for module in MODULES for name in module.__all__]
+
+
+def found(pattern, folder):
+    pages = (read(name) for name in PAGES if name.startswith(f"docs/{folder}"))
+    return sorted(match for page in pages for match in re.findall(pattern, page, re.MULTILINE))
+
+
+def test_the_reference_has_each_public_name_once():
+    assert found(r"^::: (\S+)", "reference") == sorted({*PUBLIC} - {"agentpatterns.checks"})
+
+
+def test_the_aliases_that_signatures_link_to_exist():
+    aliases = found(r"\{#(agentpatterns\.\S+)\}", "reference")
+    assert aliases
+    assert all(pkgutil.resolve_name(alias) for alias in aliases)
+
+
+def test_each_factory_has_a_page_that_the_table_of_choices_links_to():
+    factories = [name for name in agentpatterns.__all__ if re.match("make_|with_|wrap_", name)]
+    assert found(r"\A# .*\n\n\[`(\w+)`\]", "patterns") == sorted(factories)
+    pages = {name.removeprefix("docs/") for name in PAGES if name.startswith("docs/patterns/")}
+    assert set(found(r"\((patterns/\S+\.md)\)", "choosing.md")) == pages
+
+
+def test_each_result_and_plot_is_shown():
+    pages = read("docs/benchmarks.md") + read("docs/evaluations.md")
+    for result in [*ROOT.glob("benchmarks/results/*.md"), *ROOT.glob("evals/results/*.md")]:
+        assert result.read_text(encoding="utf-8").strip() in pages, result.name
+    plots = [path for path in ROOT.glob("docs/assets/*") if path.suffix in (".png", ".svg")]
+    assert {plot.name for plot in plots} <= set(found(r"assets/([\w.-]+)\)", ""))
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_an_example_imports_all_that_it_needs_but_our_own_names(path, tmp_path, monkeypatch):
+    """Doctest alone would also lend it whatever its module has imported."""
+    monkeypatch.chdir(tmp_path)
+    ours = {name.rpartition(".")[2]: pkgutil.resolve_name(name) for name in PUBLIC}
+    docstring = pkgutil.resolve_name(path).__doc__
+    example = doctest.DocTestParser().get_doctest(docstring, ours, path, None, None)
+    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed
