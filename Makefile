@@ -20,7 +20,7 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Builds the site; open site/index.html.
+# Builds site/index.html. Its search needs a server: .venv/bin/mkdocs serve
 docs: .venv/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 

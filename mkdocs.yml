@@ -1,7 +1,7 @@
 site_name: agentpatterns
 site_description: LangGraph patterns that stay correct and bounded however they are combined.
 strict: true
-use_directory_urls: false  # so that site/index.html also works when opened as a file
+use_directory_urls: false  # so that the pages can also be opened as files
 exclude_docs: /tooling/
 hooks: [docs/tooling/hooks.py]
 watch: [benchmarks/results, evals/results, examples, src]
@@ -56,6 +56,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -1,9 +1,11 @@
 """The hooks that MkDocs calls."""
 
+import re
 import sys
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.exceptions import PluginError
 from mkdocs.structure.nav import Navigation
 from mkdocs.structure.pages import Page
 
@@ -12,6 +14,8 @@ sys.path.append(str(Path(__file__).parents[2]))  # MkDocs loads this file by its
 from docs.tooling.figures import with_figures
 from docs.tooling.llms import write_llms_txt
 from docs.tooling.pages import with_snippets
+
+REMOTE = re.compile(r'<(?:\w+ [^>]*\bsrc|link rel="stylesheet" href)="((?:https?:)?//[^"]*)')
 
 _nav: Navigation
 _sources: dict[str, str] = {}
@@ -25,6 +29,11 @@ def on_nav(nav: Navigation, **_: object) -> None:
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     _sources[page.file.src_uri] = with_snippets(markdown)
     return with_figures(_sources[page.file.src_uri])
+
+
+def on_post_page(output: str, page: Page, **_: object) -> None:
+    if remote := REMOTE.search(output):
+        raise PluginError(f"{page.file.src_uri} loads {remote[1]}, but the site must work offline.")
 
 
 def on_post_build(config: MkDocsConfig) -> None:
