@@ -21,8 +21,8 @@ _REQUEST = re.compile(
     re.VERBOSE,
 )
 _DOUBT_IN_CLAUSE = re.compile(
-    r"""n't\b|\b(?:no|not|never|dont|instead|rather|cancel|policy|status|already|received|pending|other
-    |how|what|when|where|why|whether|(?:do|did|should|will|would)\ (?:i|we))\b""",
+    r"""n't\b|\b(?:no|not|never|dont|instead|rather|cancel|policy|status|already|received|pending
+    |other|how|what|when|where|why|whether|(?:do|did|should|will|would)\ (?:i|we))\b""",
     re.VERBOSE,
 )
 _DOUBT_ANYWHERE = re.compile(
