@@ -11,7 +11,7 @@ changed, and does nothing else: `reason` is handed the model, and the room is pa
 
 import operator
 from functools import partial
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
@@ -56,7 +56,7 @@ def update(state: State) -> State:
     }
 
 
-def build(model: BaseChatModel) -> CompiledStateGraph:
+def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     return make_pipeline(
         {
             "perceive": perceive,

@@ -87,8 +87,8 @@ def ends_after_it_starts(reply: str, state: Any) -> str | None:
     return None
 
 
-def build(model: BaseChatModel) -> CompiledStateGraph:
-    def extractor(fields: type[BaseModel], *validators: Validator) -> CompiledStateGraph:
+def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
+    def extractor(fields: type[BaseModel], *validators: Validator) -> CompiledStateGraph[Any]:
         return make_retry_loop(
             model,
             [fields, *validators],

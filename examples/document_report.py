@@ -34,7 +34,7 @@ SUMMARISE = "Summarise this document in one sentence."
 MERGE = "Merge these summaries into one short report. Keep names and figures."
 
 
-def build(model: BaseChatModel, checkpointer: Checkpointer = None) -> CompiledStateGraph:
+def build(model: BaseChatModel, checkpointer: Checkpointer = None) -> CompiledStateGraph[Any]:
     def ask(task: str, material: str) -> str:
         return model.invoke([("system", task), ("user", material)]).text
 
@@ -81,11 +81,16 @@ def printable(name: str) -> str:
     return name if name.isprintable() else ascii(name)
 
 
+def version_of(files: list[Path]) -> str:
+    """Differs once a file is added, removed, renamed or edited."""
+    stats = [(path, path.stat()) for path in files if os.access(path, os.R_OK)]
+    stamps = [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+    return sha256(ascii([files, stamps]).encode()).hexdigest()
+
+
 def report_on(files: list[Path], model: BaseChatModel, thread: str) -> dict[str, Any]:
     """Carry on the thread's unfinished run if its files are as they were, or else start afresh."""
-    stats = {path: path.stat() if os.access(path, os.R_OK) else path.lstat() for path in files}
-    stamp = ascii([(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()])
-    version = sha256(stamp.encode()).hexdigest()
+    version = version_of(files)
     config: RunnableConfig = {"configurable": {"thread_id": thread}, "metadata": {"files": version}}
 
     with SqliteSaver.from_conn_string(PROGRESS) as saver:

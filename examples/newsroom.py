@@ -12,7 +12,7 @@ The fact-checker works on one tip's claims while the researcher reads the next.
 
 import operator
 import re
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
@@ -56,7 +56,7 @@ def is_ready_to_write(board: Board) -> bool:
     return is_settled and bool(confirmed(board)) and "article" not in board
 
 
-def build(model: BaseChatModel) -> CompiledStateGraph:
+def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     def ask(task: str, material: str) -> str:
         return model.invoke([("system", task), ("user", material)]).text
 

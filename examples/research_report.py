@@ -9,7 +9,7 @@ The search covers the few sources in this file: bees, honey and compost.
 """
 
 import re
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph import START, StateGraph
@@ -77,7 +77,7 @@ def cites_its_sources(draft: str, state: Report) -> list[str]:
     return [f"[{name}] is not in the notes." for name in cited if name not in state["sources"]]
 
 
-def build(model: BaseChatModel) -> CompiledStateGraph:
+def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     researcher = StateGraph(Research).add_sequence([search, compile_digest])
     research = wrap_foreign_subgraph(
         researcher.add_edge(START, "search").compile(),

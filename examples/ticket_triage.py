@@ -6,7 +6,7 @@ python -m examples.ticket_triage
 python -m examples.ticket_triage "I was charged twice" --model openai:NAME
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
@@ -40,7 +40,7 @@ def decide(triage: Triage, state: PatternState) -> str:
     return triage.intent
 
 
-def build(model: BaseChatModel) -> CompiledStateGraph:
+def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     # Each fixed reply could be any step: a function that files the ticket, or a whole agent.
     return make_router(
         model,

@@ -41,7 +41,7 @@ def test_summaries_are_merged_in_order_four_at_most_to_a_call(folder):
     assert max(len(merge.split("\n\n")) for merge in merges) == 4
 
 
-def test_the_samples_have_one_unreadable_file(example, monkeypatch, capsys, tmp_path):
+def test_the_samples_have_one_unreadable_file(example, monkeypatch, tmp_path):
     with (tmp_path / "terminal").open("w+", encoding="utf-8") as terminal:
         monkeypatch.setattr(terminal, "isatty", lambda: True)
         monkeypatch.setattr(document_report, "tqdm", partial(tqdm, file=terminal))
