@@ -1,6 +1,7 @@
 """What the examples share as commands: a parser, the choice of model, and one-line errors."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -48,6 +49,8 @@ def model_or_stand_in(args: argparse.Namespace, stand_in: ModuleType) -> BaseCha
 
 def run(main: Callable[[], None]) -> None:
     """Run a command. `python -X dev` keeps the traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a user's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     except KeyboardInterrupt:

@@ -16,11 +16,11 @@ from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentpatterns import Route, make_retry_loop, make_router
 from examples._command import Parser, model_or_stand_in, run
@@ -31,19 +31,20 @@ MAX_CHARS = 50_000
 EXTRACT = "Extract the fields from the user's document. Copy them; never correct them."
 TO_A_PERSON = "This one needs a person."
 
+Name = Annotated[str, AfterValidator(lambda name: " ".join(name.split())), Field(min_length=1)]
 Validator = Callable[[str, Any], str | None]
 
 
 class Invoice(BaseModel):
-    number: str = Field(min_length=1)
+    number: Name
     issued: date
     amounts: list[Decimal] = Field(min_length=1, description="Each charge, tax and discount.")
     total: Decimal
 
 
 class Contract(BaseModel):
-    supplier: str = Field(min_length=1)
-    customer: str = Field(min_length=1)
+    supplier: Name
+    customer: Name
     starts: date
     ends: date
 
@@ -56,7 +57,7 @@ def copied(field: str) -> Validator:
             return None
         value = getattr(fields, field)
         words = r"\s+".join(map(re.escape, value.split()))
-        if words and re.search(rf"(?<!\w){words}(?!\w)", state["messages"][-1].text, re.IGNORECASE):
+        if re.search(rf"(?<!\w){words}(?!\w)", state["messages"][-1].text, re.IGNORECASE):
             return None
         return f"{field}: {value!r} is not in the document."
 

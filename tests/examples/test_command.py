@@ -1,3 +1,6 @@
+import io
+import sys
+
 import pytest
 
 from tests.wire.script import Failure
@@ -44,3 +47,11 @@ def test_a_refused_key_gets_one_line(example, name, provider, model_options):
     provider.script(then=Failure(401, "Wrong key."))
     with pytest.raises(SystemExit, match=r"\Aerror: .*Wrong key.*\Z"):
         example(name, *model_options)
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(example, monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", terminal)
+        example("ticket_triage", "Café invoice")
+    assert rb"> Caf\xe9 invoice" in terminal.buffer.getvalue()

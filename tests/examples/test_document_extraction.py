@@ -26,7 +26,7 @@ CASES = {"invoice": (BILL, INVOICE), "contract": (DEAL, CONTRACT)}
         ("invoice", {"amounts": [1200]}, "add up to 1200, not 1149.5"),
         ("invoice", {"amounts": [1100, 49.5]}, "49.5 is not in the document"),
         ("contract", {"customer": "West Shop"}, "customer: 'West Shop' is not in the document"),
-        ("contract", {"supplier": " "}, "supplier: ' ' is not in the document"),
+        ("contract", {"supplier": " "}, "supplier: Value should have at least 1"),
         ("contract", {"ends": "2025-12-31"}, "before the start"),
     ],
 )
@@ -59,13 +59,13 @@ def test_unreadable_files_are_named_and_the_rest_go_on(example, tmp_path, capsys
     (tmp_path / "scan.png").write_bytes(b"\x89PNG")
     (tmp_path / "huge.txt").write_text("x" * (MAX_CHARS + 1))
     (tmp_path / "empty.txt").touch()
-    windows = "\ufeffNumber: 7\r\nIssued: 2026-01-05\r\nInvoiced work: 2.50\r\nTotal: 2.50\r\n"
+    windows = "\ufeffNumber: A\xa07\r\nIssued: 2026-01-05\r\nInvoiced work: 2.50\r\nTotal: 2.50\r\n"
     (tmp_path / "windows.txt").write_bytes(windows.encode())
     with pytest.raises(SystemExit, match=r"scan.png.*\n.*huge.txt.*50,000 characters"):
         example("document_extraction", "scan.png", "huge.txt", "empty.txt", "windows.txt")
     output = capsys.readouterr().out
     assert f"'empty.txt': {TO_A_PERSON}" in output
-    assert '{"number":"7","issued":"2026-01-05"' in output
+    assert '{"number":"A 7","issued":"2026-01-05"' in output
 
 
 def test_a_real_client_classifies_and_extracts(example, tmp_path, provider, model_options):
