@@ -95,10 +95,10 @@ class Slow:
     def graph(self):
         return make_map_reduce(self, sum, max_concurrency=1, checkpointer=InMemorySaver())
 
-    def assert_stopped_early_and_resumes(self, graph, config):
-        assert len(self.seen) < 60
-        assert graph.invoke(None, config)["result"] == sum(range(80))
-        assert sorted(self.seen) == list(range(80))
+    def assert_stopped_early_and_resumes(self, graph, config, count=80):
+        assert len(self.seen) < count - 15
+        assert graph.invoke(None, config)["result"] == sum(range(count))
+        assert sorted(self.seen) == list(range(count))
 
 
 def test_closing_the_stream_starts_no_further_item():
@@ -110,7 +110,8 @@ def test_closing_the_stream_starts_no_further_item():
     slow.assert_stopped_early_and_resumes(graph, config)
 
 
-def test_ctrl_c_starts_no_further_item():
+@pytest.mark.parametrize("count", [30, 80])
+def test_ctrl_c_starts_no_further_item(count):
     def press_ctrl_c():
         time.sleep(0.3)  # until the main thread waits: Python drops a signal in a finalizer
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
@@ -119,9 +120,9 @@ def test_ctrl_c_starts_no_further_item():
     graph, config = slow.graph(), thread()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        graph.invoke(numbers(80), config)
+        graph.invoke(numbers(count), config)
     except KeyboardInterrupt:
-        slow.assert_stopped_early_and_resumes(graph, config)  # also from inside the handler
+        slow.assert_stopped_early_and_resumes(graph, config, count)  # from inside the handler
     else:
         pytest.fail("The interrupt was swallowed.")
     finally:

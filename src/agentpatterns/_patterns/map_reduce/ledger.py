@@ -10,7 +10,6 @@ import uuid
 from collections import deque
 from collections.abc import Iterable
 from contextvars import copy_context
-from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -35,7 +34,7 @@ class Ledger:
 
     Attributes:
         config: That task's config.
-        tallies: The tally of each batch in a chunk that is done, by its first index.
+        tallies: The tally of each batch that was recorded here, by its first index.
     """
 
     def __init__(self, total: int) -> None:
@@ -46,7 +45,7 @@ class Ledger:
         self._unsaved: deque[Tally] = deque()
         self._saving = Slots(1)
         # In this task's context, or a report would seem to come from a chunk's graph.
-        self._stream = partial(copy_context().run, get_stream_writer())
+        self._context, self._write = copy_context(), get_stream_writer()
         self._done, self._total = 0, total
         self._counting = threading.Lock()
 
@@ -61,9 +60,10 @@ class Ledger:
     def count_item(self) -> None:
         with self._counting:
             self._done += 1
-            self._stream({"type": "map_progress", "done": self._done, "total": self._total})
+            report = {"type": "map_progress", "done": self._done, "total": self._total}
+            self._context.run(self._write, report)
 
-    def record(self, tally: Tally, seconds: float) -> Flow[None]:
+    def record(self, tally: Tally, seconds: float = 0) -> Flow[None]:
         self.tallies[tally["start"]] = tally
         if self._saver:
             self._unsaved.append(tally)

@@ -4,12 +4,13 @@ import operator
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+from langgraph.errors import GraphDrained
 from langgraph.types import Send
 
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.pattern import Pattern
 from agentpatterns._core.turn import Turn
-from agentpatterns._patterns.map_reduce.batch import Batch, Job
+from agentpatterns._patterns.map_reduce.batch import HALTED, Batch, Job
 from agentpatterns._patterns.map_reduce.chunk import Chunks, stretches
 from agentpatterns._patterns.map_reduce.traffic import Traffic
 
@@ -48,14 +49,28 @@ class Stage:
 
     def _run_batch(self, turn: Turn) -> Flow[None]:
         traffic = yield from self._traffic(turn)
-        batch = Batch(self._job, traffic, turn.payload["start"], turn.payload["items"])
-        turn.write(self._key, [(yield from batch.run())])
+        start, items = turn.payload["start"], turn.payload["items"]
+        tally = traffic.ledger.tallies.get(start)
+        tally = tally or (yield from Batch(self._job, traffic, start, items).run())
+        if turn.run.is_abandoned():
+            yield from traffic.ledger.record(tally)
+            yield from _leave_to_the_ledger(traffic)
+        turn.write(self._key, [tally])
 
     def _run_chunk(self, turn: Turn) -> Flow[None]:
         traffic = yield from self._traffic(turn)
-        turn.write(self._key, [(yield from self._chunks.run(traffic, turn.payload))])
+        tally = yield from self._chunks.run(traffic, turn.payload)
+        if turn.run.is_abandoned():
+            yield from _leave_to_the_ledger(traffic)
+        turn.write(self._key, [tally])
 
     def _traffic(self, turn: Turn) -> Flow[Traffic]:
         traffic = turn.run.shared(self._job.traffic)
         yield from traffic.open_ledger(turn.payload["total"], self._key)
         return traffic
+
+
+def _leave_to_the_ledger(traffic: Traffic) -> Flow[None]:
+    """End a task without a write: an abandoned run may shut its threads down before saving one."""
+    yield from traffic.ledger.save()
+    raise GraphDrained(HALTED)
