@@ -225,3 +225,9 @@ def test_bad_input_is_refused_and_leaves_the_thread_as_it_was(saver, input):
 def test_a_checkpointer_without_a_thread_names_the_fix(saver):
     with pytest.raises(AgentPatternsError, match="thread_id"):
         pipeline("done", checkpointer=saver).invoke(user("hi"))
+
+
+def test_the_error_for_an_enclosing_patterns_key_says_where_to_declare_it():
+    outer = pipeline(pipeline(lambda state: state["note"]), state_schema=State)
+    with pytest.raises(AgentPatternsError, match="state_schema= to the innermost pattern"):
+        outer.invoke(user("Hi", note="rye"))

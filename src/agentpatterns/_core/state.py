@@ -84,7 +84,8 @@ class Keys:
     def unknown(self, key: object) -> UnknownKeyError:
         return UnknownKeyError(
             f"{key!r} is not a key of this pattern's state, which has {sorted(self.hints)}. "
-            "Declare it in a schema and pass that to the pattern as state_schema=."
+            "Declare it in a schema, and pass that as state_schema= to the innermost pattern "
+            "or wrapper that uses the key: one that encloses it does not pass its schema down."
         )
 
     def view(self, values: Mapping[str, Any]) -> Any:
