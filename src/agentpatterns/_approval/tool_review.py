@@ -17,22 +17,24 @@ from agentpatterns._approval.decisions import DECISION_TYPES, Decision, Request,
 from agentpatterns._approval.keys import key_for_call
 from agentpatterns._approval.pause import await_verdict
 from agentpatterns._core.arguments import require_function, require_instance
+from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call
+from agentpatterns._models.calls import bad_arguments, error_result
 from agentpatterns._models.structured import problems_of
 
-_OPTIONS = (
-    "allowed_decisions",
-    "description",
-    "when",
-    "args_schema",
-)  # as in LangChain, the last is unused
+# As in LangChain, `args_schema` is accepted and unused.
+_OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
 
 
 class Ticket(TypedDict):
-    """Plain data that goes with one call: its idempotency key and, if it needs one, its request."""
+    """Plain data that goes with one call: its idempotency key and, if it needs one, its request.
+
+    `problems` are those of arguments so wrong that the policy could not be applied to them.
+    """
 
     key: str
     request: NotRequired[Request]
+    problems: NotRequired[list[str]]
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,17 @@ class ToolReview:
         tool = self._tools[tool_call["name"]]
         named: ToolCall = {**tool_call, "name": tool.name}
         policy = self._policies.get(tool.name)
-        description = (yield from _description(policy, named, tool, runtime())) if policy else None
+        description = None
+        if policy:
+            args, problems = _as_read_by(tool.tool_call_schema, named["args"])
+            try:
+                description = yield from _description(
+                    policy, {**named, "args": args}, tool, runtime()
+                )
+            except Exception as error:
+                if not (problems and can_handle(error)):
+                    raise
+                return {"key": "", "problems": problems}
         key = yield from key_for_call(named, is_reviewed=description is not None)
         if policy is None or description is None:
             return {"key": key}
@@ -118,6 +130,8 @@ class ToolReview:
 
     def clear(self, tool_call: ToolCall, ticket: Ticket) -> Flow[Clearance]:
         """Pause for the call's decision, if it needs one. Each call needs a task of its own."""
+        if "problems" in ticket:
+            return Clearance(tool_call, error_result(tool_call, bad_arguments(ticket["problems"])))
         if "request" not in ticket:
             return Clearance(tool_call)
         request, schema = ticket["request"], self._tools[tool_call["name"]].tool_call_schema
@@ -166,12 +180,22 @@ def _description(
     return policy.description
 
 
+def _as_read_by(schema: object, args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The arguments and their problems. A tool reads `"900"` as 900, and so must its policy."""
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return args, []
+    try:
+        parsed = dict(schema.model_validate(args))
+    except ValidationError as error:
+        return args, problems_of(error)
+    numbers = {name: parsed[name] for name in args if isinstance(parsed.get(name), int | float)}
+    return {**args, **numbers}, []
+
+
 def _check_edit(schema: object, args: dict[str, Any]) -> None:
-    if isinstance(schema, type) and issubclass(schema, BaseModel):
-        try:
-            schema.model_validate(args)
-        except ValidationError as error:
-            refuse(f"The edited arguments do not fit the tool: {'; '.join(problems_of(error))}")
+    _, problems = _as_read_by(schema, args)
+    if problems:
+        refuse(f"The edited arguments do not fit the tool: {'; '.join(problems)}")
 
 
 def _in_place_of(tool_call: ToolCall, decision: Decision) -> ToolMessage:

@@ -62,6 +62,10 @@ def pair_results(messages: Sequence[BaseMessage]) -> tuple[dict[Slot, ToolMessag
     return results, orphans
 
 
+def bad_arguments(problems: Sequence[str]) -> str:
+    return "\n".join(["The arguments are not valid. Fix them and try again.", *problems])
+
+
 def error_result(call: Call, note: str) -> ToolMessage:
     return ToolMessage(note, tool_call_id=call["id"] or "", name=call["name"], status="error")
 

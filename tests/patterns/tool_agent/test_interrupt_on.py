@@ -174,3 +174,42 @@ def test_a_call_keeps_its_key_through_a_retry_and_a_crash_and_no_other_has_it(ru
         run(agent, user("Go"), config)
     run(agent, None, config)
     assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+def reviewing_large_payments(args, paid, **policy):
+    def pay(amount: int, urgent: bool = False):
+        """Pays."""
+        paid.append(amount)
+
+    def is_large(request):
+        return request.tool_call["args"]["amount"] > 500 or request.tool_call["args"].get("urgent")
+
+    review = {"allowed_decisions": ["approve"], "when": lambda r: bool(is_large(r)), **policy}
+    replies = [tool_call("pay", **args), "Done."]
+    return scripted(replies, [pay], interrupt_on={"pay": review}, checkpointer=InMemorySaver())[0]
+
+
+@pytest.mark.parametrize("args", [{}, {"amount": None}, {"amount": "lots"}, {"sum": 900}])
+def test_arguments_that_break_the_policy_are_explained_to_the_model(run, args):
+    paid = []
+    state = run(reviewing_large_payments(args, paid), user("Pay"), thread())
+    [result] = result_texts(state)
+    assert result.startswith("The arguments are not valid")
+    assert (paid, reply(state)) == ([], "Done.")
+
+
+@pytest.mark.parametrize(
+    ("args", "paid_at_once"), [({"amount": "900"}, []), ({"amount": "5", "urgent": "false"}, [5])]
+)
+def test_the_policy_reads_numbers_and_flags_as_the_tool_does(run, args, paid_at_once):
+    paid = []
+    state = run(reviewing_large_payments(args, paid), user("Pay"), thread())
+    assert (paid, "__interrupt__" in state) == (paid_at_once, not paid_at_once)
+
+
+def test_a_policy_that_fails_on_good_arguments_raises_and_nothing_runs(run):
+    paid = []
+    graph = reviewing_large_payments({"amount": 5}, paid, when=lambda request: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run(graph, user("Pay"), thread())
+    assert paid == []

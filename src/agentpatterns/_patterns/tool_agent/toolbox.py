@@ -16,7 +16,7 @@ from agentpatterns._core.engine import sees_state, with_injected_arguments
 from agentpatterns._core.errors import MisuseError, can_handle
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.voice import muted
-from agentpatterns._models.calls import error_result
+from agentpatterns._models.calls import bad_arguments, error_result
 from agentpatterns._models.portable import valid_name
 from agentpatterns._patterns.tool_agent.arguments import (
     argument_problems,
@@ -27,7 +27,6 @@ from agentpatterns._patterns.tool_agent.arguments import (
 OnToolError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
 
 FAILED = "The tool failed."
-BAD_ARGUMENTS = "The arguments are not valid. Fix them and try again."
 
 logger = logging.getLogger("agentpatterns")
 
@@ -102,7 +101,7 @@ class Toolbox:
         if isinstance(error, ToolException):
             return str(error) or FAILED
         if problems := argument_problems(tool, tool_call, error):
-            return "\n".join([BAD_ARGUMENTS, *problems])
+            return bad_arguments(problems)
         if self._on_error == "raise":
             raise error
         logger.error("Tool %r failed.", tool.name, exc_info=error)
