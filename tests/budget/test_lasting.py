@@ -4,13 +4,14 @@ import asyncio
 import signal
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.store.base import PutOp
+from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite.aio import AsyncSqliteStore
 from langgraph.types import Command, interrupt
@@ -260,10 +261,32 @@ def test_threads_lose_no_spending_while_they_summarise(store):
     assert_spent(store, 120)
 
 
+def test_other_threads_may_write_to_an_in_memory_store_meanwhile():
+    store = InMemoryStore()
+
+    class Overtaken(tuple):
+        """A namespace at which a write overtakes a search, as another thread's could."""
+
+        def __getitem__(self, index):
+            store.put(("notes", uuid.uuid4().hex), "note", {})
+            return super().__getitem__(index)
+
+    store.batch([PutOp(Overtaken(["notes"]), "note", {})])
+    with pytest.raises(RuntimeError, match="changed size"):
+        items_in(store)
+    programs.spend_on_one_key(store, 2)
+    assert_spent(store, 2)
+
+
 def test_a_summary_that_was_cut_short_counts_nothing_twice():
-    class NeverDeletes(InMemoryStore):
+    class NeverDeletes(BaseStore):
+        kept = InMemoryStore()
+
         def batch(self, ops):
-            return super().batch([op for op in ops if not isinstance(op, PutOp) or op.value])
+            return self.kept.batch([op for op in ops if not isinstance(op, PutOp) or op.value])
+
+        async def abatch(self, ops):
+            return self.batch(ops)
 
     store = NeverDeletes()
     programs.spend_on_one_key(store, 270)

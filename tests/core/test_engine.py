@@ -9,6 +9,7 @@ from langchain_core.tools import tool
 from langgraph._internal._config import ensure_config
 from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 
 from agentpatterns import make_pipeline
@@ -123,3 +124,11 @@ def test_the_node_names_that_langgraph_refuses_are_known(name):
     with pytest.raises(ValueError, match="reserved"):
         parent(State, **{name: lambda state: None})
     assert engine.is_reserved_node_name(name)
+
+
+def test_an_in_memory_store_keeps_a_dict_of_items_for_each_namespace():
+    store = InMemoryStore()
+    store.put(("a",), "own", {"n": 1})
+    store.put(("a", "b"), "below", {"n": 2})
+    assert [item.value for item in engine.items_in_memory(store, ("a",))] == [{"n": 1}]
+    assert engine.items_in_memory(store, ("c",)) == []

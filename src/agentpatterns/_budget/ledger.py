@@ -5,9 +5,9 @@ its own, and a reader sums them.
 """
 
 import hashlib
-import threading
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables.config import run_in_executor
@@ -15,13 +15,12 @@ from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from agentpatterns._budget.meter import Amounts, Meter, total
+from agentpatterns._core.engine import items_in_memory
 from agentpatterns._core.flow import Flow, perform
 
 _ROOT = ("agentpatterns", "budget")
 _SUMMARISE_AT = 32  # finished runs
 _FIRST_PAGE = 256
-
-_memory_lock = threading.Lock()  # an InMemoryStore cannot be searched while it is written to
 
 
 class SharedLedger:
@@ -63,6 +62,8 @@ class SharedLedger:
 
     def _items(self) -> Flow[list[Item]]:
         """All from one query: between two pages, items could move, or be summarised."""
+        if isinstance(self._store, InMemoryStore):
+            return items_in_memory(self._store, self._namespace)
         limit = _FIRST_PAGE
         while True:
             [items] = yield from _batch(self._store, [SearchOp(self._namespace, limit=limit)])
@@ -99,15 +100,9 @@ class TurnLedger:
 
 
 def _batch(store: BaseStore, operations: Sequence[Op]) -> Flow[list[Any]]:
-    def run() -> list[Any]:
-        if not isinstance(store, InMemoryStore):
-            return store.batch(operations)
-        with _memory_lock:
-            return store.batch(operations)
+    run = partial(store.batch, operations)
 
     async def arun() -> list[Any]:
-        if type(store) is InMemoryStore:
-            return run()
         try:
             return await store.abatch(operations)
         except NotImplementedError:  # a sync store, such as SqliteStore

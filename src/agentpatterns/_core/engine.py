@@ -18,6 +18,8 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END, START, TASKS
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler
+from langgraph.store.base import Item
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Overwrite, Send
 
 from agentpatterns._core.config import current_config
@@ -207,3 +209,8 @@ def refuses_sync_call(error: BaseException) -> bool:
 
 def is_reserved_node_name(name: str) -> bool:
     return name in _RESERVED_WORDS or name.startswith("__")
+
+
+def items_in_memory(store: InMemoryStore, namespace: tuple[str, ...]) -> list[Item]:
+    """In one step. Its `search` walks every namespace, and raises if another thread adds one."""
+    return list(store._data[namespace].values())
