@@ -89,6 +89,36 @@ def test_each_task_of_a_supervisors_agent_has_its_own_key(run, is_action):
     assert len(set(till.keys)) == 2
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_each_item_of_a_map_in_an_action_has_its_own_key_and_keeps_it(run, mode, batch_size):
+    keys, faults = {"a": set(), "b": set(), "c": set()}, [OSError()]
+
+    def pay(payee):
+        keys[payee].add(ap.idempotency_key())
+        if payee == "b" and faults:
+            raise faults.pop()
+
+    each = ap.make_map_reduce(pay, batch_size=batch_size)
+    chat = Chat(ap.make_approval_gate(each, mode=mode, **saved()), run)
+    chat.send({"items": list(keys)})
+    with pytest.raises(OSError):  # noqa: PT011
+        chat.resolve()
+    chat.resolve(retry=True)
+    assert [len(own) for own in keys.values()] == [1, 1, 1]
+    assert len(set.union(*keys.values())) == 3
+
+
+@pytest.mark.parametrize("agent", AGENTS.values())
+def test_each_item_of_nested_maps_in_a_tool_has_its_own_key(run, agent):
+    till = Till()
+    each = ap.make_map_reduce(ap.make_map_reduce(till.pay, batch_size=2))
+    batches = {"items": [{"items": [5, 5]}] * 2}
+    pay = tool("pay", description="Pays.")(lambda: str(each.invoke(batches)))
+    Chat(agent(ScriptedChatModel([tool_call("pay"), "Done."]), [pay]), run).ask()
+    assert len(set(till.keys)) == 4
+
+
 def test_actions_that_need_no_review_have_keys_too(run):
     till = Till()
     chat = Chat(till.gate(when=lambda _: False), run)
@@ -130,3 +160,24 @@ def test_no_retry_policy_asks_again_or_changes_the_key(run, retried):
     chat.ask()
     chat.resolve()
     assert (len(till.keys), len(set(till.keys)), chat.requests) == (2, 1, [])
+
+
+@pytest.mark.parametrize("inner", [{"timeout": 60}, {"retry_policy": AT_ONCE}])
+def test_an_approval_lasts_through_the_retries_of_nested_recoveries(run, inner):
+    till = Till(*[ConnectionError()] * 3)
+    gate = ap.with_recovery(till.gate(), **inner)
+    chat = Chat(
+        ap.with_recovery(gate, retry_policy=AT_ONCE._replace(max_attempts=4), **saved()), run
+    )
+    chat.ask()
+    assert chat.resolve()["outcome"]["status"] == "ok"
+    assert (len(till.keys), len(set(till.keys)), chat.requests) == (4, 1, [])
+
+
+def test_requests_of_parallel_calls_are_listed_in_the_order_of_the_calls(run):
+    pay = tool("pay", description="Pays.")(lambda amount: "Paid.")
+    model = ScriptedChatModel([[tool_call("pay", amount=amount) for amount in range(12)]])
+    agent = ap.make_tool_agent_subgraph(model, [pay], interrupt_on={"pay": True})
+    chat = Chat(chain(agent=agent, **saved()), run)
+    chat.ask()
+    assert [request.args["amount"] for request in chat.requests] == list(range(12))

@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import UnknownInterruptError, is_invalid_resume
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, RetryPolicy, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agentpatterns._core import engine_pauses as engine
 from agentpatterns._core.flow import run_sync
@@ -115,3 +115,15 @@ def test_a_tool_node_says_which_call_is_running():
     which = tool("which", description="Says.")(lambda: engine.running_tool_call())
     call = AIMessage("", tool_calls=[{"name": "which", "args": {}, "id": "call-7"}])
     assert texts(parent(tools=ToolNode([which])).invoke({"messages": [call]}))[-1] == "call-7"
+
+
+def test_a_task_can_tell_its_position_among_the_sends_of_each_graph_around_it():
+    seen = {}
+
+    def look(state):
+        seen[int(state["messages"][0].text)] = engine.enclosing_levels()[0].position
+
+    builder = StateGraph(MessagesState).add_node("each", parent(inner=look))
+    builder.add_conditional_edges(START, lambda _: [Send("each", user(str(n))) for n in range(12)])
+    builder.compile().invoke(user("Hi"))
+    assert sorted(range(11, -1, -1), key=seen.get) == list(range(12))

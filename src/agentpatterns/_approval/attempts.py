@@ -97,7 +97,8 @@ def lasting_identity(kind: object, own: str) -> Flow[str]:
     identity = digest(str(setting("thread_id")), attempts[0].series)
     for enclosing, (what, which) in zip(attempts, calls, strict=True):
         thread = Thread.current() or enclosing.in_memory
-        place = yield from _place(thread.page(digest(identity, what, enclosing.number)), which)
+        calls_so_far = thread.page(digest(identity, what, enclosing.series, enclosing.number))
+        place = yield from _place(calls_so_far, which)
         identity = digest(identity, what, place)
     return identity
 

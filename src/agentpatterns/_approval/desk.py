@@ -1,7 +1,7 @@
 """A thread as a reviewer finds it: its requests, whether it is busy, and adding to it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from agentpatterns._approval.decisions import DECISION_TYPES, Terms, Verdict, has_expired
 from agentpatterns._approval.filing import Cabinet, Filed
-from agentpatterns._approval.pause import PAYLOAD_TYPE, TERMS, VERDICT
+from agentpatterns._approval.pause import PAYLOAD_TYPE, POSITION, TERMS, VERDICT
 from agentpatterns._approval.thread import Thread
 from agentpatterns._core.arguments import require_instance
 from agentpatterns._core.engine_pauses import saver_of, with_detached_node
@@ -38,6 +38,7 @@ class Case:
     terms: Terms
     verdict: Verdict | None
     filed: Filed | None = None
+    position: Sequence[str] = ()
 
 
 class Desk:
@@ -98,6 +99,9 @@ class Desk:
         supersteps = [[StateUpdate(None, END)], [update]] if snapshot.tasks else [[update]]
         writer = with_detached_node(self.graph, _WRITER)
         yield from method(writer, "bulk_update_state", self.config, supersteps)
+        return (yield from self.output())
+
+    def output(self) -> Flow[Any]:
         values = (yield from self.snapshot()).values
         return {key: values[key] for key in self.graph.output_channels if key in values}
 
@@ -108,14 +112,15 @@ class Desk:
                 record = yield from self.thread.page(id).read()
                 terms = record.get(TERMS) or _foreign_terms(payload)
                 if VERDICT in record or not has_expired(terms):
-                    cases.append(Case(id, payload, terms, record.get(VERDICT)))
-        return cases
+                    position = record.get(POSITION, [])
+                    cases.append(Case(id, payload, terms, record.get(VERDICT), position=position))
+        # A subgraph reports the pauses of its parallel tasks in no fixed order.
+        return sorted(cases, key=lambda case: tuple(case.position))
 
     def _pauses(self, snapshot: StateSnapshot) -> Flow[dict[str, Any]]:
         """The payload of each request that the thread's last run stopped at, by id."""
-        if (
-            snapshot.tasks and not snapshot.interrupts
-        ):  # a retry of a decided action may have failed
+        if snapshot.tasks and not snapshot.interrupts:
+            # A retry of a decided action may have failed.
             checkpoint_id = snapshot.config["configurable"]["checkpoint_id"]
             return (yield from self.thread.page(checkpoint_id).read())
         return {

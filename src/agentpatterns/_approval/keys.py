@@ -1,18 +1,19 @@
 """Idempotency keys: made in the superstep before a call, stored, and set while it runs."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from langchain_core.messages import ToolCall
 
 from agentpatterns._approval.attempts import digest, is_in_action, lasting_identity
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import calling_node, read_state
+from agentpatterns._core.engine import calling_node, channels_of_caller, read_state
 from agentpatterns._core.engine_pauses import node_path, running_tool_call
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow
 
 _SCOPE = "__agentpatterns_idempotency"
+_ITEMS = "__agentpatterns_idempotent_items"  # the map items between the call and this task
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def idempotency_key() -> str:
     An approved action keeps its key through a resume, `resolve_approval(retry=True)` and the
     retries of `with_recovery`. All its steps share that key, so add a suffix for each of several
     effects. Each tool call inside it has a key of its own, which it keeps as long as the model
-    asks for the same tool with the same arguments.
+    asks for the same tool with the same arguments. So has each item of a map inside an action or
+    a tool, by its position among the items.
 
     A call that needs no approval keeps its key once the step before it has been checkpointed:
     `durability="sync"` makes sure of that. A call that is made anew, after a rewind for instance,
@@ -54,6 +56,11 @@ def idempotency_key() -> str:
         >>> list(paid.values())
         [450]
     """
+    key, items = _key_of_call(), setting(_ITEMS)
+    return digest(key, items) if items else key
+
+
+def _key_of_call() -> str:
     scope: _Scope | None = setting(_SCOPE)
     call_id = running_tool_call()
     if scope is None:
@@ -84,13 +91,21 @@ def key_for_call(call: ToolCall, *, is_reviewed: bool = False) -> Flow[str]:
 def using_key(key: str, tool_call_id: str | None = None) -> AbstractContextManager[None]:
     """Have `idempotency_key()` give `key` in the tool call or action that the block runs."""
     scope = _Scope(key, setting("checkpoint_ns"), tool_call_id or running_tool_call())
-    return configured(configurable={_SCOPE: scope})
+    return configured(configurable={_SCOPE: scope, _ITEMS: ()})
+
+
+def as_item(index: int) -> AbstractContextManager[None]:
+    """Give one item of a map a key of its own, or a service would take them all for the first."""
+    if setting(_SCOPE) is None and running_tool_call() is None:
+        return nullcontext()
+    return configured(configurable={_ITEMS: (*setting(_ITEMS, ()), (node_path(), index))})
 
 
 def _foreign_call(call_id: str) -> object:
     """What a `ToolNode` is running. Its id will not do: models both reuse ids and make new ones."""
-    messages = read_state(current_config(), ["messages"]).get("messages", ())
-    calls = [call for message in messages for call in getattr(message, "tool_calls", ())]
+    config = current_config()  # of the `ToolNode`, or of any graph that its tool has called
+    state = read_state(config, channels_of_caller(config).keys() & {"messages"})
+    calls = [call for m in state.get("messages", ()) for call in getattr(m, "tool_calls", ())]
     while calls and calls[-1]["id"] != call_id:
         calls.pop()
     asked = [(call["name"], call["args"]) for call in calls]

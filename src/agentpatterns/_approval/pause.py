@@ -1,7 +1,8 @@
 """Pausing a task until its request is decided.
 
-A request's id is its interrupt's id. Its page in the ledger holds its terms, once it has been put
-to a person, and then the verdict, which stands whatever is sent later.
+A request's id is its interrupt's id. Its page in the ledger holds its terms and its position among
+parallel tasks, once it has been put to a person, and then the verdict, which stands whatever is
+sent later.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,13 +23,14 @@ from agentpatterns._approval.decisions import (
     response_schema,
 )
 from agentpatterns._approval.errors import InvalidDecisionError
+from agentpatterns._approval.ledger import Page
 from agentpatterns._approval.thread import Thread
-from agentpatterns._core.engine_pauses import NO_ANSWER, FirstPause
+from agentpatterns._core.engine_pauses import NO_ANSWER, FirstPause, enclosing_levels
 from agentpatterns._core.errors import MissingCheckpointerError
 from agentpatterns._core.flow import Flow
 
 PAYLOAD_TYPE = "tool_approval"
-TERMS, VERDICT = "terms", "verdict"
+TERMS, POSITION, VERDICT = "terms", "position", "verdict"
 
 
 def await_verdict(
@@ -62,7 +64,7 @@ def await_verdict(
         elif answer is not NO_ANSWER:
             verdict = yield from page.claim(VERDICT, new_verdict(pause.id, read(answer)))
         else:
-            yield from page.claim(TERMS, request["terms"])
+            yield from _enter(page, request)
             schema = response_schema(request, args_schema)
             raise GraphInterrupt(
                 [Interrupt(_payload(request, pause.id), pause.id, response_schema=schema)]
@@ -78,6 +80,11 @@ def await_verdict(
         yield from _keep_for_next_attempt(thread, request, verdict, pause)
     pause.settle(verdict["decision"])
     return verdict
+
+
+def _enter(page: Page, request: Request) -> Flow[None]:
+    yield from page.claim(POSITION, [level.position for level in enclosing_levels()])
+    yield from page.claim(TERMS, request["terms"])
 
 
 def _payload(request: Request, id: str) -> dict[str, Any]:

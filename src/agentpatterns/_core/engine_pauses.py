@@ -56,6 +56,12 @@ class Level:
         return str(self._task["metadata"]["langgraph_checkpoint_ns"])
 
     @property
+    def position(self) -> str:
+        """Sorts the tasks of a superstep: nodes by name, and then `Send`s in their order."""
+        kind, which, *_ = self._task["metadata"]["langgraph_path"]
+        return f"{kind} {which:010}" if isinstance(which, int) else f"{kind} {which}"
+
+    @property
     def is_retried(self) -> bool:
         """Whether the node has a `RetryPolicy`, under which its subgraphs start afresh."""
         node = self._loop.nodes.get(self.node)

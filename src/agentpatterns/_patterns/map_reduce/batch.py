@@ -9,6 +9,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, is_invalid_resume
 from langgraph.runtime import get_runtime
 
+from agentpatterns._approval.keys import as_item
 from agentpatterns._core.config import current_config, using
 from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine import checkpointer_of
@@ -129,7 +130,8 @@ class Batch:
         try:
             if traffic.stopped_by:
                 raise Stop(traffic.stopped_by)
-            tally = succeeded(index, unless_stopped((yield from job.worker.run(item))))
+            with as_item(index):
+                tally = succeeded(index, unless_stopped((yield from job.worker.run(item))))
         except Stop as stop:
             traffic.stopped_by = stop.reason
             return stopped(range(index, index + 1), stop.reason)
