@@ -1,0 +1,4 @@
+from examples._command import run
+from examples.help_desk.chat import main
+
+run(main)

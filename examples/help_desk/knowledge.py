@@ -1,0 +1,30 @@
+"""search -> nothing found: refine the query and search again -> an answer, in `draft`."""
+
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langgraph.graph.state import CompiledStateGraph
+
+from agentpatterns import make_retrieval_branch, wrap_foreign_subgraph
+from examples.help_desk.limits import Limits
+from examples.help_desk.state import Ticket
+from examples.help_desk.systems import search_articles
+
+NO_ARTICLE = "I could not find an article about that."
+
+
+def build_knowledge(model: BaseChatModel, limits: Limits) -> CompiledStateGraph[Any]:
+    answer = make_retrieval_branch(
+        model,
+        search_articles,
+        k=limits.articles_a_search,
+        max_searches=limits.searches,
+        on_abstain=NO_ARTICLE,
+    )
+    # Left to itself it would reply. Wrapped, only what `from_child` takes comes out.
+    return wrap_foreign_subgraph(
+        answer,
+        to_child={"messages": "messages"},
+        from_child=lambda output: {"draft": output["messages"][-1].text},
+        state_schema=Ticket,
+    )

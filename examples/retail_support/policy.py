@@ -1,0 +1,71 @@
+"""What may come in, and what may go out."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from agentpatterns import checks
+from examples.retail_support.shop import STATUSES
+
+SCOPE = (
+    "The message is for a shop's customer support: it is about an order, a charge, a refund or a "
+    "product, or it is a greeting or follows on from the conversation."
+)
+OUT_OF_SCOPE = "I can help only with orders, billing and our products."
+POLICY = (
+    "The reply is polite. It promises no refund, discount or date that the tool results do not "
+    "show, and never asks for a password or a card number."
+)
+
+
+class Reply(BaseModel):
+    message: str = Field(min_length=1, max_length=1000, description="What the customer reads.")
+    resolved: bool = Field(description="Whether all that the customer asked has been dealt with.")
+
+
+SUPERVISOR = (
+    "You lead a shop's customer support. Delegate to your specialists, giving them any order "
+    "number, and say only what they report. Give an order's status in their exact word. Your final "
+    f"reply is only JSON under this schema: {json.dumps(Reply.model_json_schema())}"
+)
+
+_ORDER_ID = r"(?i:ORD)-\d+"
+_MENTION = re.compile(rf"({_ORDER_ID})|\b({'|'.join(STATUSES)})\b", re.IGNORECASE)
+_HEDGE = re.compile(r"(?:\b(?:not|cannot|will|once|when|if)|n['\u2019]t)\b", re.IGNORECASE)
+
+order_numbers_are_real = checks.grounded_in_tools(_ORDER_ID)
+
+
+def statuses_are_real(text: str, state: Any) -> list[str]:
+    """Each status must be one that a tool gave, and for the same order."""
+    found = "\n".join(result["result"] for result in checks.tool_results(state))
+    return [
+        f'No tool said "{claim}". Give the status that it gave.'
+        for claim in _status_claims(message_only(text, state))
+        if claim not in found
+    ]
+
+
+def message_only(text: str, state: Any) -> str:
+    """What the customer reads of a `Reply`. A handover is plain text already."""
+    reply = state["structured_response"]
+    return reply.message if reply else text
+
+
+def _status_claims(message: str) -> Iterator[str]:
+    """Each status, as the tools would put it, for the orders that were last named.
+
+    "Has not shipped" and "will be delivered" claim no status, and are left to the judge.
+    """
+    orders: list[str] = []
+    after_status = False
+    for clause in re.split(r"[.,;!?\n]|\band\b|\bbut\b", message):
+        for order, status in _MENTION.findall(clause):
+            if order:
+                orders = [order] if after_status else [*orders, order]
+            elif not _HEDGE.search(clause):
+                yield from (f"{o.upper()} is {status.lower()}".strip() for o in orders or [""])
+            after_status = bool(status)
