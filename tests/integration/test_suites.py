@@ -5,16 +5,18 @@ import inspect
 import re
 
 import pytest
+from langgraph.types import Command, interrupt
 
 from tests.approval import kit, test_both_modes, test_filing, test_keys, test_pausing
 from tests.approval.test_keys import agent  # noqa: F401
 from tests.approval.test_pausing import root  # noqa: F401
 from tests.budget import test_lasting
 from tests.contract import test_any_factory, test_any_step
+from tests.contract.factories import WORK, answer
 from tests.core import test_engine_notes
 from tests.patterns.map_reduce import test_resuming
 from tests.patterns.tool_agent import test_durability, test_interrupt_on
-from tests.support import Runner
+from tests.support import Runner, thread, user
 
 USES_STORAGE = re.compile(r"\b(saver|store|InMemorySaver\(\)|saved\(\)|Chat\(|Thread\()")
 BRINGS_ITS_OWN = re.compile(r"Sqlite|sqlite_store|tmp_path|\(InMemory(Saver|Store)\):")
@@ -71,3 +73,14 @@ TestNotes = again(test_engine_notes)
 TestMap = again(test_resuming)
 TestTranscript = again(test_durability)
 TestToolReview = again(test_interrupt_on, every_test=True)
+
+
+def test_text_that_a_json_column_refuses_is_stored_all_the_same(run, saver, store):
+    text = "a\0b"
+    for case in WORK.values():
+        graph, config = (
+            case.build(lambda: interrupt(text), checkpointer=saver, store=store),
+            thread(),
+        )
+        run(graph, user(text, items=[text]), config)
+        assert answer(run(graph, Command(resume=text), config)) == text
