@@ -66,6 +66,8 @@ plugins:
 nav:
   - Get started: index.md
   - choosing.md
+  - traps.md
+  - examples.md
   - Basic patterns:
       - patterns/router.md
       - patterns/tool-agent.md
@@ -83,6 +85,17 @@ nav:
       - patterns/blackboard.md
       - patterns/supervisor.md
       - patterns/handoff-team.md
+  - Guides:
+      - guides/composing.md
+      - guides/budgets.md
+      - guides/approvals.md
+      - guides/streaming.md
+      - guides/testing.md
+      - guides/tracing.md
+      - guides/deploying.md
+      - guides/migrating.md
+      - guides/errors.md
+      - guides/compatibility.md
   - Measurements:
       - benchmarks.md
       - evaluations.md
@@ -96,3 +109,4 @@ nav:
       - reference/teams.md
       - reference/evaluation.md
       - reference/testing.md
+  - contributing.md

@@ -15,7 +15,7 @@ from agentpatterns._core.errors import AgentPatternsError, InvalidInputError, Mi
 from agentpatterns._core.handoff import handoff_tool
 from agentpatterns._core.pattern import GraphOptions
 from agentpatterns._core.route import Route
-from agentpatterns._core.state import PatternState
+from agentpatterns._core.state.keys import PatternState
 from agentpatterns._evaluation import RoutedExample, RouterReport, aevaluate_router, evaluate_router
 from agentpatterns._patterns.approval_gate import make_approval_gate
 from agentpatterns._patterns.blackboard import make_blackboard

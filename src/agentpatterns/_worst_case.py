@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.bounds import Bound
-from agentpatterns._core.steps import Step, as_child
+from agentpatterns._core.steps.kinds import Step, as_child
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tests.approval.test_pausing import root  # noqa: F401
 from tests.budget import test_lasting
 from tests.contract import test_any_factory, test_any_step
 from tests.contract.factories import WORK, answer
-from tests.core import test_engine_notes
+from tests.core.engine import test_notes
 from tests.patterns.map_reduce import test_resuming
 from tests.patterns.tool_agent import test_durability, test_interrupt_on
 from tests.support import Runner, thread, user
@@ -69,7 +69,7 @@ TestFiledApprovals = again(test_filing)
 TestPausedApprovals = again(test_pausing)
 TestIdempotencyKeys = again(test_keys)
 TestBudgets = again(test_lasting)
-TestNotes = again(test_engine_notes)
+TestNotes = again(test_notes)
 TestMap = again(test_resuming)
 TestTranscript = again(test_durability)
 TestToolReview = again(test_interrupt_on, every_test=True)

@@ -10,8 +10,8 @@ from agentpatterns._approval.decisions import EXPIRED, Decision, refuse
 from agentpatterns._approval.keys import using_key
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import Keys
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turn import Turn
 from agentpatterns._models.structured import problems_of
 

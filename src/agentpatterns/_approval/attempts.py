@@ -18,8 +18,8 @@ from langgraph.types import RetryPolicy
 from agentpatterns._approval.ledger import Page
 from agentpatterns._approval.thread import Thread
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import checkpointer_of
-from agentpatterns._core.engine_pauses import enclosing_levels, node_path
+from agentpatterns._core.engine.graphs import checkpointer_of
+from agentpatterns._core.engine.pauses import enclosing_levels, node_path
 from agentpatterns._core.flow import Flow
 from agentpatterns._models.transient import retrying
 

@@ -16,11 +16,11 @@ from agentpatterns._approval.filing import Cabinet, Filed
 from agentpatterns._approval.pause import PAYLOAD_TYPE, POSITION, TERMS, VERDICT
 from agentpatterns._approval.thread import Thread
 from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.engine_pauses import saver_of, with_detached_node
+from agentpatterns._core.engine.pauses import saver_of, with_detached_node
 from agentpatterns._core.errors import MissingThreadError, MisuseError
 from agentpatterns._core.flow import Flow, method, sleep
-from agentpatterns._core.journal import as_updates
-from agentpatterns._core.reducers import Write, settle
+from agentpatterns._core.state.journal import as_updates
+from agentpatterns._core.state.reducers import Write, settle
 
 PATIENCE = 3.0  # seconds to wait for another run on the thread to end
 POLL_INTERVAL = 0.02

@@ -1,6 +1,6 @@
 """What can go wrong with a decision."""
 
-from agentpatterns._core.engine_pauses import mark_as_invalid_resume
+from agentpatterns._core.engine.pauses import mark_as_invalid_resume
 from agentpatterns._core.errors import AgentPatternsError, MisuseError
 
 

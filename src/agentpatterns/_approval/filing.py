@@ -19,7 +19,7 @@ from agentpatterns._approval.thread import Thread
 from agentpatterns._approval.trail import Trail, compacted, expanded, path_of
 from agentpatterns._core.errors import AgentPatternsError
 from agentpatterns._core.flow import Flow, method
-from agentpatterns._core.reducers import same
+from agentpatterns._core.state.reducers import same
 
 _VERSION = 1
 _INDEX = "filed"

@@ -7,8 +7,8 @@ from langchain_core.messages import ToolCall
 
 from agentpatterns._approval.attempts import digest, is_in_action, lasting_identity
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import calling_node, channels_of_caller, read_state
-from agentpatterns._core.engine_pauses import node_path, running_tool_call
+from agentpatterns._core.engine.graphs import calling_node, channels_of_caller, read_state
+from agentpatterns._core.engine.pauses import node_path, running_tool_call
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow
 

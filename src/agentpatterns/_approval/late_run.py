@@ -13,16 +13,16 @@ from agentpatterns._approval.decisions import Request, Verdict, details_of
 from agentpatterns._approval.thread import Thread
 from agentpatterns._approval.trail import ACTION, ON_REJECTED, Trail, continuing
 from agentpatterns._core.blueprint import blueprint_of
-from agentpatterns._core.engine import overwrite
+from agentpatterns._core.engine.graphs import overwrite
 from agentpatterns._core.errors import MissingCheckpointerError, MisuseError
 from agentpatterns._core.flow import Flow, method
 from agentpatterns._core.graph import Graph
-from agentpatterns._core.messages import identified, with_id
 from agentpatterns._core.outcome import Outcome, merge_details, under
 from agentpatterns._core.pattern import Pattern
-from agentpatterns._core.reducers import Write, reducer_of
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import Keys
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.messages import identified, with_id
+from agentpatterns._core.state.reducers import Write, reducer_of
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turn import Next, Turn
 
 _STEP = "step"  # a wrapper's node for what it wraps

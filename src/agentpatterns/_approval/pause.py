@@ -25,7 +25,7 @@ from agentpatterns._approval.decisions import (
 from agentpatterns._approval.errors import InvalidDecisionError
 from agentpatterns._approval.ledger import Page
 from agentpatterns._approval.thread import Thread
-from agentpatterns._core.engine_pauses import NO_ANSWER, FirstPause, enclosing_levels
+from agentpatterns._core.engine.pauses import NO_ANSWER, FirstPause, enclosing_levels
 from agentpatterns._core.errors import MissingCheckpointerError
 from agentpatterns._core.flow import Flow
 

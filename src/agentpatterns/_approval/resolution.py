@@ -17,7 +17,7 @@ from agentpatterns._approval.late_run import LateRun
 from agentpatterns._approval.pause import TERMS, VERDICT
 from agentpatterns._approval.trail import graphs_along
 from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.engine_pauses import resuming_strictly
+from agentpatterns._core.engine.pauses import resuming_strictly
 from agentpatterns._core.flow import Flow, method, sleep
 
 _FLOOR = "floor"  # the page and the slot that say whose decision is being carried out

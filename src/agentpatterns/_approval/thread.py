@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from agentpatterns._approval.ledger import Page
 from agentpatterns._core.config import current_config, setting
-from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.engine.graphs import checkpointer_of
 
 _THREAD = "__agentpatterns_thread"
 

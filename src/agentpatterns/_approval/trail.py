@@ -6,10 +6,10 @@ from typing import Any, TypeAlias, TypedDict
 
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.config import configured, setting
-from agentpatterns._core.engine_pauses import Level, enclosing_levels
+from agentpatterns._core.engine.pauses import Level, enclosing_levels
 from agentpatterns._core.errors import MisuseError
-from agentpatterns._core.reducers import same
 from agentpatterns._core.run import Run
+from agentpatterns._core.state.reducers import same
 
 GATE, ACTION, ON_REJECTED = "approval_gate", "action", "on_rejected"
 

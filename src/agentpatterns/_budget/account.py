@@ -13,8 +13,8 @@ from agentpatterns._budget.ledger import SharedLedger, TurnLedger
 from agentpatterns._budget.meter import Meter
 from agentpatterns._budget.recorder import Recorder
 from agentpatterns._core.config import setting
-from agentpatterns._core.engine import checkpointer_of, may_be_resumed, task_origin
-from agentpatterns._core.engine_callbacks import Later
+from agentpatterns._core.engine.callbacks import Later
+from agentpatterns._core.engine.graphs import checkpointer_of, may_be_resumed, task_origin
 from agentpatterns._core.errors import InvalidInputError, MisuseError
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.notes import recall, remember

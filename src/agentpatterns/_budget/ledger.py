@@ -15,7 +15,7 @@ from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from agentpatterns._budget.meter import Amounts, Meter, total
-from agentpatterns._core.engine import items_in_memory
+from agentpatterns._core.engine.graphs import items_in_memory
 from agentpatterns._core.flow import Flow, perform
 
 _ROOT = ("agentpatterns", "budget")

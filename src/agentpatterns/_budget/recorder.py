@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from agentpatterns._budget.ledger import SharedLedger, TurnLedger
 from agentpatterns._budget.meter import Meter
-from agentpatterns._core.engine_callbacks import Later
+from agentpatterns._core.engine.callbacks import Later
 from agentpatterns._core.flow import Flow, in_event_loop, perform, run_async, run_sync
 
 logger = logging.getLogger("agentpatterns")

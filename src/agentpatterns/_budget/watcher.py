@@ -17,7 +17,7 @@ from agentpatterns._budget.gate import Gate
 from agentpatterns._budget.meter import Meter
 from agentpatterns._core.config import configured, setting
 from agentpatterns._core.deadline import raise_if_abandoned
-from agentpatterns._core.engine_callbacks import EagerCallback, Later, hide_refusals
+from agentpatterns._core.engine.callbacks import EagerCallback, Later, hide_refusals
 from agentpatterns._core.flow import in_event_loop, run_async, run_sync
 from agentpatterns._core.stop import Stop
 

@@ -1,1 +1,1 @@
-"""The ready-made checks, which `agentpatterns.checks` exports."""
+"""Running checks on a step's words, and the ready-made ones of `agentpatterns.checks`."""

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from agentpatterns._core import witness
-from agentpatterns._core.messages import identified
-from agentpatterns._core.state import fields_of
+from agentpatterns._checks import witness
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.state.messages import identified
 
 
 def tool_results(state: Any) -> list[witness.ToolResult]:

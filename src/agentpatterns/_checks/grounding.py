@@ -7,10 +7,10 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
+from agentpatterns._checks.witness import tool_results
 from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.messages import identified
-from agentpatterns._core.state import fields_of
-from agentpatterns._core.witness import tool_results
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.state.messages import identified
 from agentpatterns._models.history import shorten, without_feedback
 
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")  # as in a result that was written as JSON

@@ -8,12 +8,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from agentpatterns._checks.kinds import ModelCheck
+from agentpatterns._checks.witness import ToolResult, tool_results
 from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.checks import ModelCheck
 from agentpatterns._core.flow import Flow
-from agentpatterns._core.messages import identified
-from agentpatterns._core.state import fields_of
-from agentpatterns._core.witness import ToolResult, tool_results
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.state.messages import identified
 from agentpatterns._models.chat import ChatModel, Model, as_chat_model, ask
 from agentpatterns._models.history import conversation_text, shorten
 from agentpatterns._models.replies import reply_text, unfinished

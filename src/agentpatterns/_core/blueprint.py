@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agentpatterns._core.bounds import Bound
-from agentpatterns._core.state import Keys
+from agentpatterns._core.state.keys import Keys
 
 if TYPE_CHECKING:
-    from agentpatterns._core.steps import Child
+    from agentpatterns._core.steps.kinds import Child
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.engine.graphs import checkpointer_of
 from agentpatterns._core.flow import Effect, Flow, on_threads, with_each_effect
 from agentpatterns._core.stop import Latch, Stop
 

@@ -20,7 +20,7 @@ from langchain_core.tools import StructuredTool
 
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import refuses_sync_call
+from agentpatterns._core.engine.graphs import refuses_sync_call
 from agentpatterns._core.errors import AsyncOnlyError
 
 T = TypeVar("T")

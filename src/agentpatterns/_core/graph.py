@@ -14,8 +14,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, GraphOutput, StateUpdate
 
 from agentpatterns._core.blueprint import Blueprint
-from agentpatterns._core.editing import update_in_place
-from agentpatterns._core.engine import (
+from agentpatterns._core.engine.graphs import (
     calling_node,
     channels_of_caller,
     effective_config,
@@ -23,9 +22,10 @@ from agentpatterns._core.engine import (
 )
 from agentpatterns._core.errors import InvalidInputError
 from agentpatterns._core.flow import Flow, perform, run_async, run_sync
-from agentpatterns._core.journal import JOURNAL, JournalTap, Receiver, hand_back
 from agentpatterns._core.run import Run, receiving_node
-from agentpatterns._core.state import fields_of
+from agentpatterns._core.state.editing import update_in_place
+from agentpatterns._core.state.journal import JOURNAL, JournalTap, Receiver, hand_back
+from agentpatterns._core.state.keys import fields_of
 
 Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
 Updates: TypeAlias = Sequence[Sequence[StateUpdate]]

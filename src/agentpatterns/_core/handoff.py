@@ -11,9 +11,9 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.tools import BaseTool, StructuredTool
 
 from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.engine import is_langchain_agent, tools_of
-from agentpatterns._core.messages import identified
-from agentpatterns._core.state import fields_of
+from agentpatterns._core.engine.graphs import is_langchain_agent, tools_of
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.state.messages import identified
 from agentpatterns._models.calls import calls_of, pair_results
 
 _TARGET = "agentpatterns_handoff"  # in the tool's metadata and in its result's artifact

@@ -8,7 +8,7 @@ from langgraph.errors import GraphInterrupt
 
 from agentpatterns._core.config import using
 from agentpatterns._core.deadline import under_any_deadline
-from agentpatterns._core.engine import checkpointer_of
+from agentpatterns._core.engine.graphs import checkpointer_of
 from agentpatterns._core.errors import MissingCheckpointerError
 from agentpatterns._core.flow import Flow, run_async, run_sync
 from agentpatterns._core.outcome import outcome

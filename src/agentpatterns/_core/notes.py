@@ -9,7 +9,7 @@ import uuid
 from typing import Any
 
 from agentpatterns._core.config import current_config
-from agentpatterns._core.engine import checkpointer_of, may_be_resumed, task_origin
+from agentpatterns._core.engine.graphs import checkpointer_of, may_be_resumed, task_origin
 from agentpatterns._core.flow import Flow, method
 from agentpatterns._core.run import Run
 

@@ -11,12 +11,12 @@ from typing import Annotated
 
 from langgraph.errors import InvalidUpdateError
 
-from agentpatterns._core.engine import overwritten
+from agentpatterns._core.engine.graphs import overwritten
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.pattern import Pattern
-from agentpatterns._core.reducers import Write
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import Keys
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turn import Turn
 
 _RESULTS = "_results"

@@ -14,11 +14,11 @@ from agentpatterns._core.blueprint import Blueprint, Scratch
 from agentpatterns._core.bounds import Bound
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.graph import Graph, PatternStateGraph
-from agentpatterns._core.journal import JOURNAL
 from agentpatterns._core.node import Body, pattern_node
 from agentpatterns._core.outcome import Outcome, merge_details
-from agentpatterns._core.state import MESSAGES, OUTCOMES, Keys, typed_dict
-from agentpatterns._core.steps import Child, as_child
+from agentpatterns._core.state.journal import JOURNAL
+from agentpatterns._core.state.keys import MESSAGES, OUTCOMES, Keys, typed_dict
+from agentpatterns._core.steps.kinds import Child, as_child
 from agentpatterns._core.turn import DETAILS, ENDING, Next, Turn
 
 APOLOGY = "Sorry, I could not finish that."

@@ -11,7 +11,7 @@ from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import Pattern
 from agentpatterns._core.route import free_name
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.turn import Next, Turn
 
 Until: TypeAlias = Callable[[Any], Any]

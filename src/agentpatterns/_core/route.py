@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from langchain_core.messages import BaseMessage
 
 from agentpatterns._core.arguments import require_function, require_instance
-from agentpatterns._core.engine import is_reserved_node_name
+from agentpatterns._core.engine.graphs import is_reserved_node_name
 from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._models.history import last_user_message
 
 

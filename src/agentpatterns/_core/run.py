@@ -11,7 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns._core.blueprint import Blueprint
 from agentpatterns._core.config import configured, setting
-from agentpatterns._core.engine import (
+from agentpatterns._core.engine.graphs import (
     DEFAULT_RECURSION_LIMIT,
     DefaultLimit,
     calling_node,
@@ -20,10 +20,10 @@ from agentpatterns._core.engine import (
     overwritten,
 )
 from agentpatterns._core.errors import InvalidInputError, MissingThreadError
-from agentpatterns._core.journal import JOURNAL
-from agentpatterns._core.messages import identified
-from agentpatterns._core.reducers import seed
-from agentpatterns._core.state import fields_of
+from agentpatterns._core.state.journal import JOURNAL
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.state.messages import identified
+from agentpatterns._core.state.reducers import seed
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from langgraph.errors import GraphBubbleUp
 
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import may_be_resumed, task_origin
+from agentpatterns._core.engine.graphs import may_be_resumed, task_origin
 
 _LATCHES = "__agentpatterns_latches"
 

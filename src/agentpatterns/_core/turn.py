@@ -11,16 +11,16 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send
 
-from agentpatterns._core.engine import read_state, was_sent
+from agentpatterns._core.engine.graphs import read_state, was_sent
 from agentpatterns._core.flow import Flow
-from agentpatterns._core.journal import JOURNAL, as_updates, entries_for
-from agentpatterns._core.messages import identified, identified_for_replay
 from agentpatterns._core.outcome import Outcome, merge_details, outcome
-from agentpatterns._core.reducers import Write, same, settle
-from agentpatterns._core.result import Result
 from agentpatterns._core.run import Run
+from agentpatterns._core.state.journal import JOURNAL, as_updates, entries_for
+from agentpatterns._core.state.messages import identified, identified_for_replay
+from agentpatterns._core.state.reducers import Write, same, settle
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.updates import laid_over
 from agentpatterns._core.stop import Stop, raise_if_stopped
-from agentpatterns._core.updates import laid_over
 from agentpatterns._core.voice import announce
 
 DETAILS = "_details"

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.config import get_stream_writer
 
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine import feeds_messages_stream, mark_as_streamed
+from agentpatterns._core.engine.graphs import feeds_messages_stream, mark_as_streamed
 
 VOICE = "agentpatterns_voice"  # in metadata: "speaking" or "muted"
 LISTENING = "__agentpatterns_listening"  # in configurable: whether to announce replies

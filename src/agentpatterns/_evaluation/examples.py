@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from agentpatterns._core.messages import identified
-from agentpatterns._core.state import Keys
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.messages import identified
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.labels import Labels
 

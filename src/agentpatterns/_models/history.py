@@ -4,20 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import TypeGuard
 
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    HumanMessage,
-    SystemMessage,
-    ToolMessage,
-)
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentpatterns._models.calls import (
-    calls_of,
-    error_result,
-    pair_results,
-    with_distinct_call_ids,
-)
+from agentpatterns._models.calls import calls_of, error_result, pair_results, with_distinct_call_ids
 from agentpatterns._models.portable import (
     is_blank,
     join_contents,

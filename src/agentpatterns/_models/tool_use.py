@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from agentpatterns._core.errors import InvalidStepResultError
-from agentpatterns._core.messages import with_id
+from agentpatterns._core.state.messages import with_id
 from agentpatterns._models.calls import Call, calls_of, error_result, with_distinct_call_ids
 from agentpatterns._models.chat import ChatModel
 from agentpatterns._models.portable import is_blank, is_media, portable_reply

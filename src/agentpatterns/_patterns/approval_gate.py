@@ -24,7 +24,7 @@ from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.steps import Step, as_child
+from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._models.history import last_user_message
 

@@ -19,7 +19,7 @@ from agentpatterns._core.parallel import (
 from agentpatterns._core.pattern import GraphOptions, Pattern
 from agentpatterns._core.rounds import ROUNDS, Rounds, Until
 from agentpatterns._core.route import Route, free_name, node_names, require_routes, rule_holds
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.stop import raise_if_stopped
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import muted

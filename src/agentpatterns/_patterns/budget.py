@@ -21,11 +21,11 @@ from agentpatterns._core.deadline import Deadline, within
 from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, event_loop, running_out
 from agentpatterns._core.graph import Graph
-from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.result import Result
-from agentpatterns._core.steps import NOT_RUN, Step
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.steps.kinds import NOT_RUN, Step
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
 

@@ -9,18 +9,18 @@ from typing import Any, Unpack
 from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.constants import END
 
+from agentpatterns._checks.attempts import CHECK, Attempts, state_before_reply, withhold
+from agentpatterns._checks.kinds import Check, Checks
 from agentpatterns._core.arguments import require_count, require_text_and_state
-from agentpatterns._core.attempts import CHECK, Attempts, state_before_reply, withhold
 from agentpatterns._core.bounds import in_sequence
-from agentpatterns._core.checks import Check, Checks
-from agentpatterns._core.drafts import spoken_text, tool_records, with_text, words_in
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.result import Result
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.drafts import spoken_text, tool_records, with_text, words_in
+from agentpatterns._core.steps.kinds import Step
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import ENDING, Next, Turn
 from agentpatterns._core.voice import held

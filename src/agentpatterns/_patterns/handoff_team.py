@@ -13,9 +13,9 @@ from agentpatterns._core.flow import Flow
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.reducers import latest
 from agentpatterns._core.route import Route, free_name, node_names, require_routes
-from agentpatterns._core.steps import Step
+from agentpatterns._core.state.reducers import latest
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.turn import Next, Turn
 
 _ACTIVE = "active_agent"

@@ -14,7 +14,7 @@ from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.pattern import GraphOptions, Pattern
 from agentpatterns._core.rounds import ROUNDS, Rounds, Until
 from agentpatterns._core.route import Route, free_name, node_names, require_routes, rule_holds
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.turn import Next, Turn
 
 _LATEST = "_latest"  # the status and reason of the last step that ran

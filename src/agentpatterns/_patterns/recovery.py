@@ -25,8 +25,8 @@ from agentpatterns._core.graph import Graph
 from agentpatterns._core.notes import recall, remember
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.result import Result
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import raise_if_stopped
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._models.transient import retry_delay

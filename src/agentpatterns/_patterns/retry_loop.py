@@ -9,18 +9,18 @@ from typing import Unpack
 from langchain_core.messages import SystemMessage
 from langgraph.constants import END
 
+from agentpatterns._checks.attempts import CHECK, Attempts, withhold
+from agentpatterns._checks.kinds import Check, Checks
 from agentpatterns._core.arguments import require_count, require_function
-from agentpatterns._core.attempts import CHECK, Attempts, withhold
 from agentpatterns._core.bounds import calls, in_sequence
-from agentpatterns._core.checks import Check, Checks
-from agentpatterns._core.drafts import spoken_text
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.graph import Graph
-from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.result import Result
-from agentpatterns._core.steps import Step
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.steps.drafts import spoken_text
+from agentpatterns._core.steps.kinds import Step
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import held

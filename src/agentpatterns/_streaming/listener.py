@@ -14,7 +14,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 from langgraph.constants import TAG_NOSTREAM
 
-from agentpatterns._core.engine import Path, task_path
+from agentpatterns._core.engine.graphs import Path, task_path
 from agentpatterns._core.voice import VOICE
 
 

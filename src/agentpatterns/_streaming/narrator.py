@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 
 from langchain_core.messages import BaseMessage
 
-from agentpatterns._core.drafts import spoken_text
+from agentpatterns._core.steps.drafts import spoken_text
 from agentpatterns._models.replies import unfinished
 
 SEPARATOR = "\n\n"

@@ -8,8 +8,8 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.types import Command
 
-from agentpatterns._core.engine import Path, is_subgraph_node, overwritten, started_by
-from agentpatterns._core.state import fields_of
+from agentpatterns._core.engine.graphs import Path, is_subgraph_node, overwritten, started_by
+from agentpatterns._core.state.keys import fields_of
 from agentpatterns._core.voice import LISTENING, SPOKEN, VOICE
 from agentpatterns._models.portable import standard
 from agentpatterns._streaming.listener import CallEnded, Listener, Token, VoiceChanged

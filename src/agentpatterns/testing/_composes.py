@@ -15,8 +15,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from agentpatterns._core.graph import Graph
-from agentpatterns._core.messages import identified, with_id
-from agentpatterns._core.reducers import own_copy, same
+from agentpatterns._core.state.messages import identified, with_id
+from agentpatterns._core.state.reducers import own_copy, same
 from agentpatterns._models.calls import calls_of, close_open_calls
 from agentpatterns.testing._settings import NODE, PARENTS, WAYS, beside_a_sibling
 

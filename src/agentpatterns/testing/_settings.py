@@ -13,8 +13,8 @@ from pydantic import ConfigDict, create_model
 
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.graph import Graph
-from agentpatterns._core.reducers import reducer_of
-from agentpatterns._core.state import OUTCOMES, typed_dict
+from agentpatterns._core.state.keys import OUTCOMES, typed_dict
+from agentpatterns._core.state.reducers import reducer_of
 
 NODE = "graph"
 

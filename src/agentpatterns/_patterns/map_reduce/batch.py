@@ -12,8 +12,8 @@ from langgraph.runtime import get_runtime
 from agentpatterns._approval.keys import as_item
 from agentpatterns._core.config import current_config, using
 from agentpatterns._core.deadline import under_any_deadline
-from agentpatterns._core.engine import checkpointer_of
-from agentpatterns._core.engine_tasks import never_resumed
+from agentpatterns._core.engine.graphs import checkpointer_of
+from agentpatterns._core.engine.tasks import never_resumed
 from agentpatterns._core.errors import MissingCheckpointerError, MisuseError, can_handle
 from agentpatterns._core.flow import Flow, in_parallel, on_threads, running_out
 from agentpatterns._core.run import whole_state

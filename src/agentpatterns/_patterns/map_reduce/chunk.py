@@ -18,8 +18,8 @@ from typing_extensions import TypedDict
 
 from agentpatterns._core.config import current_config, using
 from agentpatterns._core.deadline import under_any_deadline
-from agentpatterns._core.engine import checkpointer_of
-from agentpatterns._core.engine_tasks import on_behalf_of
+from agentpatterns._core.engine.graphs import checkpointer_of
+from agentpatterns._core.engine.tasks import on_behalf_of
 from agentpatterns._core.flow import Flow, perform, running_out
 from agentpatterns._core.node import FlowNode
 from agentpatterns._core.run import Run

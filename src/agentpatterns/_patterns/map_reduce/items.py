@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agentpatterns._core.engine import overwritten
+from agentpatterns._core.engine.graphs import overwritten
 from agentpatterns._core.errors import InvalidInputError
 
 # Each can be iterated, but over characters, keys or fields, which nobody means by "the items".

@@ -16,8 +16,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 
 from agentpatterns._core.config import current_config
-from agentpatterns._core.engine import checkpointer_of, task_origin
-from agentpatterns._core.engine_tasks import durability_of
+from agentpatterns._core.engine.graphs import checkpointer_of, task_origin
+from agentpatterns._core.engine.tasks import durability_of
 from agentpatterns._core.flow import Flow, method, running_out
 from agentpatterns._patterns.map_reduce.slots import Slots
 from agentpatterns._patterns.map_reduce.tally import Tally, finished

@@ -7,9 +7,9 @@ from typing import Any
 from agentpatterns._core.errors import InvalidInputError
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
+from agentpatterns._core.steps.updates import read_writes
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.updates import read_writes
 from agentpatterns._core.voice import keep_off_stream
 from agentpatterns._patterns.map_reduce.batch import unless_stopped, working
 from agentpatterns._patterns.map_reduce.items import read_items

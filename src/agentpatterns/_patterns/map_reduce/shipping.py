@@ -10,8 +10,8 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from agentpatterns._core.discovery import find_graph
 from agentpatterns._core.flow import Flow, is_async, result_of
+from agentpatterns._core.steps.discovery import find_graph
 
 
 class Shipment:

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentpatterns._core.config import current_config
-from agentpatterns._core.engine_tasks import after_its_siblings
+from agentpatterns._core.engine.tasks import after_its_siblings
 from agentpatterns._core.flow import Flow, in_event_loop, threads_in_use
 from agentpatterns._core.run import Run
 from agentpatterns._patterns.map_reduce.ledger import Ledger

@@ -15,11 +15,11 @@ from agentpatterns._approval.attempts import in_attempts
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.bounds import Bound, calls, in_sequence, repeated, unknown
 from agentpatterns._core.config import current_config, using
-from agentpatterns._core.discovery import find_graph
-from agentpatterns._core.engine_tasks import asking_again
+from agentpatterns._core.engine.tasks import asking_again
 from agentpatterns._core.flow import Flow, call, invoke
-from agentpatterns._core.foreign import own_recursion_limit
-from agentpatterns._core.steps import falling_back
+from agentpatterns._core.steps.discovery import find_graph
+from agentpatterns._core.steps.foreign import own_recursion_limit
+from agentpatterns._core.steps.kinds import falling_back
 from agentpatterns._core.stop import stop_reason
 from agentpatterns._models.chat import is_chat_model
 from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship

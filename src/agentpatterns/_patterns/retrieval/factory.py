@@ -13,7 +13,7 @@ from agentpatterns._core.arguments import (
 from agentpatterns._core.bounds import Bound, calls, in_sequence, repeated
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._models.chat import (
     ChatModel,
     Model,

@@ -14,7 +14,7 @@ from agentpatterns._core.graph import Graph
 from agentpatterns._core.parallel import declare_results
 from agentpatterns._core.pattern import GraphOptions, Pattern
 from agentpatterns._core.route import Route
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._models.chat import Model, TrimHistory
 from agentpatterns._patterns.router.cascade import Cascade
 from agentpatterns._patterns.router.decision import FALLBACK

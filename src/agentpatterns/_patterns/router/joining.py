@@ -9,10 +9,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.parallel import commit_together
-from agentpatterns._core.result import Result
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Turn
 from agentpatterns._core.voice import held

@@ -15,8 +15,8 @@ from langchain_core.messages import BaseMessage
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.parallel import held_results, hold_result
-from agentpatterns._core.result import Result
 from agentpatterns._core.route import free_name, node_names
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop, raise_if_stopped
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import held

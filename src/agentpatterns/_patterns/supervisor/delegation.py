@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from agentpatterns._core.result import Result
+from agentpatterns._core.steps.result import Result
 from agentpatterns._models.calls import error_result
 from agentpatterns._models.replies import reply_text, unfinished
 from agentpatterns._models.tool_use import refusals

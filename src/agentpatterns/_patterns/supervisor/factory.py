@@ -14,7 +14,7 @@ from agentpatterns._core.handoff import is_tool_name
 from agentpatterns._core.parallel import declare_results
 from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.route import Route, free_name, node_names, require_routes
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._models.chat import Model, TrimHistory, as_chat_model, require_trim_history
 from agentpatterns._models.tool_use import SystemPrompt, bind_tools
 from agentpatterns._patterns.supervisor.delegation import as_tool

@@ -12,7 +12,7 @@ from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.parallel import commit_together, hold_result, take_results
-from agentpatterns._core.result import Result
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import raise_if_stopped
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import held, muted

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import CheckpointTuple
 
-from agentpatterns._core.engine import checkpointer_of, overwrite, task_origin
+from agentpatterns._core.engine.graphs import checkpointer_of, overwrite, task_origin
 from agentpatterns._core.flow import Flow, perform
 from agentpatterns._core.turn import Turn
 from agentpatterns._core.voice import mark_spoken

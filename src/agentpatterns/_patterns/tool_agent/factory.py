@@ -21,7 +21,7 @@ from agentpatterns._core.bounds import calls, in_sequence, repeated
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.handoff import handoff_targets
 from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.steps import Step
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._models.chat import Model, TrimHistory, as_chat_model, require_trim_history
 from agentpatterns._models.structured import format_instructions
 from agentpatterns._models.tool_use import SystemPrompt, bind_tools

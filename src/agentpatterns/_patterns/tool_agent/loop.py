@@ -14,9 +14,9 @@ from agentpatterns._approval.keys import using_key
 from agentpatterns._approval.tool_review import ToolReview
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.handoff import handoff_in
-from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.steps import NOT_RUN
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.steps.kinds import NOT_RUN
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import mark_spoken, muted

@@ -8,11 +8,11 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.types import Command
 
 from agentpatterns._core.errors import InvalidStepResultError
-from agentpatterns._core.messages import with_id
-from agentpatterns._core.reducers import Write
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import Keys
-from agentpatterns._core.updates import read_writes, writes_of
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.updates import read_writes, writes_of
 from agentpatterns._models.calls import calls_of
 
 DONE = "Done."

@@ -12,7 +12,7 @@ from langgraph.types import RetryPolicy
 
 from agentpatterns._approval.attempts import in_attempts
 from agentpatterns._core.config import configured, current_config
-from agentpatterns._core.engine import sees_state, with_injected_arguments
+from agentpatterns._core.engine.graphs import sees_state, with_injected_arguments
 from agentpatterns._core.errors import MisuseError, can_handle
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.voice import muted

@@ -19,7 +19,7 @@ from typing import Annotated, Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.channels import DeltaChannel
 
-from agentpatterns._core.messages import with_id
+from agentpatterns._core.state.messages import with_id
 from agentpatterns._core.turn import Turn
 from agentpatterns._models.calls import Call, calls_of, error_result
 from agentpatterns._models.tool_use import Exchange

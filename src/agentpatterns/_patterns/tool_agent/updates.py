@@ -4,9 +4,9 @@ import operator
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from agentpatterns._core.engine import overwrite, overwritten
+from agentpatterns._core.engine.graphs import overwrite, overwritten
 from agentpatterns._core.parallel import refuse_conflicts
-from agentpatterns._core.reducers import Write
+from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.turn import Turn
 
 UPDATES = "_updates"

@@ -10,17 +10,17 @@ from langgraph.pregel import Pregel
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.bounds import Bound, unknown
 from agentpatterns._core.flow import Flow, invoke
-from agentpatterns._core.foreign import run_graph
 from agentpatterns._core.handoff import ends_at_handoff, handoff_in
-from agentpatterns._core.messages import change_from_write, identified, identified_for_replay
 from agentpatterns._core.outcome import outcome
-from agentpatterns._core.result import Result
 from agentpatterns._core.run import whole_state
-from agentpatterns._core.stand_ins import history_for, unrepaired, without_stand_ins
-from agentpatterns._core.state import Keys
-from agentpatterns._core.steps import Child
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.messages import change_from_write, identified, identified_for_replay
+from agentpatterns._core.steps.foreign import run_graph
+from agentpatterns._core.steps.kinds import Child
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.stand_ins import history_for, unrepaired, without_stand_ins
+from agentpatterns._core.steps.updates import own_outcomes_in
 from agentpatterns._core.stop import stop_reason
-from agentpatterns._core.updates import own_outcomes_in
 from agentpatterns._core.voice import muted
 from agentpatterns._patterns.wrapper.translation import Translation
 

@@ -10,9 +10,9 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from agentpatterns._core.discovery import find_graph
 from agentpatterns._core.graph import Graph
 from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._patterns.wrapper.child import NODE, Wrapped
 from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote
 from agentpatterns._patterns.wrapper.translation import Translation

@@ -16,13 +16,13 @@ from langgraph.types import Command, Interrupt
 
 from agentpatterns._approval.errors import InvalidDecisionError
 from agentpatterns._core.config import current_config
-from agentpatterns._core.engine import checkpointer_of, may_be_resumed
-from agentpatterns._core.engine_pauses import NO_ANSWER, FirstPause
-from agentpatterns._core.engine_remote import answers_by_id, graph_around
+from agentpatterns._core.engine.graphs import checkpointer_of, may_be_resumed
+from agentpatterns._core.engine.pauses import NO_ANSWER, FirstPause
+from agentpatterns._core.engine.remote import answers_by_id, graph_around
 from agentpatterns._core.flow import Flow, method, run_async, run_sync
+from agentpatterns._core.steps.updates import own_outcomes_in
 from agentpatterns._core.stop import raise_if_stopped
 from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.updates import own_outcomes_in
 from agentpatterns._patterns.wrapper.remote_run import RemoteRun, run_remotely
 from agentpatterns._patterns.wrapper.translation import Translation
 

@@ -12,10 +12,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 
 from agentpatterns._core.config import current_config
-from agentpatterns._core.engine_remote import modes_streamed_from_subgraphs, stream_from_subgraph
+from agentpatterns._core.engine.remote import modes_streamed_from_subgraphs, stream_from_subgraph
 from agentpatterns._core.flow import Flow, perform
-from agentpatterns._core.foreign import own_recursion_limit
-from agentpatterns._core.state import fields_of
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.steps.foreign import own_recursion_limit
 
 _INTERRUPT = "__interrupt__"
 _MESSAGE_FIELDS = {"type", "content", "additional_kwargs", "response_metadata"}

@@ -10,12 +10,12 @@ from langgraph.graph.state import CompiledStateGraph
 from agentpatterns._core.arguments import require_function, require_instance
 from agentpatterns._core.errors import InvalidInputError
 from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.messages import identified
-from agentpatterns._core.reducers import invert, own_copy, seed
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import Keys, fields_of
-from agentpatterns._core.steps import NOT_RUN
-from agentpatterns._core.updates import read_returned, read_writes
+from agentpatterns._core.state.keys import Keys, fields_of
+from agentpatterns._core.state.messages import identified
+from agentpatterns._core.state.reducers import invert, own_copy, seed
+from agentpatterns._core.steps.kinds import NOT_RUN
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.updates import read_returned, read_writes
 from agentpatterns._models.calls import close_open_calls
 
 _OUTCOME_KEYS = {"outcome", "outcomes"}

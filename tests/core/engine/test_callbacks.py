@@ -8,7 +8,7 @@ import warnings
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 
-from agentpatterns._core.engine_callbacks import EagerCallback, hide_refusals
+from agentpatterns._core.engine.callbacks import EagerCallback, hide_refusals
 from agentpatterns.testing import ScriptedChatModel
 
 

@@ -1,4 +1,4 @@
-"""The part of `engine` that lets a node stand for a graph on a server.
+"""How a node can stand for a graph on a server.
 
 tests/patterns/remote fails when an upgrade changes any of it.
 """

@@ -9,19 +9,24 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from agentpatterns._checks.kinds import Checks, Findings
+from agentpatterns._checks.witness import ToolResult, Witness, not_among, results_in, showing
 from agentpatterns._core.bounds import Bound, in_sequence, repeated
-from agentpatterns._core.checks import Checks, Findings
-from agentpatterns._core.drafts import spoken_text, tool_records, without_inline_thinking, words_in
 from agentpatterns._core.flow import Flow
-from agentpatterns._core.messages import with_id
 from agentpatterns._core.outcome import Outcome, Status, outcome
 from agentpatterns._core.pattern import Pattern
-from agentpatterns._core.reducers import Write
-from agentpatterns._core.result import Result
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.drafts import (
+    spoken_text,
+    tool_records,
+    without_inline_thinking,
+    words_in,
+)
+from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop
 from agentpatterns._core.turn import Next, Turn
 from agentpatterns._core.voice import held
-from agentpatterns._core.witness import ToolResult, Witness, not_among, results_in, showing
 from agentpatterns._models.history import FEEDBACK, shorten
 from agentpatterns._models.replies import unfinished
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from agentpatterns._core.result import Result
+from agentpatterns._core.steps.result import Result
 from agentpatterns._models.calls import close_open_calls, pair_results
 from agentpatterns._models.portable import portable_reply, standard
 from agentpatterns._models.replies import reply_text

@@ -2,7 +2,7 @@
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from agentpatterns._core.engine import is_subgraph_node, started_by, task_path
+from agentpatterns._core.engine.graphs import is_subgraph_node, started_by, task_path
 from tests.support import parent, user
 
 

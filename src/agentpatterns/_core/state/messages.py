@@ -14,7 +14,7 @@ from langchain_core.messages import (
 )
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from agentpatterns._core.reducers import same
+from agentpatterns._core.state.reducers import same
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 

@@ -6,7 +6,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 
 from agentpatterns._core.bounds import calls
-from agentpatterns._core.engine import may_be_resumed, task_origin
+from agentpatterns._core.engine.graphs import may_be_resumed, task_origin
 from agentpatterns._core.notes import recall, remember
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import Pattern

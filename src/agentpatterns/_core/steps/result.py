@@ -7,7 +7,7 @@ from typing import Any, Self
 from langchain_core.messages import AIMessage, BaseMessage
 
 from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.reducers import Write
+from agentpatterns._core.state.reducers import Write
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""What the library relies on in how LangChain calls a callback handler. It is not promised.
-
-Each item has a test in tests/core/test_engine_callbacks.py.
-"""
+"""How LangChain calls a callback handler."""
 
 import inspect
 import logging

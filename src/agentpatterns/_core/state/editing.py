@@ -8,9 +8,9 @@ from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateUpdate
 
-from agentpatterns._core.engine import checkpointer_of, waiting_tasks
+from agentpatterns._core.engine.graphs import checkpointer_of, waiting_tasks
 from agentpatterns._core.flow import Flow, method
-from agentpatterns._core.reducers import Write
+from agentpatterns._core.state.reducers import Write
 
 Apply: TypeAlias = Callable[[StateUpdate], Flow[RunnableConfig]]
 

@@ -9,9 +9,9 @@ from langgraph.pregel import Pregel
 
 from agentpatterns._core.config import current_config, using
 from agentpatterns._core.deadline import has_deadline
-from agentpatterns._core.engine import DefaultLimit
+from agentpatterns._core.engine.graphs import DefaultLimit
 from agentpatterns._core.flow import Flow, perform
-from agentpatterns._core.salvage import GraphRun, conversing_subgraphs
+from agentpatterns._core.steps.salvage import GraphRun, conversing_subgraphs
 from agentpatterns._core.stop import Stop, can_be_stopped
 
 

@@ -18,18 +18,18 @@ from langgraph.runtime import get_runtime
 from agentpatterns._core.blueprint import Blueprint, blueprint_of
 from agentpatterns._core.bounds import Bound, calls, in_sequence, unknown
 from agentpatterns._core.config import current_config
-from agentpatterns._core.discovery import find_graph
-from agentpatterns._core.engine import tools_of
+from agentpatterns._core.engine.graphs import tools_of
 from agentpatterns._core.errors import can_handle
 from agentpatterns._core.flow import Flow, call, invoke
-from agentpatterns._core.foreign import own_recursion_limit, run_graph
 from agentpatterns._core.handoff import ends_at_handoff, handoff_targets
-from agentpatterns._core.messages import identified
-from agentpatterns._core.reducers import reducer_of, seed
-from agentpatterns._core.result import Result
-from agentpatterns._core.stand_ins import history_for, with_originals, without_stand_ins
-from agentpatterns._core.state import Keys, fields_of
-from agentpatterns._core.updates import (
+from agentpatterns._core.state.keys import Keys, fields_of
+from agentpatterns._core.state.messages import identified
+from agentpatterns._core.state.reducers import reducer_of, seed
+from agentpatterns._core.steps.discovery import find_graph
+from agentpatterns._core.steps.foreign import own_recursion_limit, run_graph
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.stand_ins import history_for, with_originals, without_stand_ins
+from agentpatterns._core.steps.updates import (
     Shown,
     read_final_state,
     read_returned,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.graph import add_messages
 
-from agentpatterns._core.engine import overwrite, overwritten
+from agentpatterns._core.engine.graphs import overwrite, overwritten
 
 Reducer: TypeAlias = Callable[[Any, Any], Any]
 Write: TypeAlias = tuple[str, Any]

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from agentpatterns._core.errors import UnknownKeyError
 from agentpatterns._core.outcome import merge_outcomes
-from agentpatterns._core.reducers import Reducer, Write, own_copy, reduce, reducer_of
+from agentpatterns._core.state.reducers import Reducer, Write, own_copy, reduce, reducer_of
 
 MESSAGES = Annotated[list[AnyMessage], add_messages]
 OUTCOMES = Annotated[dict[str, dict[str, Any]], merge_outcomes]

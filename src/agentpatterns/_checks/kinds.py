@@ -10,7 +10,7 @@ from agentpatterns._core.arguments import require_text_and_state
 from agentpatterns._core.bounds import Bound, calls
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow, call, run_sync
-from agentpatterns._core.reducers import Write
+from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.voice import held
 from agentpatterns._models.structured import parse_into
 

@@ -13,12 +13,12 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from agentpatterns._core.config import configured, setting
-from agentpatterns._core.engine import overwritten
+from agentpatterns._core.engine.graphs import overwritten
 from agentpatterns._core.flow import Flow
-from agentpatterns._core.messages import identified
 from agentpatterns._core.notes import recall, remember
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import fields_of
+from agentpatterns._core.state.keys import fields_of
+from agentpatterns._core.state.messages import identified
+from agentpatterns._core.steps.result import Result
 from agentpatterns._models.calls import UNKNOWN_TOOL, calls_of, pair_results
 
 _WITNESSED = "__agentpatterns_witnessed"

@@ -1,7 +1,4 @@
-"""The part of `engine` about running many tasks of one node.
-
-Each item has a test in tests/core/test_engine_tasks.py.
-"""
+"""How LangGraph runs many tasks of one node."""
 
 import dataclasses
 import itertools

@@ -1,7 +1,4 @@
-"""The part of `engine` about pauses, and about the graphs around a task.
-
-Each item has a test in tests/core/test_engine_pauses.py.
-"""
+"""How LangGraph pauses a task, and what a task can learn of the graphs around it."""
 
 import copy
 from dataclasses import dataclass
@@ -13,10 +10,10 @@ from langgraph.graph import StateGraph
 from langgraph.types import Command, Interrupt, interrupt
 
 from agentpatterns._core.config import current_config, setting
-from agentpatterns._core.engine import read_state
+from agentpatterns._core.engine.graphs import read_state
 from agentpatterns._core.flow import Flow, method, sleep
-from agentpatterns._core.reducers import same
-from agentpatterns._core.state import typed_dict
+from agentpatterns._core.state.keys import typed_dict
+from agentpatterns._core.state.reducers import same
 
 NO_ANSWER: Any = object()
 

@@ -1,4 +1,4 @@
-"""Canaries: each test names what a new LangGraph must still do for `_core/engine_pauses.py`."""
+"""Canaries: each test names what a new LangGraph must still do for `_core/engine/pauses.py`."""
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -9,7 +9,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
-from agentpatterns._core import engine_pauses as engine
+from agentpatterns._core.engine import pauses as engine
 from agentpatterns._core.flow import run_sync
 from tests.support import parent, texts, thread, user
 

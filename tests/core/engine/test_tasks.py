@@ -14,8 +14,8 @@ from langgraph.func import task
 from langgraph.types import Command, interrupt
 
 from agentpatterns._core.config import using
-from agentpatterns._core.engine import checkpointer_of
-from agentpatterns._core.engine_tasks import (
+from agentpatterns._core.engine.graphs import checkpointer_of
+from agentpatterns._core.engine.tasks import (
     after_its_siblings,
     asking_again,
     durability_of,

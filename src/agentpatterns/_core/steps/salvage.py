@@ -8,8 +8,8 @@ from langchain_core.messages import BaseMessage
 from langgraph.graph import add_messages
 from langgraph.pregel import Pregel
 
-from agentpatterns._core.messages import identified
-from agentpatterns._core.reducers import reduce, reducer_of
+from agentpatterns._core.state.messages import identified
+from agentpatterns._core.state.reducers import reduce, reducer_of
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 

@@ -1,4 +1,4 @@
-"""Canaries for `_core/engine.py`. If one fails after an upgrade, its name says what changed."""
+"""Canaries: each test names what a new LangGraph must still do for `_core/engine/graphs.py`."""
 
 import operator
 from typing import Annotated, TypedDict
@@ -13,8 +13,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 
 from agentpatterns import make_pipeline
-from agentpatterns._core import engine
-from agentpatterns._core.journal import JournalTap
+from agentpatterns._core.engine import graphs as engine
+from agentpatterns._core.state.journal import JournalTap
 from tests.support import parent, thread
 
 

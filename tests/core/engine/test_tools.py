@@ -5,7 +5,7 @@ from typing import Annotated
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 
-from agentpatterns._core.engine import sees_state, with_injected_arguments
+from agentpatterns._core.engine.graphs import sees_state, with_injected_arguments
 
 
 def order(

@@ -11,20 +11,20 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from agentpatterns._core.config import configured, setting
-from agentpatterns._core.engine import overwritten
+from agentpatterns._core.engine.graphs import overwritten
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.handoff import handoff_in
-from agentpatterns._core.messages import (
+from agentpatterns._core.outcome import Outcome, Status, merge_details, outcome, under
+from agentpatterns._core.state.keys import Keys, fields_of
+from agentpatterns._core.state.messages import (
     Change,
     change_between,
     change_from_write,
     identified,
     with_id,
 )
-from agentpatterns._core.outcome import Outcome, Status, merge_details, outcome, under
-from agentpatterns._core.reducers import Write, invert, same
-from agentpatterns._core.result import Result
-from agentpatterns._core.state import Keys, fields_of
+from agentpatterns._core.state.reducers import Write, invert, same
+from agentpatterns._core.steps.result import Result
 
 _LAID_OVER = "__agentpatterns_laid_over"
 

@@ -4,7 +4,7 @@ from langchain.agents import create_agent
 from langgraph.graph import MessagesState
 
 from agentpatterns import handoff_tool
-from agentpatterns._core.engine import is_langchain_agent, tools_of
+from agentpatterns._core.engine.graphs import is_langchain_agent, tools_of
 from agentpatterns.testing import ScriptedChatModel
 from tests.support import parent
 

@@ -1,7 +1,4 @@
-"""Everything the library relies on that LangGraph does not promise.
-
-Each item has a test in tests/core/test_engine.py that says what broke when an upgrade changes it.
-"""
+"""How LangGraph addresses tasks, reads state, streams and runs tools."""
 
 import copy
 import os

@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from agentpatterns._core.engine import is_langchain_agent, tools_of
-from agentpatterns._core.messages import with_id
-from agentpatterns._core.result import Result
+from agentpatterns._core.engine.graphs import is_langchain_agent, tools_of
+from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.steps.result import Result
 from agentpatterns._models.calls import calls_of
 from agentpatterns._models.history import CLOSING_PROMPT, STAND_IN, prepare_history
 

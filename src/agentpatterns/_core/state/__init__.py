@@ -1,0 +1,1 @@
+"""A pattern's keys, and how writes to them are recorded, merged and handed back."""
