@@ -1,8 +1,9 @@
-"""No public name, result or plot is missing from the docs."""
+"""No public name, example, result or plot is missing from the docs."""
 
 import doctest
 import pkgutil
 import re
+from importlib.util import find_spec
 
 import pytest
 
@@ -35,6 +36,14 @@ def test_each_factory_has_a_page_that_the_table_of_choices_links_to():
     assert found(r"\A# .*\n\n\[`(\w+)`\]", "patterns") == sorted(factories)
     pages = {name.removeprefix("docs/") for name in PAGES if name.startswith("docs/patterns/")}
     assert set(found(r"\((patterns/\S+\.md)\)", "choosing.md")) == pages
+
+
+def test_each_example_is_listed_and_each_listed_command_exists():
+    page = read("docs/examples.md")
+    for path in [*ROOT.glob("examples/[a-z]*"), *ROOT.glob("examples/patterns/[a-z]*")]:
+        assert path.name in page
+    for module in re.findall(r"examples(?:\.\w+)+", page):
+        assert find_spec(module), module
 
 
 def test_each_result_and_plot_is_shown():
