@@ -157,6 +157,39 @@ def test_wrappers_pass_the_handoff_up_and_the_team_consumes_it(run, agent, wrap)
     assert "handoff" not in result["outcome"]
 
 
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda member: parent(member=member),
+        lambda member: lambda state: member.invoke(state),
+        lambda member: member.with_retry(),
+    ],
+    ids=["hand-written graph", "function", "binding"],
+)
+def test_a_handoff_is_followed_though_the_member_could_not_be_stopped_at_it(run, around):
+    @tool
+    def note():
+        """Take a note."""
+        return "Noted."
+
+    model = ScriptedChatModel([[tool_call("note"), to("b")], "I have passed you on."])
+    member = create_agent(model, [note, handoff_tool("b")])
+    result = run(team(a=around(member), b="from b"), user("hi"))
+    assert texts(result)[-2:] == ["I have passed you on.", "from b"]
+    assert result["active_agent"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("around", "inner_name"),
+    [(lambda inner: inner, "b"), (lambda inner: parent(inner=inner), "y")],
+    ids=["a name that both teams have", "inside a hand-written graph"],
+)
+def test_an_inner_teams_handoff_is_not_followed_again(run, agent, around, inner_name):
+    inner = team(x=agent([to(inner_name)], inner_name), **{inner_name: "inner"})
+    result = run(team(a=around(inner), b="outer"), user("hi"))
+    assert (reply(result), result["outcome"]["agents"]) == ("inner", ["a"])
+
+
 def test_a_team_may_be_a_member(run, agent):
     inner = team(x=agent([to("y")], "y"), y="from y")
     result = run(team(a=agent([to("b")], "b"), b=inner), user("hi"))

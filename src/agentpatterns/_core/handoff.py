@@ -4,10 +4,10 @@
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 
 from agentpatterns._core.arguments import require_instance
@@ -78,8 +78,13 @@ def handoff_in(messages: Sequence[BaseMessage]) -> str | None:
     results, _ = pair_results(messages[start:])
     if len(results) < len(calls_of(messages[start])):
         return None
-    artifacts = (results[slot].artifact for slot in sorted(results))
-    return next((a[_TARGET] for a in artifacts if isinstance(a, dict) and _TARGET in a), None)
+    return next(handoffs_made(results[slot] for slot in sorted(results)), None)
+
+
+def handoffs_made(messages: Iterable[BaseMessage]) -> Iterator[str]:
+    """The target of each result of a handoff tool among `messages`."""
+    artifacts = (message.artifact for message in messages if isinstance(message, ToolMessage))
+    return (a[_TARGET] for a in artifacts if isinstance(a, dict) and _TARGET in a)
 
 
 def ends_at_handoff(graph: object, given: Sequence[BaseMessage]) -> Callable[[Any], bool] | None:

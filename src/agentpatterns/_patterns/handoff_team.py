@@ -11,6 +11,7 @@ from agentpatterns._core.arguments import require_choice, require_count
 from agentpatterns._core.bounds import any_of, in_sequence, repeated
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.graph import Graph
+from agentpatterns._core.handoff import handoffs_made
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.route import Route, free_name, node_names, require_routes
@@ -37,7 +38,8 @@ def make_handoff_team(
     or the parent declares `active_agent`; otherwise, or if that names no member, `start` answers.
 
     A library agent and one from `create_agent` are each shown a history that providers accept,
-    whatever tools the others have. Any other graph gets the messages as they are.
+    whatever tools the others have. Any other graph gets the messages as they are. A member that
+    goes on after its handoff, such as a hand-written graph around an agent, finishes first.
 
     Args:
         agents: `Route(step)` by name. Only the step is used: it is the handoff tools that tell a
@@ -124,10 +126,13 @@ class _Team:
     def run(self, name: str, turn: Turn) -> Flow[Next]:
         result = yield from turn.run_step()
         turn.commit(result.without_detail("handoff"))
-        if any(key == _ACTIVE for key, _ in result.writes):  # as a team inside this one does
-            turn.write(_ACTIVE, name)
-        agents = [*turn[_HELD_BY], name]
         target = result.outcome.get("handoff")
+        if any(key == _ACTIVE for key, _ in result.writes):  # a team, which followed its own
+            turn.write(_ACTIVE, name)
+        elif target is None:  # code that knows nothing of handoffs may have spoken after one
+            others = self.nodes.keys() - {name}
+            target = next((to for to in handoffs_made(result.messages) if to in others), None)
+        agents = [*turn[_HELD_BY], name]
         if target is None or result.status != "ok":
             return result.ending(agents=agents)
         if target not in self.nodes:
