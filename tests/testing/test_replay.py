@@ -98,3 +98,24 @@ def test_a_recorded_tool_loop_replays(run, path):
     live = ScriptedChatModel([tool_call("price", item="rye"), "It is ₹450."])
     recorded = run(agent(RecordingChatModel(live, path)), user("Rye?"))
     assert texts(run(agent(ReplayChatModel(path)), user("Rye?"))) == texts(recorded)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model.with_retry(wait_exponential_jitter=False),
+        lambda model: model.with_retry().with_fallbacks([ScriptedChatModel([])]),
+        lambda model: model.bind(seed=1).with_config(tags=["live"]),
+    ],
+    ids=["retry", "fallbacks", "bindings"],
+)
+def test_a_wrapped_model_is_recorded_with_its_tools_and_name(path, wrap):
+    live = ScriptedChatModel([tool_call("price", item="rye"), "It is ₹450."], model_name="baker")
+    agent(RecordingChatModel(wrap(live), path)).invoke(user("Rye?"))
+    replayed = agent(ReplayChatModel(path, model_name="baker")).invoke(user("Rye?"))
+    assert reply(replayed) == "It is ₹450."
+
+
+def test_a_graph_is_not_taken_for_a_model(path):
+    with pytest.raises(TypeError, match="model must be a chat model"):
+        RecordingChatModel(agent(ScriptedChatModel([])), path)

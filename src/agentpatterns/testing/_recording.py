@@ -10,8 +10,10 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 
+from agentpatterns._models.chat import is_chat_model
 from agentpatterns.testing._calls import Json, describe_reply, describe_request
 from agentpatterns.testing._recording_file import Call, CallWriter, writer_for
 
@@ -65,7 +67,7 @@ class RecordingChatModel(BaseChatModel):
     def __init__(
         self, model: _Model, path: str | os.PathLike[str], *, append: bool = False
     ) -> None:
-        if not isinstance(model, Runnable):
+        if not is_chat_model(model):
             raise TypeError(
                 f"model must be a chat model or a binding of one, not {type(model).__name__}. "
                 'To use a name, pass init_chat_model("provider:name").'
@@ -147,13 +149,20 @@ class RecordingChatModel(BaseChatModel):
 
 
 def _name_of(model: _Model) -> str | None:
-    override = model.kwargs.get("model") if isinstance(model, RunnableBinding) else None
-    names = (override, getattr(model, "model", None), getattr(model, "model_name", None))
+    if isinstance(model, RunnableWithFallbacks):
+        return _name_of(model.runnable)
+    if isinstance(model, RunnableBindingBase):
+        names = (model.kwargs.get("model"), _name_of(model.bound))
+    else:
+        names = (getattr(model, "model", None), getattr(model, "model_name", None))
     return next((name for name in names if isinstance(name, str)), None)
 
 
 def _bind_tools(model: _Model, tools: Sequence[Any], options: Json) -> _Model:
-    if not isinstance(model, RunnableBinding):
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (_bind_tools(runnable, tools, options) for runnable in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    if not isinstance(model, RunnableBindingBase):
         return cast(BaseChatModel, model).bind_tools(tools, **options)
     # A binding's own `bind_tools` would drop the binding's arguments and config.
     with_tools = _bind_tools(model.bound, tools, options)
