@@ -1,6 +1,7 @@
 """Score the router on labelled messages. No branch runs. The sets here are model-labelled."""
 
 import csv
+import io
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,11 +17,36 @@ ROUTING_SET = Path(__file__).with_name("routing.csv")
 
 def labelled(path: Path) -> list[tuple[list[str], str]]:
     """The file's rows, each as a conversation and the routes for its last message."""
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        rows = csv.DictReader(file, restval="")
-        if not {"message", "routes"} <= set(rows.fieldnames or []):
-            raise SystemExit(f"error: {path} needs the columns message and routes.")
-        return [(list(filter(None, [r.get("after"), r["message"]])), r["routes"]) for r in rows]
+    columns, rows = _table(path)
+    examples = []
+    for row in rows:
+        cells = [cell.strip() for cell in row]
+        if not any(cells) or [cell.lower() for cell in cells] == columns:
+            continue
+        named = dict(zip(columns, cells, strict=False))
+        if not named.get("message") or any(cells[len(columns) :]):
+            raise SystemExit(
+                f"error: {path}: the row {row} needs a message, and quotes around any cell "
+                "that has a comma."
+            )
+        conversation = list(filter(None, [named.get("after"), named["message"]]))
+        examples.append((conversation, named.get("routes", "")))
+    return examples
+
+
+def _table(path: Path) -> tuple[list[str], list[list[str]]]:
+    """The header, wherever it is and however a spreadsheet parted it, and the rows below it."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SystemExit(f"error: {path} is not UTF-8. Save it as CSV UTF-8.") from None
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for row in rows:
+            columns = [cell.strip().lower() for cell in row]
+            if {"message", "routes"} <= set(columns):
+                return columns, list(rows)
+    raise SystemExit(f"error: {path} needs the columns message and routes.")
 
 
 def main() -> None:

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from agentpatterns import (
     Budget,
     Route,
+    RoutedExample,
+    RouterReport,
     aevaluate_router,
     evaluate_router,
     make_guardrails,
@@ -65,7 +67,29 @@ def test_labels_are_read_as_people_write_them():
     rows = ["store_info, Store Info ", "refund,RETURN", "other,", "other, ", "other,None"]
     examples = [*csv.reader(rows), ("other", float("nan")), ("other", [])]
     examples += [("orders, refund", "Refund; orders"), ("orders, other", ["orders", None])]
+    examples += [("orders, refund", "orders + refund"), ("orders, refund", "orders\nrefund")]
     assert evaluate_router(parrot(max_routes=2), examples).misrouted == []
+
+
+def test_empty_rows_are_no_examples():
+    rows = [*csv.reader(["", "orders,orders", ",", " , ,", "refund,orders"]), (float("nan"),) * 2]
+    assert evaluate_router(parrot(), rows).accuracy == 1 / 2
+
+
+def test_an_outage_is_not_passed_off_as_bad_routing():
+    model = ScriptedChatModel([ConnectionError(), "orders", ConnectionError()])
+    examples = [("a", "orders"), ("b", "orders"), ("c", None)]
+    report = evaluate_router(shop(model, on_error="fallback"), examples, max_concurrency=1)
+    assert [r.error for r in report.results] == ["ConnectionError", None, "ConnectionError"]
+    assert "fell back on ConnectionError  2" in str(report)
+
+
+def test_the_suggested_threshold_is_never_negative():
+    results = [
+        RoutedExample("a", (expected,), ("fallback",), nearest="orders", confidence=confidence)
+        for expected, confidence in [("fallback", -0.4), ("orders", -0.2), ("orders", 0.6)]
+    ]
+    assert RouterReport(("orders", "fallback"), tuple(results), 0).suggested_min_confidence == 0.3
 
 
 @pytest.mark.parametrize(
@@ -76,6 +100,8 @@ def test_labels_are_read_as_people_write_them():
             r"examples\[1\] expects 'shipping'.*'refund'",
         ),
         ([("a", 3)], "expects '3'"),
+        ([[], ("a", "N/A")], r"examples\[1\] expects 'N/A'"),
+        ("labelled.csv", "for a file, its rows"),
         ([], "empty"),
         (["ab"], r"examples\[0\] must be a \(message, expected\) pair"),
         ([(None, "orders")], "must start with a text"),

@@ -14,7 +14,7 @@ from agentpatterns._core.state.messages import identified
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.labels import Labels
 
-_BETWEEN_LABELS = re.compile(r"[,;|/]")
+_BETWEEN_LABELS = re.compile(r"[,;|/+\n]")
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,27 @@ def read_examples(pairs: object, labels: Labels, keys: Keys) -> list[Example]:
     if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
         raise TypeError(
             f"examples must be (message, expected) pairs, not a {type(pairs).__name__}. "
-            "For a dict, pass its .items()."
+            "For a dict, pass its .items(), and for a file, its rows."
         )
-    examples = [_example(f"examples[{n}]", pair, labels, keys) for n, pair in enumerate(pairs)]
+    examples = [
+        _example(f"examples[{n}]", pair, labels, keys)
+        for n, pair in enumerate(pairs)
+        if not _is_empty_row(pair)  # it would count as rightly sent to the fallback
+    ]
     if not examples:
         raise ValueError("examples is empty: give at least one (message, expected) pair.")
     return examples
+
+
+def _is_empty_row(row: object) -> bool:
+    return isinstance(row, Sequence) and all(map(_is_empty_cell, row))
+
+
+def _is_empty_cell(cell: object) -> bool:
+    """A data frame has NaN where a file has nothing."""
+    return (
+        math.isnan(cell) if isinstance(cell, float) else isinstance(cell, str) and not cell.strip()
+    )
 
 
 def _example(where: str, pair: object, labels: Labels, keys: Keys) -> Example:
@@ -63,18 +78,17 @@ def _example(where: str, pair: object, labels: Labels, keys: Keys) -> Example:
 
 def _routes(where: str, expected: Any, labels: Labels) -> list[str]:
     expected = expected.value if isinstance(expected, Enum) else expected
-    if expected is None or (isinstance(expected, float) and math.isnan(expected)):
-        return [FALLBACK]  # NaN is an empty cell in a data frame
+    if expected is None or _is_empty_cell(expected):
+        return [FALLBACK]
     if not isinstance(expected, str) and isinstance(expected, Iterable):
         return [route for label in expected for route in _routes(where, label, labels)]
     text = str(expected)
     written = [text] if labels.find(text) else filter(str.strip, _BETWEEN_LABELS.split(text))
-    routes = []
-    for label in written:
-        if (route := labels.find(label)) is None:
-            raise ValueError(
-                f"{where} expects {label.strip()!r:.80}, which is no route. "
-                f"Use one of {labels.names!r:.400}, or None for the fallback."
-            )
-        routes.append(route)
-    return routes
+    found = {label.strip(): labels.find(label) for label in written}
+    if unknown := [label for label, route in found.items() if route is None]:
+        label = unknown[0] if any(found.values()) else text.strip()  # "N/A" is no list
+        raise ValueError(
+            f"{where} expects {label!r:.80}, which is no route. "
+            f"Use one of {labels.names!r:.400}, or None for the fallback."
+        )
+    return [route for route in found.values() if route]

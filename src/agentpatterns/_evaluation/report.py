@@ -24,6 +24,7 @@ class RoutedExample:
         decided_by: As in the router's outcome.
         nearest: The likeliest route according to the first classifier that gives a score.
         confidence: That score, whether or not it reached `min_confidence`.
+        error: The type of the exception, if a classifier raised one and `on_error` handled it.
 
     Example:
         >>> RoutedExample("Is it late?", expected=("orders",), chosen=("fallback",)).is_correct
@@ -36,6 +37,7 @@ class RoutedExample:
     decided_by: str | None = None
     nearest: str | None = None
     confidence: float | None = None
+    error: str | None = None
 
     @property
     def is_correct(self) -> bool:
@@ -95,9 +97,11 @@ class RouterReport:
         """The threshold that gets most examples right, or `None` if nothing gave a score.
 
         Among equals it is the one that turns most mistakes away. It is fitted to these examples,
-        so include some that belong to no route, and check it on others.
+        so include some that belong to no route, and check it on others. It takes those below the
+        threshold to go to the fallback: where another classifier follows, a higher one may pay.
         """
-        gains = sorted((r.confidence, _gain_if_unsure(r)) for r in self.results if r.confidence)
+        scored = ((r.confidence or 0, _gain_if_unsure(r)) for r in self.results)
+        gains = sorted(pair for pair in scored if pair[0] > 0)  # no threshold lets the rest in
         if not gains:
             return None
         levels = [
@@ -118,9 +122,11 @@ class RouterReport:
 
     def __str__(self) -> str:
         total, suggested = len(self.results), self.suggested_min_confidence
+        errors = Counter(result.error for result in self.results if result.error)
         summary = [
             ("accuracy", f"{self.accuracy:.1%} ({total - len(self.misrouted)} of {total})"),
             ("model calls", self.model_calls),
+            *((f"fell back on {error}", times) for error, times in errors.most_common()),
             *([] if suggested is None else [("suggested min_confidence", suggested)]),
         ]
         examples = Counter(route for result in self.results for route in result.expected)

@@ -45,7 +45,8 @@ def evaluate_router(
         examples: `(message, expected)` pairs. A message is a text, a list of messages (to try a
             follow-up) or a state. `expected` is a route's name or alias in any case and spacing,
             several in a list or between commas, or `None` or an empty cell for the fallback. A
-            route and the fallback together are `["orders", None]`.
+            route and the fallback together are `["orders", None]`. Rows of empty cells are
+            skipped; a header row is not.
         max_concurrency: The most examples that are decided at once.
         progress: Called with `(done, total)` after each example. By default, a set of a hundred or
             more reports each tenth on stderr. `None` turns that off.
@@ -157,9 +158,14 @@ def _routed(cascade: Cascade, example: Example, tally: _Tally) -> Flow[RoutedExa
     routing = yield from cascade.route(example)
     tally.finish_example()
     nearest, confidence = routing.score or (None, None)
-    chosen = tuple(routing.parts)
     return RoutedExample(
-        example.message, example.expected, chosen, routing.decided_by, nearest, confidence
+        example.message,
+        example.expected,
+        chosen=tuple(routing.parts),
+        decided_by=routing.decided_by,
+        nearest=nearest,
+        confidence=confidence,
+        error=routing.unplaced["reason"] if routing.unplaced["status"] == "failed" else None,
     )
 
 
