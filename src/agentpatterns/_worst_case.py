@@ -31,8 +31,9 @@ def worst_case(graph: Step) -> WorstCase:
     """Add up the bounds of nested patterns, so that a test can hold a limit on model calls.
 
     Fixed strings, checks, predicates, tools and hooks count as no calls, and a model or
-    `checks.judge` as one a use. So a tool that calls a model itself is not counted, nor are a
-    client's own retries: only a budget limits those.
+    `checks.judge` as one a use. So a tool or a map's reducer function that calls a model itself is
+    not counted, nor are a model's `with_retry` and `with_fallbacks`: only a budget limits those.
+    Neither sees the requests that a client repeats within one call.
 
     A function or a foreign graph used as a step, classifier or mapper may do anything: it is listed
     in `unbounded`. To declare its cost, wrap it in `with_budget(step, Budget(model_calls=n))`,
