@@ -1,12 +1,10 @@
 """The retrieval branch on SQuAD 2.0, beside a plain search of the same index."""
 
-import json
 import random
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from langchain_core.documents import Document
@@ -19,6 +17,7 @@ from transformers import (
 )
 
 from agentpatterns import make_retrieval_branch
+from evals.data import Data, Question, Squad
 from examples.embeddings import LocalEmbeddings
 
 K = 4
@@ -30,58 +29,18 @@ READER = "deepset/tinyroberta-squad2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 RESULTS = Path(__file__).parent / "results" / "retrieval.md"
 
+T = TypeVar("T")
 Search = Callable[[Sequence[str]], list[str]]
 """From a user's messages to the passages kept for the last of them."""
 Grade = Callable[[str, Document], bool]
 
 
-@dataclass(frozen=True)
-class Question:
-    text: str
-    passage: str
-    earlier: tuple[str, ...] = ()
-
-    def put_to(self, search: Search) -> list[str]:
-        return search([*self.earlier, self.text])
+def index(squad: Squad) -> InMemoryVectorStore:
+    return InMemoryVectorStore.from_texts(squad.passages, LocalEmbeddings(threads=1))
 
 
-@dataclass(frozen=True)
-class Squad:
-    """Every other article is indexed, starting with the first."""
-
-    passages: list[str]
-    answerable: list[Question]
-    unanswerable: list[Question]  # written to look as if an indexed passage answers them
-    off_index: list[Question]  # answerable, but from an article that is not indexed
-
-    @classmethod
-    def read(cls, data: Path) -> "Squad":
-        path = data / "squad2" / "eight_articles.json"
-        articles = json.loads(path.read_text(encoding="utf-8"))["data"]
-        indexed = [paragraph for article in articles[::2] for paragraph in article["paragraphs"]]
-        others = [paragraph for article in articles[1::2] for paragraph in article["paragraphs"]]
-        return cls(
-            [paragraph["context"] for paragraph in indexed],
-            _questions(indexed, impossible=False),
-            _questions(indexed, impossible=True),
-            _questions(others, impossible=False),
-        )
-
-    def index(self) -> InMemoryVectorStore:
-        return InMemoryVectorStore.from_texts(self.passages, LocalEmbeddings(threads=1))
-
-
-def _questions(paragraphs: list[dict], *, impossible: bool) -> list[Question]:
-    return [
-        Question(qa["question"], paragraph["context"])
-        for paragraph in paragraphs
-        for qa in paragraph["qas"]
-        if qa["is_impossible"] == impossible
-    ]
-
-
-def sample(questions: list[Question], size: int) -> list[Question]:
-    return random.Random(SEED).sample(questions, min(size, len(questions)))
+def sample(population: list[T], size: int) -> list[T]:
+    return random.Random(SEED).sample(population, min(size, len(population)))
 
 
 def plain_search(store: InMemoryVectorStore) -> Search:
@@ -133,8 +92,8 @@ def score(
 ) -> tuple[float, float]:
     """The share of `to_find` whose passage is kept, and of `to_refuse` for which none is."""
     return (
-        fmean(question.passage in question.put_to(search) for question in to_find),
-        fmean(not question.put_to(search) for question in to_refuse),
+        fmean(q.passage in search([*q.earlier, q.text]) for q in to_find),
+        fmean(not search([*q.earlier, q.text]) for q in to_refuse),
     )
 
 
@@ -158,8 +117,8 @@ def as_second_turns(questions: list[Question], first_turns: Iterable[Question]) 
 
 
 REPORT = """\
-SQuAD 2.0 (Rajpurkar, Jia and Liang, 2018; CC BY-SA 4.0): eight articles of the development set,
-with the {passages} paragraphs of the first, third, fifth and seventh indexed by all-MiniLM-L6-v2.
+SQuAD 2.0 (Rajpurkar, Jia and Liang, 2018; CC BY-SA 4.0): {articles} articles,
+with the {passages} paragraphs of the first, the third and so on indexed by all-MiniLM-L6-v2.
 The branch runs with `model=None`, `k={k}` and `min_score={min_score}`. Samples are seeded.
 
 **A first question.** With only a threshold, the branch keeps what a plain search keeps.
@@ -168,7 +127,8 @@ The branch runs with `model=None`, `k={k}` and `min_score={min_score}`. Samples 
 
 **A new question after an unrelated one.** The plain search serves follow-ups in the usual way: if
 the message alone finds nothing, it adds the previous question, and so finds that one's passage.
-The branch's rules for pronouns were checked against these questions, so this is no held-out test.
+The branch's rules for pronouns were checked against the development set's first eight articles, so
+on those this is no held-out test.
 
 {second}
 
@@ -179,16 +139,16 @@ they score as well as those that it answers. Only reading the passage tells them
 
 The reranker is `{reranker}`, trained on MS MARCO and not on SQuAD, and keeps
 a passage at a logit above 0. The reader is `{reader}`, and keeps a passage if
-it prefers a span to no answer. It was trained on SQuAD 2.0's training set, which has other articles
-but the same style of question, so expect less of it on your data. Neither threshold was tuned.
+it prefers a span to no answer. It was trained on SQuAD 2.0's training set, which has the same
+style of question, so expect less of it on your data. Neither threshold was tuned.
 """
 
 
-def main(data: Path) -> bool:
+def main(data: Data) -> bool:
     """Write the results, and say if the branch matches or beats plain search on a first turn."""
     torch.set_num_threads(1)
-    squad = Squad.read(data)
-    store = squad.index()
+    squad = data.squad
+    store = index(squad)
     pair = {"Plain search": plain_search(store), "Retrieval branch": branch_search(store)}
     scores, first = compare(pair, squad.answerable, squad.off_index, "other articles")
     _, second = compare(
@@ -210,9 +170,8 @@ def main(data: Path) -> bool:
         "unanswerable questions",
     )
     settings = {"k": K, "min_score": MIN_SCORE, "reader": READER, "reranker": RERANKER}
-    report = REPORT.format(
-        passages=len(squad.passages), first=first, second=second, graded=graded, **settings
-    )
+    sizes = {"articles": squad.articles, "passages": len(squad.passages)}
+    report = REPORT.format(first=first, second=second, graded=graded, **settings, **sizes)
     RESULTS.write_text(report, encoding="utf-8")
     print(report)
     plain, ours = scores.values()

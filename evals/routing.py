@@ -1,7 +1,5 @@
 """The embeddings router on CLINC150, beside a nearest-centroid classifier."""
 
-import json
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from agentpatterns import Route, RoutedExample, evaluate_router, make_router
+from evals.data import Data
 from examples.embeddings import LocalEmbeddings
 
 EXAMPLES_PER_INTENT = 10
@@ -38,17 +37,20 @@ class Comparison(NamedTuple):
     is_met: bool  # whether the router matches or beats both figures at one threshold
 
 
-class Precomputed(Embeddings):
-    """Embeds every text once and in batches, and gives both classifiers the same vectors."""
+class Remembered(Embeddings):
+    """Embeds every text once, and gives both classifiers the same vectors."""
 
-    def __init__(self, texts: list[str]) -> None:
-        self._vectors = dict(zip(texts, LocalEmbeddings().embed_documents(texts), strict=True))
+    def __init__(self) -> None:
+        self._model = LocalEmbeddings()
+        self._vectors: dict[str, list[float]] = {}
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        if new := [text for text in texts if text not in self._vectors]:
+            self._vectors.update(zip(new, self._model.embed_documents(new), strict=True))
         return [self._vectors[text] for text in texts]
 
     def embed_query(self, text: str) -> list[float]:
-        return self._vectors[text]
+        return self.embed_documents([text])[0]
 
 
 def nearest_centroid(
@@ -138,12 +140,13 @@ def cascade_rows(results: Sequence[RoutedExample]) -> str:
     rows = []
     for threshold in (0.3, 0.4, 0.5, 0.6, 0.7):
         kept = [(r.nearest,) == r.expected for r in results if r.confidence >= threshold]
-        rows.append(f"| {threshold} | {1 - len(kept) / len(results):.1%} | {fmean(kept):.1%} |")
+        right = f"{fmean(kept):.1%}" if kept else "-"
+        rows.append(f"| {threshold} | {1 - len(kept) / len(results):.1%} | {right} |")
     return "\n".join(rows)
 
 
 REPORT = """\
-CLINC150 (Larson et al., 2019; CC BY 3.0): the validation split, with {in_scope:,} messages in scope
+CLINC150 (Larson et al., 2019; CC BY 3.0): the `{split}` split, with {in_scope:,} messages in scope
 and {out_of_scope} out of it. Both classifiers get the same all-MiniLM-L6-v2 vectors.
 
 | Routes | Classifier | Threshold | Right route, in scope | Fallback, out of scope |
@@ -168,26 +171,23 @@ No chat model was called: each line of the plot assumes one with the accuracy sh
 """
 
 
-def main(data: Path) -> bool:
+def main(data: Data) -> bool:
     """Write the results, and say if the router matches or beats the baseline."""
-    splits = json.loads((data / "clinc150" / "train_val.json").read_text(encoding="utf-8"))
-    domains = json.loads((data / "clinc150" / "domains.json").read_text(encoding="utf-8"))
-    training = defaultdict(list)
-    for text, intent in splits["train"]:
-        training[intent].append(text)
+    clinc = data.clinc
+    training, domains = clinc.training, clinc.domains
     by_intent = {intent: texts[:EXAMPLES_PER_INTENT] for intent, texts in training.items()}
     by_domain = {name: [training[intent][0] for intent in own] for name, own in domains.items()}
     domain_of = {intent: name for name, own in domains.items() for intent in own}
-    labelled = [*map(tuple, splits["val"]), *((text, None) for text, _ in splits["oos_val"])]
-    examples = [text for texts in by_intent.values() for text in texts]
-    embeddings = Precomputed([*examples, *(text for text, _ in labelled)])
+    labelled = [*clinc.in_scope, *((text, None) for text in clinc.out_of_scope)]
+    embeddings = Remembered()
 
     intents = compare(f"{len(by_intent)} intents", embeddings, by_intent, labelled)
     relabelled = [(text, domain_of.get(intent)) for text, intent in labelled]
     broad = compare(f"{len(by_domain)} domains", embeddings, by_domain, relabelled)
     report = REPORT.format(
-        in_scope=len(splits["val"]),
-        out_of_scope=len(splits["oos_val"]),
+        split=clinc.split,
+        in_scope=len(clinc.in_scope),
+        out_of_scope=len(clinc.out_of_scope),
         examples=EXAMPLES_PER_INTENT,
         rows=f"{intents.rows}\n{broad.rows}",
         cascade=cascade_rows(intents.routed),

@@ -1,7 +1,5 @@
 """A real and very bad chat model in every seat: whatever it says, each run must end properly."""
 
-import json
-import random
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +16,8 @@ from pydantic import BaseModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agentpatterns import Route, make_retrieval_branch, make_retry_loop, make_router, worst_case
-from evals.retrieval import MIN_SCORE, SEED, Squad, sample
+from evals.data import Data
+from evals.retrieval import MIN_SCORE, index, sample
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_NEW_TOKENS = 48
@@ -109,15 +108,14 @@ def is_brief(text: str, state: Any) -> str | None:
     return "Use at most twenty words." if len(text.split()) > 20 else None
 
 
-def trials(model: SmallChatModel, data: Path) -> list[Trial]:
-    clinc = json.loads((data / "clinc150" / "train_val.json").read_text(encoding="utf-8"))
-    requests = [[text] for text, _ in random.Random(SEED).sample(clinc["val"], RUNS)]
+def trials(model: SmallChatModel, data: Data) -> list[Trial]:
+    requests = [[text] for text, _ in sample(data.clinc.in_scope, RUNS)]
     routes = {name: Route(f"This is {name}.", about) for name, about in ROUTES.items()}
 
-    squad = Squad.read(data)
+    squad = data.squad
     questions = [[question.text] for question in sample(squad.answerable, RUNS)]
     follow_ups = [[*first, ("ai", "I see."), "And why was that?"] for first in questions]
-    notes = {"retriever": squad.index(), "k": 2, "on_abstain": APOLOGY}
+    notes = {"retriever": index(squad), "k": 2, "on_abstain": APOLOGY}
     answers, retries = {"ok", "abstained", "failed"}, {"ok", "exhausted"}
     return [
         Trial("Router", make_router(model, routes, fallback=APOLOGY), requests, {"ok", "fallback"}),
@@ -168,7 +166,7 @@ reply or a citation of a passage that was not given.
 """
 
 
-def main(data: Path) -> bool:
+def main(data: Data) -> bool:
     """Write the results, and say if every run was free of faults."""
     torch.set_num_threads(1)
     model = SmallChatModel(

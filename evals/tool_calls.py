@@ -3,8 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from langchain_core.tools import StructuredTool
 
 from agentpatterns import make_tool_agent_subgraph
 from agentpatterns.testing import ScriptedChatModel, tool_call
+from evals.data import BfclCase, Data
 
 RESULTS = Path(__file__).parent / "results" / "tool_calls.md"
 
@@ -60,47 +60,28 @@ COLUMNS: dict[str, tuple[Way, bool]] = {
 }
 
 
-@dataclass(frozen=True)
-class Case:
-    id: str
-    messages: list[dict[str, str]]
-    functions: list[dict[str, Any]]
-    calls: list[Call]
+def passes(case: BfclCase, way: Way, fewest: bool) -> bool:
+    names = [function["name"] for function in case.functions]
+    expected = [
+        (name, first_values(accepted, fewest))
+        for call in case.accepted
+        for name, accepted in call.items()
+    ]
+    received: list[Call] = []
 
-    def passes(self, way: Way) -> bool:
-        received: list[Call] = []
-        names = [function["name"] for function in self.functions]
+    def make_the_calls(request: object) -> list[AIMessage]:
+        offered = dict(zip(names, model.bound_tools[0], strict=True))
+        return [tool_call(offered.get(name, name), **args) for name, args in expected]
 
-        def make_the_calls(request: object) -> list[AIMessage]:
-            offered = dict(zip(names, model.bound_tools[0], strict=True))
-            return [tool_call(offered[name], **args) for name, args in self.calls]
-
-        model = ScriptedChatModel([make_the_calls, "Done."])
-        tools = [recording_tool(function, received) for function in self.functions]
-        state = way(make_tool_agent_subgraph(model, tools), {"messages": self.messages})
-        statuses = [message.status for message in state["messages"] if message.type == "tool"]
-        return (
-            tally(received) == tally(self.calls)
-            and statuses == ["success"] * len(self.calls)
-            and state["outcome"]["status"] == "ok"
-        )
-
-
-def read_cases(questions: Path, *, fewest: bool = False) -> Iterator[Case]:
-    answers = read_lines(questions.parent / "possible_answer" / questions.name)
-    expected = {answer["id"]: answer["ground_truth"] for answer in answers}
-    for row in read_lines(questions):
-        calls = [
-            (name, first_values(accepted, fewest))
-            for call in expected[row["id"]]
-            for name, accepted in call.items()
-        ]
-        yield Case(row["id"], row["question"][0], row["function"], calls)
-
-
-def read_lines(path: Path) -> list[Any]:
-    with path.open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines if line.strip()]
+    model = ScriptedChatModel([make_the_calls, "Done."])
+    tools = [recording_tool(function, received) for function in case.functions]
+    state = way(make_tool_agent_subgraph(model, tools), {"messages": case.messages})
+    statuses = [message.status for message in state["messages"] if message.type == "tool"]
+    return (
+        tally(received) == tally(expected)
+        and statuses == ["success"] * len(expected)
+        and state["outcome"]["status"] == "ok"
+    )
 
 
 def first_values(accepted: Any, fewest: bool) -> Any:
@@ -147,22 +128,16 @@ def tally(calls: list[Call]) -> Counter[str]:
     return Counter(json.dumps(call, sort_keys=True) for call in calls)
 
 
-def main(data: Path) -> bool:
+def main(data: Data) -> bool:
     """Write the results, and say if every case passed in every way of running."""
-    files = sorted((data / "bfcl").glob("BFCL_*.json"))
-    if not files:
-        raise FileNotFoundError(f"{data / 'bfcl'} has no BFCL_*.json files.")
     rows = [["Set", "Cases", "Calls", *COLUMNS], ["---", *["--:"] * (2 + len(COLUMNS))]]
     failures: list[str] = []
     renamed = 0
-    for file in files:
-        cases = list(read_cases(file))
+    for name, cases in data.bfcl.items():
         renamed += sum(any("." in f["name"] for f in case.functions) for case in cases)
-        row = [f"`{file.stem}`", str(len(cases)), str(sum(len(case.calls) for case in cases))]
+        row = [f"`{name}`", str(len(cases)), str(sum(len(case.accepted) for case in cases))]
         for label, (way, fewest) in COLUMNS.items():
-            failed = [
-                f"{c.id} ({label})" for c in read_cases(file, fewest=fewest) if not c.passes(way)
-            ]
+            failed = [f"{case.id} ({label})" for case in cases if not passes(case, way, fewest)]
             row.append(str(len(cases) - len(failed)))
             failures += failed
         rows.append(row)
