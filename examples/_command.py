@@ -1,16 +1,13 @@
-"""What the examples share as commands: a parser, the choice of model, and one-line errors."""
+"""Running an example as a command: its arguments, and errors that take one line."""
 
 import argparse
 import io
+import logging
 import sys
 from collections.abc import Callable
-from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from langchain_core.language_models import BaseChatModel
-
-from agentpatterns.testing import ScriptedChatModel
-from examples._support import add_model_options, chosen_model, one_line
+from examples._support import add_model_options
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,7 +22,7 @@ class Parser(argparse.ArgumentParser):
         add_model_options(self)
 
     def error(self, message: str) -> NoReturn:
-        raise SystemExit(f"error: {' '.join(message.split())}. See --help.")
+        raise SystemExit(f"error: {_one_line(message)}. See --help.")
 
 
 def text(argument: str) -> str:
@@ -35,22 +32,14 @@ def text(argument: str) -> str:
     return argument
 
 
-def model_or_stand_in(args: argparse.Namespace, stand_in: ModuleType) -> BaseChatModel:
-    """The model that the options name. Without one, say what is scripted and give the stand-in.
-
-    A stand-in is a module whose `reply(messages)` answers and whose docstring says how.
-    """
-    if model := chosen_model(args):
-        return model
-    about = " ".join((stand_in.__doc__ or "").split())
-    print(f"Scripted: {about} For a real model, pass --model.\n", flush=True)
-    return ScriptedChatModel(stand_in.reply)
-
-
 def run(main: Callable[[], None]) -> None:
-    """Run a command. `python -X dev` keeps the traceback."""
+    """Run a command. `python -X dev` keeps the tracebacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a user's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    if not sys.flags.dev_mode:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_NoTraceback())
+        logging.basicConfig(handlers=[handler])
     try:
         main()
     except KeyboardInterrupt:
@@ -59,4 +48,15 @@ def run(main: Callable[[], None]) -> None:
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        raise SystemExit(f"error: {one_line(error)}") from None
+        raise SystemExit(f"error: {_one_line(error)}") from None
+
+
+class _NoTraceback(logging.Formatter):
+    """For the errors that a pattern handles, and logs."""
+
+    def formatException(self, ei: Any) -> str:
+        return f"error: {_one_line(ei[1])}"
+
+
+def _one_line(error: object) -> str:
+    return " ".join(str(error).split()) or type(error).__name__

@@ -1,10 +1,13 @@
-"""The `--model` and `--base-url` options that every example takes."""
+"""The model that an example runs on: the one that `--model` names, or a stand-in."""
 
 import argparse
 import os
+from types import ModuleType
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+
+from agentpatterns.testing import ScriptedChatModel
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -12,23 +15,24 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--base-url", metavar="URL", help="the model's server, if it is your own")
 
 
-def chosen_model(args: argparse.Namespace) -> BaseChatModel | None:
-    """The model that the options name, if any. If it cannot be used, exit and say why."""
+def chosen_model(args: argparse.Namespace, **settings: Any) -> BaseChatModel | None:
+    """The model that the options name, if any. `settings` go to its client."""
     if args.model is None:
         if args.base_url is not None:
-            raise SystemExit("error: --base-url needs --model, such as --model openai:NAME.")
+            raise ValueError("--base-url needs --model, such as --model openai:NAME.")
         return None
     provider, _, name = args.model.partition(":")
     if not (provider and name):
-        raise SystemExit(f"error: --model takes PROVIDER:NAME, not {args.model!r}.")
+        raise ValueError(f"--model takes PROVIDER:NAME, not {args.model!r}.")
     if args.base_url is not None and not args.base_url.startswith(("http://", "https://")):
-        raise SystemExit("error: --base-url must start with http:// or https://.")
+        raise ValueError("--base-url must start with http:// or https://.")
 
-    settings: dict[str, Any] = {"base_url": args.base_url} if args.base_url else {}
+    if args.base_url:
+        settings["base_url"] = args.base_url
     key = f"{provider.upper()}_API_KEY"
     if provider in ("openai", "anthropic") and not os.environ.get(key):
         if not args.base_url:
-            raise SystemExit(f"error: set {key} to use {args.model}.")
+            raise ValueError(f"set {key} to use {args.model}.")
         settings["api_key"] = "none"  # the clients insist on a key, which a local server ignores
 
     from langchain.chat_models import init_chat_model  # slow to import, and seldom needed
@@ -36,9 +40,19 @@ def chosen_model(args: argparse.Namespace) -> BaseChatModel | None:
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
     except Exception as error:  # the providers' packages share no base class
-        raise SystemExit(f"error: cannot use {args.model}: {one_line(error)}") from None
+        raise ValueError(f"cannot use {args.model}: {error}") from error
     return model
 
 
-def one_line(error: Exception) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
+def model_or_stand_in(
+    args: argparse.Namespace, stand_in: ModuleType, **settings: Any
+) -> BaseChatModel:
+    """The chosen model. Without one, say what is scripted and give the stand-in.
+
+    A stand-in is a module whose `reply(messages)` answers and whose docstring says how.
+    """
+    if model := chosen_model(args, **settings):
+        return model
+    about = " ".join((stand_in.__doc__ or "").split())
+    print(f"Scripted: {about} For a real model, pass --model.\n", flush=True)
+    return ScriptedChatModel(stand_in.reply)

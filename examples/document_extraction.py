@@ -23,7 +23,8 @@ from langgraph.graph.state import CompiledStateGraph
 from pydantic import AfterValidator, BaseModel, Field
 
 from agentpatterns import Route, make_retry_loop, make_router
-from examples._command import Parser, model_or_stand_in, run
+from examples._command import Parser, run
+from examples._support import model_or_stand_in
 from examples.stand_ins import document_extraction as stand_in
 
 SAMPLES = sorted(Path(__file__).with_name("paperwork").glob("*.txt"))

@@ -24,7 +24,8 @@ from langgraph.types import Checkpointer, RetryPolicy
 from tqdm import tqdm
 
 from agentpatterns import make_map_reduce
-from examples._command import Parser, model_or_stand_in, run, text
+from examples._command import Parser, run, text
+from examples._support import model_or_stand_in
 from examples.stand_ins import document_report as stand_in
 
 SAMPLES = Path(__file__).with_name("minutes")
@@ -36,7 +37,9 @@ MERGE = "Merge these summaries into one short report. Keep names and figures."
 
 def build(model: BaseChatModel, checkpointer: Checkpointer = None) -> CompiledStateGraph[Any]:
     def ask(task: str, material: str) -> str:
-        return model.invoke([("system", task), ("user", material)]).text
+        if answer := model.invoke([("system", task), ("user", material)]).text.strip():
+            return answer
+        raise ValueError("the model gave no answer")
 
     def summarise(file: str | bytes) -> str:
         path = Path(os.fsdecode(file))
@@ -121,7 +124,8 @@ def main() -> None:
     if not (files := list(files_in(folder))):
         raise SystemExit(f"error: there are no files in {printable(str(folder))}.")
 
-    state = report_on(files, model_or_stand_in(args, stand_in), ascii((folder, args.model)))
+    model = model_or_stand_in(args, stand_in, max_retries=0)  # the map retries
+    state = report_on(files, model, ascii((folder, args.model)))
     print(state["result"], end="\n\n")
     errors = state["outcome"]["errors"]
     for error in errors:

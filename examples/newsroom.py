@@ -18,7 +18,8 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import Route, make_blackboard
-from examples._command import Parser, model_or_stand_in, run, text
+from examples._command import Parser, run, text
+from examples._support import model_or_stand_in
 from examples.stand_ins import newsroom as stand_in
 
 TIPS = [

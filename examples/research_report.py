@@ -16,7 +16,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import PatternState, Route, make_pipeline, make_retry_loop, wrap_foreign_subgraph
-from examples._command import Parser, model_or_stand_in, run, text
+from examples._command import Parser, run, text
+from examples._support import model_or_stand_in
 from examples.stand_ins import research_report as stand_in
 
 LONG_NOTES = 500
@@ -86,7 +87,8 @@ def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     )
 
     def summarise(state: Report) -> dict[str, str]:
-        return {"notes": model.invoke([("system", SUMMARISE), ("user", state["notes"])]).text}
+        summary = model.invoke([("system", SUMMARISE), ("user", state["notes"])]).text
+        return {"notes": summary.strip() or state["notes"]}
 
     draft = make_retry_loop(
         model,

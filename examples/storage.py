@@ -1,13 +1,15 @@
 """A checkpointer and a store from one address: a SQLite file, or a PostgreSQL or Redis URL."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import BaseStore, SearchItem
+from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
 from agentpatterns import GraphOptions
@@ -17,18 +19,21 @@ REDIS_PACKAGES = '"langgraph-checkpoint-aws[valkey]"'
 
 
 @contextmanager
-def open_storage(address: str, *classes: type) -> Iterator[GraphOptions]:
-    """`checkpointer` and `store`, to pass to the outermost graph.
+def open_storage(address: str | None, *classes: type) -> Iterator[GraphOptions]:
+    """`checkpointer` and `store`, to pass to the outermost graph. With no address, in memory.
 
     `classes` are those of yours that the state holds. LangGraph wants them named before it loads
     them from a checkpoint.
     """
     with ExitStack() as stack:
-        checkpointer, store = map(stack.enter_context, _connections(address))
+        try:
+            checkpointer, store = map(stack.enter_context, _connections(address))
+            for part in (checkpointer, store):
+                if hasattr(part, "setup"):  # creates the tables that are missing
+                    part.setup()
+        except Exception as error:  # the drivers share no base class
+            raise RuntimeError(f"cannot open the database: {error}") from error
         checkpointer.serde = JsonPlusSerializer(allowed_msgpack_modules=classes)
-        for part in (checkpointer, store):
-            if hasattr(part, "setup"):  # creates the tables that are missing
-                part.setup()
         yield {"checkpointer": checkpointer, "store": store}
 
 
@@ -40,7 +45,9 @@ def all_items(store: BaseStore, namespace: tuple[str, ...]) -> list[SearchItem]:
     return sorted(items, key=lambda item: item.created_at)
 
 
-def _connections(address: str) -> tuple[Any, Any]:
+def _connections(address: str | None) -> tuple[Any, Any]:
+    if address is None:
+        return InMemorySaver(), nullcontext(InMemoryStore())
     scheme, is_url, _ = address.partition("://")
     if not is_url:
         path = str(Path(address).absolute())  # so that ":memory:" is a file too, which both share

@@ -13,7 +13,8 @@ from langgraph.graph.state import CompiledStateGraph
 from pydantic import BaseModel, Field
 
 from agentpatterns import PatternState, Route, make_router
-from examples._command import Parser, model_or_stand_in, run, text
+from examples._command import Parser, run, text
+from examples._support import model_or_stand_in
 from examples.stand_ins import ticket_triage as stand_in
 
 TICKETS = [

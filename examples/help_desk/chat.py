@@ -8,14 +8,16 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from agentpatterns import GraphOptions, pending_approvals, resolve_approval, worst_case
 from examples import help_desk
-from examples._command import Parser, model_or_stand_in, text
-from examples._reviewing import Graph, open_db, open_thread, summary
+from examples._command import Parser, text
+from examples._reviewing import Graph, open_thread, summary, title
+from examples._support import model_or_stand_in
 from examples.help_desk.graph import build_desk
 from examples.help_desk.limits import Limits
 from examples.help_desk.spans import span_tree
 from examples.help_desk.team import build_team
 from examples.help_desk.tool import Plan
 from examples.stand_ins import help_desk as stand_in
+from examples.storage import open_storage
 
 TOUR = ["How do I work remotely?", "Is the wiki down?", "Give me access to payroll."]
 
@@ -33,11 +35,11 @@ def build(args: argparse.Namespace, **storage: Unpack[GraphOptions]) -> Graph:
 
 
 def report(graph: Graph, config: RunnableConfig, state: dict[str, Any]) -> None:
-    """Print the reply and the status, and what the thread waits for."""
+    """Print the reply and the status, and what waits, but not a draft that is held back."""
     if outcome := state["outcome"]:  # there is none while the team is paused
         print(f"{state['messages'][-1].text}\n[{outcome['status']}]")
     for request in pending_approvals(graph, config):
-        print(f"[waiting for approval: {summary(request)}]")
+        print(f"[waiting for approval: {title(request)}]")
 
 
 def ask(graph: Graph, config: RunnableConfig, message: str, *, spans: bool) -> None:
@@ -53,7 +55,7 @@ def tour(graph: Graph, *, spans: bool) -> None:
         print(f"> {message}")
         ask(graph, config, message, spans=spans or number == 0)
         while requests := pending_approvals(graph, config):
-            print("[the tour approves it]")
+            print(f"[the tour approves {summary(requests[0])}]")
             state = resolve_approval(graph, config, requests[0].id, {"type": "approve"})
             report(graph, config, state)
         print()
@@ -69,7 +71,7 @@ def main() -> None:
     if args.worst_case:
         print(worst_case(build(args)))
         return
-    with open_db(args.db if args.message else None, Plan) as storage:
+    with open_storage(args.db if args.message else None, Plan) as storage:
         graph = build(args, **storage)
         if args.message:
             ask(graph, open_thread(graph, args.thread), args.message, spans=args.spans)

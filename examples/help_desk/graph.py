@@ -24,12 +24,13 @@ def build_desk(
     """It needs a `checkpointer`, and a `store` in which requests wait."""
     knowledge = build_knowledge(model, limits)
     delivery = build_delivery(limits)
+    if_drafted = Route(delivery, when=lambda state: state["draft"] is not None)
     tool = build_tool(model, limits, delivery)
     desk = make_router(
         model,
         {
             "question": Route(
-                make_pipeline({"knowledge": knowledge, "delivery": delivery}),
+                make_pipeline({"knowledge": knowledge, "delivery": if_drafted}),
                 "Asks how to do something, or for information about the office's IT.",
             ),
             "request": Route(tool, "Asks for a service's status, a password reset or access."),

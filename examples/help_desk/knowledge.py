@@ -13,18 +13,17 @@ from examples.help_desk.systems import search_articles
 NO_ARTICLE = "I could not find an article about that."
 
 
+def draft_from(output: dict[str, Any]) -> dict[str, Any]:
+    if output["outcome"]["status"] == "ok":
+        return {"draft": output["messages"][-1].text}
+    return {"draft": None, "messages": [("ai", NO_ARTICLE)]}  # a fixed reply needs no screening
+
+
 def build_knowledge(model: BaseChatModel, limits: Limits) -> CompiledStateGraph[Any]:
     answer = make_retrieval_branch(
-        model,
-        search_articles,
-        k=limits.articles_a_search,
-        max_searches=limits.searches,
-        on_abstain=NO_ARTICLE,
+        model, search_articles, k=limits.articles_a_search, max_searches=limits.searches
     )
     # Left to itself it would reply. Wrapped, only what `from_child` takes comes out.
     return wrap_foreign_subgraph(
-        answer,
-        to_child={"messages": "messages"},
-        from_child=lambda output: {"draft": output["messages"][-1].text},
-        state_schema=Ticket,
+        answer, to_child={"messages": "messages"}, from_child=draft_from, state_schema=Ticket
     )

@@ -1,14 +1,15 @@
 """List, approve and reject the tool calls and the drafts that wait for a technician."""
 
 from examples._command import run
-from examples._reviewing import decide, open_db, parse_review, show_waiting
+from examples._reviewing import decide, parse_review, show_waiting
 from examples.help_desk.chat import build, make_parser, report
 from examples.help_desk.tool import Plan
+from examples.storage import open_storage
 
 
 def main() -> None:
     args = parse_review(make_parser("help_desk.review", __doc__))
-    with open_db(args.db, Plan, create=False) as storage:
+    with open_storage(args.db, Plan) as storage:
         graph = build(args, **storage)
         if args.verb == "list":
             show_waiting(graph)

@@ -1,23 +1,21 @@
-import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""What makes a command of each file here, so that the file can be just its example."""
 
-from langchain_core.language_models import BaseChatModel
+from collections.abc import Callable
+from typing import Any
 
-from examples._support import add_model_options, chosen_model, one_line
+from examples._command import Parser, run
+from examples._support import chosen_model
+
+SCRIPTED = "Scripted: the model's replies. For a real model, pass --model.\n"
 
 
-@contextmanager
-def model_or(scripted: BaseChatModel, description: str | None) -> Iterator[BaseChatModel]:
-    """The model that `--model` names, whose errors take one line, or else the scripted one."""
-    parser = argparse.ArgumentParser(description=description)
-    add_model_options(parser)
-    args = parser.parse_args()
-    if (model := chosen_model(args)) is None:
-        print("The model's replies are scripted. For real ones, pass --model PROVIDER:NAME.\n")
-        yield scripted
-        return
-    try:
-        yield model
-    except Exception as error:  # the providers' packages share no base class
-        raise SystemExit(f"error: {args.model} failed: {one_line(error)}") from None
+def main(name: str, about: str | None, scripted: Any, show: Callable[[Any], None]) -> None:
+    """Call `show` with the model that `--model` names, or else with the scripted one."""
+
+    def command() -> None:
+        model = chosen_model(Parser(f"patterns.{name}", about).parse_args())
+        if model is None:
+            print(SCRIPTED)
+        show(model or scripted)
+
+    run(command)

@@ -43,13 +43,13 @@ def scripted():
 def show(agent):
     state = agent.invoke({"messages": "Where is order 1042?"})
     for message in state["messages"]:
-        print(f"{message.type}:", message.text or message.tool_calls[0]["args"])
+        calls = [call["args"] for call in getattr(message, "tool_calls", [])]
+        print(f"{message.type}:", *calls or [message.text])
     print(state["outcome"])
     # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import model_or
+    from examples.patterns._command_line import main
 
-    with model_or(scripted(), __doc__) as model:
-        show(build(model))
+    main("tool_agent", __doc__, scripted(), lambda model: show(build(model)))

@@ -51,7 +51,6 @@ def show(complaints):
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import model_or
+    from examples.patterns._command_line import main
 
-    with model_or(scripted(), __doc__) as model:
-        show(build(model))
+    main("wrapper", __doc__, scripted(), lambda model: show(build(model)))

@@ -1,17 +1,20 @@
 """The customer's command."""
 
-from typing import Any
+import argparse
+from typing import Any, Unpack
 
 from langchain_core.runnables import RunnableConfig
 
-from agentpatterns import pending_approvals, resolve_approval
+from agentpatterns import GraphOptions, pending_approvals, resolve_approval
 from examples import retail_support
-from examples._command import Parser, model_or_stand_in, text
-from examples._reviewing import Graph, open_db, open_thread, summary
+from examples._command import Parser, text
+from examples._reviewing import Graph, open_thread, summary
+from examples._support import model_or_stand_in
 from examples.retail_support.graph import build_support
 from examples.retail_support.limits import Limits
 from examples.retail_support.policy import Reply
 from examples.stand_ins import retail_support as stand_in
+from examples.storage import open_storage
 
 TOUR = [
     ["Where is order 1001? Also, my monitor shows no picture."],
@@ -27,6 +30,13 @@ def make_parser(module: str, description: str | None) -> Parser:
     return parser
 
 
+def build(args: argparse.Namespace, **storage: Unpack[GraphOptions]) -> Graph:
+    limits = Limits()
+    # The graph retries, and a client that did so too would multiply its attempts.
+    model = model_or_stand_in(args, stand_in, max_retries=0, timeout=limits.attempt_seconds)
+    return build_support(model, limits, **storage)
+
+
 def report(support: Graph, config: RunnableConfig, state: dict[str, Any]) -> None:
     """Print the reply and how the turn ended, or else what it waits for."""
     if requests := pending_approvals(support, config):
@@ -37,6 +47,8 @@ def report(support: Graph, config: RunnableConfig, state: dict[str, Any]) -> Non
     status = ": ".join(filter(None, [outcome["status"], outcome["reason"]]))
     print(state["messages"][-1].text)
     print(f"[{status} | {usage['model_calls']} model calls | {usage['tokens']:,} tokens]")
+    if outcome["reason"] == "model_calls":
+        print("[This conversation's budget is spent. --thread NAME starts another.]")
 
 
 def ask(support: Graph, customer: str, thread: str, message: str) -> RunnableConfig:
@@ -66,9 +78,8 @@ def main() -> None:
     parser.add_argument("--customer", choices=["ana", "ben"], default="ana")
     parser.add_argument("--thread", type=text, default="default", help="the conversation's name")
     args = parser.parse_args()
-    model = model_or_stand_in(args, stand_in)
-    with open_db(args.db if args.message else None, Reply) as storage:
-        support = build_support(model, Limits(), **storage)
+    with open_storage(args.db if args.message else None, Reply) as storage:
+        support = build(args, **storage)
         if args.message:
             ask(support, args.customer, args.thread, args.message)
         else:

@@ -33,8 +33,8 @@ SUPERVISOR = (
 )
 
 _ORDER_ID = r"(?i:ORD)-\d+"
-_MENTION = re.compile(rf"({_ORDER_ID})|\b({'|'.join(STATUSES)})\b", re.IGNORECASE)
-_HEDGE = re.compile(r"(?:\b(?:not|cannot|will|once|when|if)|n['\u2019]t)\b", re.IGNORECASE)
+_STATUS = rf"(?i)\b(?:{'|'.join(STATUSES)})\b"
+_HEDGE = r"(?i)(?:\b(?:not|cannot|will|be|once|when|if)|n['\u2019]t)\b"
 
 order_numbers_are_real = checks.grounded_in_tools(_ORDER_ID)
 
@@ -56,16 +56,16 @@ def message_only(text: str, state: Any) -> str:
 
 
 def _status_claims(message: str) -> Iterator[str]:
-    """Each status, as the tools would put it, for the orders that were last named.
+    """Each status, as the tools would put it, for the orders in its clause or last named before.
 
-    "Has not shipped" and "will be delivered" claim no status, and are left to the judge.
+    "Has not shipped" and "should be delivered" claim no status, and are left to the judge.
     """
     orders: list[str] = []
-    after_status = False
-    for clause in re.split(r"[.,;!?\n]|\band\b|\bbut\b", message):
-        for order, status in _MENTION.findall(clause):
-            if order:
-                orders = [order] if after_status else [*orders, order]
-            elif not _HEDGE.search(clause):
+    have_status = False
+    for clause in re.split(r"[.,;!?\n]|\b(?:and|but|while)\b", message):
+        if named := re.findall(_ORDER_ID, clause):
+            orders, have_status = named if have_status else orders + named, False
+        for status in re.findall(_STATUS, clause):
+            have_status = True
+            if not re.search(_HEDGE, clause):
                 yield from (f"{o.upper()} is {status.lower()}".strip() for o in orders or [""])
-            after_status = bool(status)

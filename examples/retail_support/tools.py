@@ -37,4 +37,4 @@ def get_guide(product: str) -> str:
 def _own_order(order_id: str, runtime: ToolRuntime) -> Order:
     if order := find_order(runtime.state["customer"], order_id):
         return order
-    raise ToolException("This account has no order with that number.")
+    raise ToolException(f"This account has no order {order_id}.")

@@ -91,6 +91,13 @@ def test_a_folder_with_nothing_readable_is_an_error(example, tmp_path):
         example("document_report", ".")
 
 
+def test_an_empty_answer_is_no_summary(folder):
+    model = ScriptedChatModel(lambda m: "" if m[1].text == NOTES[0] else answer(m))
+    state = build(model).invoke({"items": sorted(map(str, folder.iterdir()))})
+    assert state["result"].splitlines() == LINES[1:]
+    assert [error["index"] for error in state["outcome"]["errors"]] == [0]
+
+
 @pytest.fixture
 def stopped(example, folder, monkeypatch):
     """A run that stopped when every file was summarised."""

@@ -8,7 +8,7 @@ import pytest
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from examples.patterns import map_reduce, retrieval, retry_loop, router, tool_agent, wrapper
 from tests.wire.conftest import loopback_server, provider  # noqa: F401
-from tests.wire.script import Failure
+from tests.wire.script import Call, Failure
 
 EXAMPLES = [map_reduce, retrieval, retry_loop, router, tool_agent, wrapper]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda module: module.__name__)
@@ -83,7 +83,7 @@ def hosted(provider, monkeypatch):  # noqa: F811
 @each_example
 def test_it_says_that_it_is_scripted(example, launch, capsys):
     launch(example)
-    assert capsys.readouterr().out.startswith("The model's replies are scripted.")
+    assert capsys.readouterr().out.startswith("Scripted: ")
 
 
 @each_example
@@ -92,7 +92,14 @@ def test_it_takes_a_real_model(example, launch, hosted, capsys):
     hosted.script(then="Fresh every day [1]")
     launch(example, "--model", f"{hosted.name}:{hosted.model_name}")
     assert hosted.requests
-    assert "scripted" not in capsys.readouterr().out
+    assert "Scripted" not in capsys.readouterr().out
+
+
+@one_provider
+def test_the_agents_transcript_prints_with_a_malformed_call(launch, hosted, capsys):
+    hosted.script(Call("order_status", '{"order_id'), "Sorry.")
+    launch(tool_agent, "--model", f"{hosted.name}:{hosted.model_name}")
+    assert "ai: Sorry." in capsys.readouterr().out
 
 
 @one_provider

@@ -50,3 +50,9 @@ def test_a_real_client_summarises_and_drafts(example, provider, model_options):
     provider.script("[bees/dance] They dance.", "They dance.", draft)
     output = example("research_report", *model_options)
     assert output == f"{draft}\n\n[notes: 24 characters | attempts: 2]\n"
+
+
+def test_an_empty_summary_leaves_the_notes_as_they_were():
+    model = ScriptedChatModel(["", "## Findings [bees/dance] ## Conclusion"])
+    build(model).invoke({"messages": "bees"})
+    assert research_report.SOURCES["bees/dance"] in model.requests[-1][0].text

@@ -22,7 +22,7 @@ def review(example):
 
 
 def id_of(name, output):
-    return re.search(rf"(\w{{8}})  {name}  ", output)[1]
+    return re.search(rf"(\w{{8}})  {name}\b", output)[1]
 
 
 @pytest.mark.parametrize("options", [[], ["--team"]])
@@ -32,6 +32,11 @@ def test_the_tour_says_what_is_scripted_and_prints_spans(chat, tmp_path, options
     assert re.search(r"^ +ScriptedChatModel \(llm\) +[\d.]+ ms$", output, re.MULTILINE)
     assert output.rstrip().endswith(f"{GRANTED}\n[ok]")
     assert not list(tmp_path.iterdir())
+
+
+def test_only_the_reviewer_sees_a_draft_that_waits(chat, review):
+    assert "maple" not in chat("How do guests get online?")
+    assert "maple" in review()
 
 
 def test_it_prints_the_worst_case(chat):
@@ -71,7 +76,7 @@ def test_real_clients_drive_the_desk_and_the_team(chat, provider, model_options)
     ("command", "arguments", "error"),
     [
         ("chat", [""], "it is empty"),
-        ("chat", ["Hi", "--db", "."], "cannot use --db"),
+        ("chat", ["Hi", "--db", "."], "cannot open the database"),
         ("chat", ["two", "messages"], "unrecognized arguments"),
         ("review", ["list"], "there is no database"),
         ("review", ["reject"], "reject ID"),

@@ -2,6 +2,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from agentpatterns import pending_approvals, resolve_approval, stream_reply, worst_case
@@ -66,7 +67,13 @@ class TestKnowledge:
         assert (status(state), state["draft"]) == ("ok", None)
 
     def test_with_no_article_it_says_so(self, desk):
-        assert reply(desk.say("How do I book a desk?")) == NO_ARTICLE
+        state = desk.say("How do I book a desk?")
+        assert (texts(state)[1:], status(state)) == ([NO_ARTICLE], "abstained")
+
+    def test_an_answer_that_was_cut_off_still_gets_a_reply(self, desk_with):
+        cut_off = AIMessage("Install the", response_metadata={"finish_reason": "length"})
+        state = desk_with(["question", cut_off]).say("How do I set up the VPN?")
+        assert (texts(state)[1:], status(state)) == ([NO_ARTICLE], "failed")
 
     def test_what_is_neither_question_nor_request_gets_the_fallback(self, desk):
         assert reply(desk.say("Bananas.")) == UNSURE

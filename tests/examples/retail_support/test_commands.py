@@ -1,4 +1,6 @@
+import io
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -8,8 +10,9 @@ import pytest
 
 from examples.retail_support.handover import HANDED_OVER
 from examples.retail_support.policy import OUT_OF_SCOPE
+from tests.examples.retail_support.conftest import NO_WAITS
 from tests.support import ROOT
-from tests.wire.script import Call
+from tests.wire.script import Call, Failure
 
 
 @pytest.fixture
@@ -55,7 +58,9 @@ def test_the_customer_is_told_that_a_message_cancels_a_request(chat, staff):
 
 def test_the_budget_outlasts_a_command_and_staff_see_the_handover(chat, staff):
     chat("Has order 1003 arrived?", "--thread", "a.b c")
-    assert HANDED_OVER in chat("And {order} 1001?", "--thread", "a.b c")
+    spent = chat("And {order} 1001?", "--thread", "a.b c")
+    assert HANDED_OVER in spent
+    assert "--thread NAME starts another" in spent
     assert "budget is spent: 'And {order} 1001?'" in staff()
 
 
@@ -77,13 +82,27 @@ def test_a_real_client_plays_every_role(chat, staff, provider, model_options):
     ]
 
 
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_only_the_graph_retries_and_the_error_has_no_traceback(
+    chat, provider, model_options, monkeypatch
+):
+    provider.script(then=Failure(429, "Slow down."))
+    monkeypatch.setattr("examples.retail_support.chat.Limits", lambda: NO_WAITS)
+    with monkeypatch.context() as patch:
+        patch.setattr(logging.root, "handlers", [])  # pytest's, which would keep the log
+        patch.setattr(sys, "stderr", log := io.StringIO())
+        assert HANDED_OVER in chat("Hello", *model_options)
+    assert len(provider.requests) == 3
+    assert re.fullmatch(r"A step failed.*\nerror: .*Slow down.*\n", log.getvalue())
+
+
 @pytest.mark.parametrize(
     ("command", "arguments", "error"),
     [
         ("chat", [" "], "it is empty"),
         ("chat", ["Hi", "--customer", "eve"], "invalid choice"),
         ("chat", ["Hi", "--model", "gpt"], "PROVIDER:NAME"),
-        ("chat", ["Hi", "--db", "no/such/folder.db"], "cannot use --db"),
+        ("chat", ["Hi", "--db", "no/such/folder.db"], "cannot open the database"),
         ("chat", ["Hi", "--db", "mysql://127.0.0.1/shop"], "postgresql://... or redis://"),
         ("staff", [], "there is no database"),
         ("staff", ["approve"], "approve ID"),

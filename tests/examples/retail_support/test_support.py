@@ -44,7 +44,7 @@ def test_three_specialists_contribute_to_one_reply(shop, run):
 
 def test_a_customer_cannot_see_or_refund_anothers_order(shop):
     state = shop.say("Where is order 1001? Refund ORD-1002.", customer="ben")
-    assert "no order with that number" in reply(state)
+    assert "no order 1001" in reply(state)
     assert (shop.waiting(), shop.paid()) == ([], {})
 
 
@@ -192,6 +192,12 @@ class TestGuards:
         assert "".join(said) == SHIPPED
         assert problem in shop.requests_of("supervisor")[-1][-1].text
 
+    def test_a_reply_may_name_an_order_that_was_not_found(self, shop_with):
+        missing = "I could not find ORD-9999."
+        look_up = tool_call("orders", task="get_order ORD-9999")
+        shop = shop_with({"supervisor": [look_up, draft(missing)]})
+        assert reply(shop.say("Where is ORD-9999?")) == missing
+
     def test_what_a_specialist_makes_up_is_no_evidence(self, shop_with):
         shop = shop_with({"orders": repeat("ORD-1001 is delivered.")}, drafts=2)
         state = shop.say(WHERE)
@@ -214,6 +220,9 @@ class TestGuards:
             ("ORD-1001 hasn't been delivered.", True),
             ("Your headphones have shipped.", True),
             ("Your order was refunded.", False),
+            ("We have shipped ORD-1001.", True),
+            ("We have delivered ORD-1001.", False),
+            ("ORD-1001 has shipped, and should be delivered soon.", True),
         ],
     )
     def test_a_status_must_be_that_of_its_own_order(self, text, passes):
