@@ -15,6 +15,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+class Clock:
+    def __init__(self):
+        self._now = 1024.0
+
+    def monotonic(self):
+        return self._now
+
+    def advance(self, seconds):
+        self._now += seconds
+
+
 @pytest.fixture(params=["sync", "async"])
 def run(request):
     """`run(graph, input, config)` through `invoke`, then through `ainvoke`."""
@@ -42,3 +53,12 @@ def waits(monkeypatch):
 
     monkeypatch.setattr("agentpatterns._patterns.recovery.sleep", sleep)
     return asked
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time by which deadlines go. It stands still, so a slow machine misses none."""
+    clock = Clock()
+    for module in ("_core.deadline", "_budget.meter", "_patterns.recovery"):
+        monkeypatch.setattr(f"agentpatterns.{module}.time", clock)
+    return clock

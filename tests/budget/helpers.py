@@ -15,7 +15,7 @@ from langchain_core.tools import tool
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.support import ROOT, parent
 
-SOON = 0.6  # seconds: time enough for all but what is blocked
+SOON = 1 / 16  # seconds on the `clock` fixture; a power of two, so that sums are exact
 
 
 @tool
@@ -59,23 +59,32 @@ def assert_valid_for_a_provider(messages):
 
 
 class Blocker:
-    """Work that ends only when it is released, so a run that returns has not waited for it."""
+    """Work that ends only when it is released, so a run that returns has not waited for it.
 
-    def __init__(self):
+    On a `clock`, it uses up `SOON` seconds at once.
+    """
+
+    def __init__(self, clock=None):
+        self._clock = clock
         self.released = threading.Event()
         self.reached_at = math.inf
         self.returned = False
         self.cancelled = False
         self.step = RunnableLambda(self.block, self.ablock)
 
-    def block(self, *_):
+    def _reach(self):
         self.reached_at = time.monotonic()
+        if self._clock:
+            self._clock.advance(SOON)
+
+    def block(self, *_):
+        self._reach()
         self.released.wait(20)
         self.returned = True
         return "late"
 
     async def ablock(self, *_):
-        self.reached_at = time.monotonic()
+        self._reach()
         try:
             await asyncio.sleep(20)
         except asyncio.CancelledError:

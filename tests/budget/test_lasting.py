@@ -294,6 +294,16 @@ def test_a_summary_that_was_cut_short_counts_nothing_twice():
     assert_spent(store, 270)
 
 
+def test_an_allowance_that_is_nested_in_itself_pays_for_a_call_once(run):
+    model, store = chatty(), InMemoryStore()
+    inner = per_customer(asks(model, 1), store, model_calls=4)
+    graph = per_customer(inner, store, model_calls=4)
+    for _ in range(5):
+        run(graph, user("hi", customer="ann"))
+    assert len(model.requests) == 4
+
+
+@pytest.mark.usefixtures("clock")
 def test_an_abandoned_call_is_billed_in_full_when_it_ends(blocker):
     store, before = InMemoryStore(), set(threading.enumerate())
     slow = asks(ScriptedChatModel(blocker.block, usage=(500, 500)), 1)

@@ -1,7 +1,6 @@
 import asyncio
 import operator
 import threading
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -195,9 +194,10 @@ def test_the_bound_counts_every_attempt_and_the_fallback():
     assert worst_case(with_recovery(agent, retry_policy=AT_ONCE, on_error=agent)).model_calls == 16
 
 
+@pytest.mark.usefixtures("clock")
 def test_a_timeout_returns_while_the_step_hangs_and_is_not_retried(run, blocker):
-    with pytest.raises(TimeoutError, match=r"0\.05 s") as raised:
-        run(with_recovery(blocker.step, retry_policy=AT_ONCE, timeout=0.05), user("hi"))
+    with pytest.raises(TimeoutError, match=f"{SOON} s") as raised:
+        run(with_recovery(blocker.step, retry_policy=AT_ONCE, timeout=SOON), user("hi"))
     assert isinstance(raised.value, AgentPatternsError)
     step = make_pipeline({"a": "Dropped.", "b": blocker.step})
     state = run(with_recovery(step, timeout=SOON, on_error="Sorry."), user("hi"))
@@ -207,6 +207,7 @@ def test_a_timeout_returns_while_the_step_hangs_and_is_not_retried(run, blocker)
 
 
 @pytest.mark.parametrize("as_tool", [False, True])
+@pytest.mark.usefixtures("clock")
 def test_asyncio_run_does_not_wait_for_an_abandoned_function(blocker, as_tool):
     slow = tool("slow", description="Slow.")(lambda: blocker.block())
     agent = make_tool_agent_subgraph(ScriptedChatModel([tool_call("slow")]), [slow])
@@ -228,28 +229,37 @@ async def test_a_step_that_ignores_being_cancelled_is_left_behind():
 
 
 async def test_cancelling_the_run_cancels_the_step(blocker):
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(with_recovery(blocker.step, timeout=60).ainvoke(user("hi")), SOON)
+    reached = asyncio.Event()
+
+    async def step(state):
+        reached.set()
+        await blocker.ablock()
+
+    running = asyncio.create_task(with_recovery(step, timeout=60).ainvoke(user("hi")))
+    await reached.wait()
+    running.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await running
     assert blocker.cancelled
 
 
-def test_the_timeout_covers_all_attempts_and_an_outer_wrapper_retries_it(run, blocker):
+def test_the_timeout_covers_all_attempts_and_an_outer_wrapper_retries_it(run, blocker, clock):
     def slow_failure(state):
-        time.sleep(0.04)
+        clock.advance(4)
         raise ConnectionError
 
     policy = AT_ONCE._replace(max_attempts=50)
-    graph = with_recovery(slow_failure, retry_policy=policy, timeout=0.1, on_error="Sorry.")
-    assert run(graph, user("hi"))["outcome"]["attempts"] <= 3
-    each = with_recovery(blocker.step, timeout=0.02)
+    graph = with_recovery(slow_failure, retry_policy=policy, timeout=10, on_error="Sorry.")
+    assert run(graph, user("hi"))["outcome"]["attempts"] == 3
+    each = with_recovery(blocker.step, timeout=SOON)
     graph = with_recovery(each, retry_policy=AT_ONCE, on_error="Sorry.")
     assert run(graph, user("hi"))["outcome"]["attempts"] == 3
 
 
-def test_waiting_for_a_person_is_free_but_the_time_before_it_counts(run):
+def test_waiting_for_a_person_is_free_but_the_time_before_it_counts(run, clock):
     def build(seconds_of_work):
         def work(state):
-            time.sleep(seconds_of_work)
+            clock.advance(seconds_of_work)
 
         step = make_pipeline({"a": work, "ask": lambda state: interrupt("ok?"), "b": work})
         return with_recovery(step, timeout=SOON, on_error="Sorry.", checkpointer=InMemorySaver())
@@ -257,12 +267,13 @@ def test_waiting_for_a_person_is_free_but_the_time_before_it_counts(run):
     idle, busy, config = build(0), build(SOON * 0.51), thread()
     run(idle, user("hi"), config)
     run(busy, user("hi"), config)
-    time.sleep(SOON / 2)
+    clock.advance(3600)
     assert reply(run(idle, Command(resume="yes"), config)) == "yes"
     assert reply(run(busy, Command(resume="yes"), config)) == "Sorry."
 
 
 @pytest.mark.parametrize("own_memory", [None, True])
+@pytest.mark.usefixtures("clock")
 def test_abandoned_work_starts_nothing_and_saves_nothing(blocker, own_memory):
     model, later, saver, config = chatty(), Flaky(result={}), InMemorySaver(), thread()
     refused = []

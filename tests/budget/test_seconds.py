@@ -91,27 +91,32 @@ def test_a_supervisor_is_stopped_with_its_agents(out_of_time, blocker):
     assert texts(out_of_time(supervisor)) == ["hi", "Out."]
 
 
+@pytest.mark.usefixtures("clock")
 def test_a_reply_that_there_was_no_time_to_check_stays_in(run, blocker):
     state = run(timed(make_guardrails("Secret.", output_checks=[blocker.block])), user("hi"))
     assert (texts(state), blocker.returned) == (["hi", "Out."], False)
 
 
+@pytest.mark.usefixtures("clock")
 def test_a_call_that_was_given_up_is_charged_and_holds_up_no_other(run, blocker):
-    hangs = ScriptedChatModel(blocker.block, latency=20 if run.is_async else 0)
-    step = with_recovery(asks(hangs), timeout=SOON, on_error=asks(chatty(usage=(1, 1)), 1))
+    class Hangs(ScriptedChatModel):
+        async def _agenerate(self, *args, **kwargs):
+            await blocker.ablock()
+
+    hangs = asks(Hangs(blocker.block))
+    step = with_recovery(hangs, timeout=SOON, on_error=asks(chatty(usage=(1, 1)), 1))
     state = run(with_budget(step, Budget(tokens=1000)), user("hi"))
     assert (texts(state), blocker.returned) == (["hi", "done"], False)
     assert state["outcome"]["usage"]["tokens"] > 2
 
 
-def test_waiting_for_a_person_is_free_and_working_is_not(run):
-    steps = {"work": lambda state: time.sleep(0.05), "ask": lambda state: interrupt("ok?")}
+def test_waiting_for_a_person_is_free_and_working_is_not(run, clock):
+    steps = {"work": lambda state: clock.advance(SOON / 2), "ask": lambda state: interrupt("ok?")}
     graph, config = timed(make_pipeline(steps), checkpointer=InMemorySaver()), thread()
     run(graph, user("hi"), config)
-    time.sleep(SOON)
+    clock.advance(3600)
     ended = run(graph, Command(resume="yes"), config)["outcome"]
-    assert ended["status"] == "ok"
-    assert ended["usage"]["seconds"] >= 0.05
+    assert (ended["status"], ended["usage"]["seconds"]) == ("ok", SOON / 2)
 
 
 def test_a_thread_whose_time_is_spent_starts_nothing(run, blocker):

@@ -63,9 +63,9 @@ def test_an_unpriced_model_is_sent_nothing(run, provider):
     assert not provider.requests
 
 
-def test_a_request_that_hangs_runs_out_of_time_and_is_charged(run, provider):
-    provider.script(Hang())
+def test_a_request_that_hangs_runs_out_of_time_and_is_charged(run, provider, clock):
+    provider.script(lambda request: clock.advance(SOON) or Hang())
     agent = make_tool_agent_subgraph(provider.model(), [])
-    state = run(with_budget(agent, Budget(seconds=SOON * 2), on_exhausted="Out."), user("hi"))
+    state = run(with_budget(agent, Budget(seconds=SOON), on_exhausted="Out."), user("hi"))
     assert (len(provider.requests), reply(state)) == (1, "Out.")
     assert state["outcome"]["usage"]["tokens"] > 0

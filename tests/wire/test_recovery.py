@@ -53,7 +53,7 @@ def test_a_stream_that_breaks_starts_again_after_a_blank_line(run, provider, bre
     assert len(provider.requests) == 2
 
 
-def test_a_request_that_hangs_times_out(run, provider):
-    provider.script(Hang())
-    state = run(recovering(provider, timeout=SOON * 2), user("hi"))
+def test_a_request_that_hangs_times_out(run, provider, clock):
+    provider.script(lambda request: clock.advance(SOON) or Hang())
+    state = run(recovering(provider, timeout=SOON), user("hi"))
     assert (state["outcome"]["reason"], len(provider.requests)) == ("TimeoutError", 1)

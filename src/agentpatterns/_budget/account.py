@@ -1,6 +1,7 @@
 """Where a run's meter starts from, and where it is kept when the run ends."""
 
 import asyncio
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
 from uuid import UUID
@@ -12,7 +13,7 @@ from agentpatterns._budget.budget import Budget
 from agentpatterns._budget.ledger import SharedLedger, TurnLedger
 from agentpatterns._budget.meter import Meter
 from agentpatterns._budget.recorder import Recorder
-from agentpatterns._core.config import setting
+from agentpatterns._core.config import configured, setting
 from agentpatterns._core.engine.callbacks import Later
 from agentpatterns._core.engine.graphs import checkpointer_of, may_be_resumed, task_origin
 from agentpatterns._core.errors import InvalidInputError, MisuseError
@@ -21,12 +22,18 @@ from agentpatterns._core.notes import recall, remember
 from agentpatterns._core.turn import Turn
 
 _NOTE = "meter"
+_IN_USE = "__agentpatterns_allowances"
 
 
 @dataclass
 class Account:
     meter: Meter
     recorder: Recorder | None
+    allowance: tuple[str, ...] | None
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """A budget inside the block that shares the allowance leaves the recording to this one."""
+        return configured(configurable={_IN_USE: (*setting(_IN_USE, ()), self.allowance)})
 
     def record(self) -> Later:
         return self.recorder.record() if self.recorder else None
@@ -44,18 +51,19 @@ def open_account(
     store = get_runtime().store or turn.run.graph.store
     saved = yield from recall(_NOTE)
     ledger: SharedLedger | TurnLedger | None = None
-    used = None
+    allowance = used = None
     if budget.per != "turn":
-        ledger = SharedLedger(
-            _required(store, name), name, *(yield from _owner(turn, budget, name))
-        )
-        used = yield from ledger.read()
+        store = _required(store, name)
+        allowance = (name, *(yield from _owner(turn, budget, name)))
+        shared = SharedLedger(store, *allowance)
+        used = yield from shared.read()
+        ledger = None if allowance in setting(_IN_USE, ()) else shared
     elif store and checkpointer_of(turn.config):
         ledger = TurnLedger(store, task_origin(turn.config)[1])
         if may_be_resumed(turn.config):
             saved = (yield from ledger.read()) or saved  # there only after a crash, so newer
     meter = Meter(budget, saved, used)
-    return Account(meter, Recorder(ledger, meter, loop) if ledger else None)
+    return Account(meter, Recorder(ledger, meter, loop) if ledger else None, allowance)
 
 
 def _required(store: BaseStore | None, name: str) -> BaseStore:

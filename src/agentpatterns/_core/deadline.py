@@ -97,11 +97,12 @@ def _cut_off(deadline: Deadline, effect: Effect) -> Effect:
 def _run(deadline: Deadline, effect: Effect) -> Any:
     future = _DAEMONS.submit(_context_for(deadline).run, effect.run)
     try:
-        wait([future], deadline.remaining)
+        while not future.done() and deadline.remaining:
+            wait([future], deadline.remaining)
     except KeyboardInterrupt:
         deadline.expire()  # or the work would go on spending in the background
         raise
-    if not future.done() or not deadline.remaining:
+    if not deadline.remaining:
         raise deadline.expire()
     return future.result()
 
@@ -114,8 +115,9 @@ async def _arun(deadline: Deadline, effect: Effect) -> Any:
     task = asyncio.create_task(work(), context=context)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())  # never "unretrieved"
     try:
-        await asyncio.wait([task], timeout=deadline.remaining)
-        if not task.done() or not deadline.remaining:
+        while not task.done() and deadline.remaining:
+            await asyncio.wait([task], timeout=deadline.remaining)
+        if not deadline.remaining:
             raise deadline.expire()
         return task.result()
     finally:

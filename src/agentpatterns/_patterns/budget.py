@@ -124,7 +124,7 @@ def _spend(turn: Turn, budget: Budget, name: str) -> Flow[Next]:
         deadline = Deadline(meter.ends_at, meter.latch, "seconds")
         work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
     try:
-        with watcher.watching(), meter.latch.guarding():
+        with account.in_use(), watcher.watching(), meter.latch.guarding():
             result = yield from work
     except (Exception, CancelledError, KeyboardInterrupt):
         yield from running_out(account.close(may_resume=True))
