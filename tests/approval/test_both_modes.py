@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import pytest
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel, PositiveInt
@@ -297,6 +298,23 @@ def test_a_guard_checks_the_reply_and_never_pays_again(run, mode):
         "rejected",
     )
     assert ("Paid 1200." not in texts(result), chat.requests) == (True, [])
+
+
+def test_a_guard_never_repeats_an_action_whose_error_was_handled_below_it(run, mode):
+    till = Till(TimeoutError())
+    team = supervised(till.gate(mode, when=lambda _: False))
+    guard = ap.make_guardrails(team, output_checks=ap.checks.forbid("done"), max_attempts=2)
+    assert (Chat(guard, run).ask()["outcome"]["attempts"], till.paid) == (1, [1200])
+
+
+def test_a_reply_is_grounded_in_the_tools_that_ran_before_the_gate(run, mode):
+    price = tool("price", description="Prices.")(lambda: "Rs 1200")
+    agent = ap.make_tool_agent_subgraph(ScriptedChatModel([tool_call("price"), "Found."]), [price])
+    steps = ap.make_pipeline({"look": agent, "pay": Till().gate(mode)})
+    grounded = ap.checks.grounded_in_tools(r"\d+")
+    chat = Chat(ap.make_guardrails(steps, output_checks=grounded, **saved()), run)
+    chat.ask()
+    assert reply(chat.resolve()) == "Paid 1200."
 
 
 def test_of_decisions_made_at_once_one_wins_even_while_its_action_runs(mode):

@@ -366,3 +366,21 @@ async def test_async_sqlite_lists_more_requests_than_a_search_gives():
         requests = await ap.apending_approvals(graph, config)
         await ap.aresolve_approval(graph, config, requests[-1].id, APPROVE)
         assert (len(requests), await ap.apending_approvals(graph, config)) == (25, requests[:-1])
+
+
+def test_a_request_that_can_never_finish_can_be_given_up(run):
+    till = Till(OSError("card closed"))
+    chat = Chat(till.gate("pending", **saved()), run)
+    asked, id = chat.ask(), chat.request.id
+    with pytest.raises(ap.AgentPatternsError, match="Reject one that still waits"):
+        chat.resolve(give_up=True)
+    with pytest.raises(OSError, match="card closed"):
+        chat.resolve()
+
+    assert texts(chat.resolve(give_up=True)) == texts(asked)
+
+    with pytest.raises(ap.StaleApprovalError):
+        chat.resolve(id=id, retry=True)
+    assert (len(till.paid), chat.requests) == (1, [])
+    chat.ask()
+    assert (chat.request.id != id, chat.request.decision) == (True, None)

@@ -1,6 +1,8 @@
 """`idempotency_key()` in tools, the library's and LangChain's."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
 from langchain.agents import create_agent
@@ -181,3 +183,24 @@ def test_requests_of_parallel_calls_are_listed_in_the_order_of_the_calls(run):
     chat = Chat(chain(agent=agent, **saved()), run)
     chat.ask()
     assert [request.args["amount"] for request in chat.requests] == list(range(12))
+
+
+@dataclass
+class Basket:
+    items: Sequence[str]
+
+
+class Checkout(Shop):
+    extra: object
+
+
+@pytest.mark.parametrize(
+    ("first", "again"), [({0, 8}, {8, 0}), (Basket(("rye",)), Basket(["rye"]))]
+)
+def test_a_retry_knows_a_state_that_a_checkpoint_has_rearranged(first, again):
+    till, extras = Till(ConnectionError()), iter([first, again])
+    steps = {"load": lambda _: {"extra": next(extras)}, "pay": till.gate(state_schema=Checkout)}
+    chat = Chat(ap.with_recovery(ap.make_pipeline(steps), retry_policy=AT_ONCE, **saved()))
+    chat.ask()
+    chat.resolve()
+    assert (len(till.keys), len(set(till.keys)), chat.requests) == (2, 1, [])

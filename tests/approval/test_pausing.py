@@ -319,3 +319,9 @@ def test_a_wrong_policy_is_refused_at_build(policy):
     model, tools = ScriptedChatModel([]), [refund_tool(Till())]
     with pytest.raises((TypeError, ValueError), match=r"interrupt_on\['refund'\]"):
         ap.make_tool_agent_subgraph(model, tools, interrupt_on={"refund": policy})
+
+
+def test_a_gate_below_a_graph_that_is_never_checkpointed_is_an_error(run):
+    graph = chain(desk=chain(refund=Till().gate(), checkpointer=False), **saved())
+    with pytest.raises(ap.AgentPatternsError, match="checkpointer"):
+        Chat(graph, run).ask()

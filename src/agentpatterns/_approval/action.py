@@ -8,6 +8,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from agentpatterns._approval.attempts import attempt_at_action
 from agentpatterns._approval.decisions import EXPIRED, Decision, refuse
 from agentpatterns._approval.keys import using_key
+from agentpatterns._checks.witness import report_gate
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
 from agentpatterns._core.state.keys import Keys
@@ -36,6 +37,7 @@ def check_edit(keys: Keys, state: Mapping[str, Any], edits: Mapping[str, Any]) -
 
 
 def run_action(turn: Turn, key: str, overlay: Mapping[str, Any]) -> Flow[Result]:
+    report_gate()
     with using_key(key), attempt_at_action(key):
         return (yield from turn.run_step(overlay))
 

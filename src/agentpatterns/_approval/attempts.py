@@ -21,6 +21,7 @@ from agentpatterns._core.config import configured, current_config, setting
 from agentpatterns._core.engine.graphs import checkpointer_of
 from agentpatterns._core.engine.pauses import enclosing_levels, node_path
 from agentpatterns._core.flow import Flow
+from agentpatterns._core.state.keys import fields_of
 from agentpatterns._models.transient import retrying
 
 T = TypeVar("T")
@@ -41,10 +42,18 @@ class _Attempt:
 def digest(*parts: object) -> str:
     """A UUID that depends only on `parts`. Payment services take one as an idempotency key."""
     try:
-        text = json.dumps(parts, sort_keys=True, default=repr)
+        text = json.dumps(parts, sort_keys=True, default=_as_json)
     except TypeError:  # keys that JSON cannot write or sort
         text = ascii(parts)
     return str(uuid.uuid5(uuid.NAMESPACE_OID, text))
+
+
+def _as_json(value: object) -> object:
+    """The same before and after a checkpoint, which reorders sets and turns tuples into lists."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    fields = None if isinstance(value, type) else fields_of(value)
+    return [type(value).__name__, fields] if fields else repr(value)
 
 
 def attempt(series: str, number: int) -> AbstractContextManager[None]:

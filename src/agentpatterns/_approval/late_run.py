@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from agentpatterns._approval.action import approved_args, rejection_in, run_action
 from agentpatterns._approval.decisions import Request, Verdict, details_of
 from agentpatterns._approval.thread import Thread
 from agentpatterns._approval.trail import ACTION, ON_REJECTED, Trail, continuing
+from agentpatterns._checks.witness import results_in, showing
 from agentpatterns._core.blueprint import blueprint_of
 from agentpatterns._core.engine.graphs import overwrite
 from agentpatterns._core.errors import MissingCheckpointerError, MisuseError
@@ -20,7 +22,7 @@ from agentpatterns._core.graph import Graph
 from agentpatterns._core.outcome import Outcome, merge_details, under
 from agentpatterns._core.pattern import Pattern
 from agentpatterns._core.state.keys import Keys
-from agentpatterns._core.state.messages import identified, with_id
+from agentpatterns._core.state.messages import with_id
 from agentpatterns._core.state.reducers import Write, reducer_of
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turn import Next, Turn
@@ -34,6 +36,7 @@ class LateRun:
 
     Attributes:
         graphs: The graph of each stage of the trail, from the root to the gate.
+        history: The thread's messages as they are now.
     """
 
     thread: Thread
@@ -41,23 +44,22 @@ class LateRun:
     verdict: Verdict
     trail: Trail
     graphs: list[Any]
+    history: list[BaseMessage]
     _results: dict[int, Result] = field(default_factory=dict)  # by stage
 
-    def run(
-        self, state: Mapping[str, Any], config: RunnableConfig, context: Any
-    ) -> Flow[list[Write]]:
-        """The writes to add to the thread, whose state is now `state`."""
+    def run(self, config: RunnableConfig, context: Any) -> Flow[list[Write]]:
+        """The writes to add to the thread."""
         root, graph = self.graphs[0], self._graph()
         graph.store, graph.context_schema = root.store, root.context_schema
-        history = {"messages": state.get("messages", [])}  # the messages that can still be edited
+        input = {"messages": self.history}  # the messages that can still be edited
         try:
-            yield from method(graph, "invoke", history, self.thread.adopt(config), context=context)
+            yield from method(graph, "invoke", input, self.thread.adopt(config), context=context)
         except MissingCheckpointerError:
             raise MisuseError(
                 "The action of a filed request paused, and has no run that could be resumed. To "
                 'ask a second person, give the action a gate with mode="pending".'
             ) from None
-        return self._writes({message.id for message in identified(history["messages"])})
+        return self._writes({message.id for message in self.history})
 
     def _graph(self) -> Graph:
         gate = len(self.graphs) - 1
@@ -94,7 +96,10 @@ class LateRun:
         return result.outcome
 
     def _wrap(self, stage: int, turn: Turn, filed: Mapping[str, Any]) -> Flow[Result]:
-        with continuing(self.trail[:stage]):  # its `on_error` may be a pending gate too
+        with (
+            continuing(self.trail[:stage]),  # its `on_error` may be a pending gate too
+            showing(results_in(self.history)),  # a guard was filed before the turn's tools ran
+        ):
             return (yield from turn.run_step(filed))
 
     def _carry_out(self, turn: Turn, filed: Mapping[str, Any]) -> Flow[Result]:

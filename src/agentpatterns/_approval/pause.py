@@ -83,7 +83,10 @@ def await_verdict(
 
 
 def _enter(page: Page, request: Request) -> Flow[None]:
-    yield from page.claim(POSITION, [level.position for level in enclosing_levels()])
+    levels = enclosing_levels()
+    if not all(level.is_checkpointed for level in levels):
+        raise MissingCheckpointerError  # each resume would start afresh, and ask anew
+    yield from page.claim(POSITION, [level.position for level in levels])
     yield from page.claim(TERMS, request["terms"])
 
 

@@ -18,7 +18,9 @@ from agentpatterns._approval.pause import TERMS, VERDICT
 from agentpatterns._approval.trail import graphs_along
 from agentpatterns._core.arguments import require_instance
 from agentpatterns._core.engine.pauses import resuming_strictly
+from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow, method, sleep
+from agentpatterns._core.state.messages import identified
 
 _FLOOR = "floor"  # the page and the slot that say whose decision is being carried out
 
@@ -33,6 +35,7 @@ class Resolution:
     by: Any
     context: Any
     retry: bool
+    give_up: bool
 
     def run(self) -> Flow[Any]:
         require_instance("request_id", self.request_id, str, "a request's id")
@@ -41,15 +44,23 @@ class Resolution:
         if case.verdict and case.verdict["decision"] != mine["decision"]:
             raise StaleApprovalError(
                 f"Request {case.id!r} was decided as {case.verdict['decision']}, and that stands. "
-                "To run it again, pass that decision."
+                "To run it again or give it up, pass that decision."
+            )
+        if self.give_up and (self.retry or not (case.filed and case.verdict)):
+            raise MisuseError(
+                "give_up=True closes a filed request that is decided, in place of retry=True. "
+                "Reject one that still waits. A new message cancels one that a run is paused at."
             )
         holder = {"id": case.id, "nonce": mine["nonce"], "since": time.time()}
         yield from self._take_floor(holder)
         try:
             case = yield from self._case()  # it may have been resolved in the meantime
-            if case.filed and self.desk.cabinet:
-                return (yield from self._carry_out(case, mine, self.desk.cabinet, case.filed))
-            return (yield from self._resume(case, mine))
+            if not (case.filed and self.desk.cabinet):
+                return (yield from self._resume(case, mine))
+            if self.give_up:
+                yield from self.desk.cabinet.remove(case.id)
+                return (yield from self.desk.output())
+            return (yield from self._carry_out(case, mine, self.desk.cabinet, case.filed))
         finally:
             yield from self.desk.thread.page(_FLOOR).release(_FLOOR, holder)
 
@@ -57,7 +68,7 @@ class Resolution:
         case = yield from self.desk.case(self.request_id)
         if case is None:
             raise self._not_open()
-        if case.verdict and not self.retry:
+        if case.verdict and not (self.retry or self.give_up):
             raise self._decided()
         return case
 
@@ -65,8 +76,8 @@ class Resolution:
         """Two runs at once would each write the thread's next checkpoint, and one would be lost."""
         page, deadline = self.desk.thread.page(_FLOOR), time.monotonic() + PATIENCE
         while (other := (yield from page.claim(_FLOOR, holder))) != holder:
-            yield from self._case()
             theirs = yield from self.desk.case(other["id"])
+            yield from self._case()  # after `theirs`, so that a loser is stale and never busy
             has_waited = time.monotonic() >= deadline
             may_be_dead = has_waited or time.time() - other["since"] >= PATIENCE
             if theirs is None or (may_be_dead and self._may_take_over(theirs)):
@@ -80,7 +91,7 @@ class Resolution:
                 yield from sleep(POLL_INTERVAL)
 
     def _may_take_over(self, theirs: Case) -> bool:
-        return theirs.verdict is None or (self.retry and theirs.id == self.request_id)
+        return theirs.verdict is None or theirs.id == self.request_id
 
     def _claim(self, case: Case, mine: Verdict) -> Flow[Verdict]:
         if case.verdict:
@@ -119,11 +130,11 @@ class Resolution:
                 "The thread is paused or running, so nothing was changed. Resolve the request once "
                 "that run has ended (if its process died, end it with invoke(None, config))."
             )
-        late = LateRun(
-            desk.thread, filed.request, (yield from self._claim(case, mine)), trail, graphs
-        )
+        verdict = yield from self._claim(case, mine)
+        history = identified(before.values.get("messages", []))
+        late = LateRun(desk.thread, filed.request, verdict, trail, graphs, history)
         config = merge_configs(desk.graph.config, desk.config)
-        writes = yield from late.run(before.values, config, self.context)
+        writes = yield from late.run(config, self.context)
         if (after := (yield from desk.at_rest(wait=True))) is None:
             raise ThreadBusyError(
                 "The decision was carried out, but the thread became busy before its update could "

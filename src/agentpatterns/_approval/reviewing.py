@@ -88,6 +88,7 @@ def resolve_approval(
     by: Any = None,
     context: Any = None,
     retry: bool = False,
+    give_up: bool = False,
 ) -> Any:
     """Decide one request, and carry the decision out.
 
@@ -117,6 +118,8 @@ def resolve_approval(
         retry: Run a decided request's action again, with the same `idempotency_key()`. Pass the
             decision that stands. A dead process cannot be told from a slow one, so an action that
             has been running for three seconds is taken for dead.
+        give_up: Close a filed request whose action can never finish. Pass the decision that stands.
+            Nothing runs and nothing is added to the thread, and an equal request can be filed anew.
 
     Returns:
         What `invoke` would.
@@ -138,7 +141,8 @@ def resolve_approval(
         >>> result["messages"][-1].text, result["outcome"]["approvals"][0]["by"]
         ('Refunded.', 'manager')
     """
-    return run_sync(Resolution(Desk(graph, config), request_id, decision, by, context, retry).run())
+    resolution = Resolution(Desk(graph, config), request_id, decision, by, context, retry, give_up)
+    return run_sync(resolution.run())
 
 
 async def aresolve_approval(
@@ -150,6 +154,7 @@ async def aresolve_approval(
     by: Any = None,
     context: Any = None,
     retry: bool = False,
+    give_up: bool = False,
 ) -> Any:
     """`resolve_approval`, for async programs, actions and checkpointers.
 
@@ -164,7 +169,7 @@ async def aresolve_approval(
         >>> result["outcome"]["status"]
         'rejected'
     """
-    resolution = Resolution(Desk(graph, config), request_id, decision, by, context, retry)
+    resolution = Resolution(Desk(graph, config), request_id, decision, by, context, retry, give_up)
     return await run_async(resolution.run())
 
 

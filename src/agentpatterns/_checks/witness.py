@@ -12,7 +12,7 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from agentpatterns._core.config import configured, setting
+from agentpatterns._core.config import configured, current_config, setting
 from agentpatterns._core.engine.graphs import overwritten
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.notes import recall, remember
@@ -85,9 +85,17 @@ class Witness(BaseCallbackHandler):
             self.saw_gate = True
 
 
+def report_gate() -> None:
+    """Tell every witness above of an action, which leaves no outcome to tell by if it raises."""
+    for handler in getattr(current_config().get("callbacks"), "handlers", ()):
+        if isinstance(handler, Witness):
+            handler.saw_gate = True
+
+
 def showing(results: Iterable[ToolResult]) -> AbstractContextManager[None]:
     """Let the checks that run inside the block see `results`."""
-    return configured(configurable={_WITNESSED: (*setting(_WITNESSED, ()), *results)})
+    shown = setting(_WITNESSED, ())
+    return configured(configurable={_WITNESSED: (*shown, *not_among(shown, results))})
 
 
 def tool_results(messages: Sequence[BaseMessage]) -> list[ToolResult]:

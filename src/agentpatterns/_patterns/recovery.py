@@ -53,8 +53,11 @@ def with_recovery(
 
     A failed attempt leaves nothing in the state. A retry starts the step afresh, **so its tools may
     run again**: to repeat only the model call that failed, use the tool agent's own `retry_policy`.
-    An action that a person approved keeps its `idempotency_key()` and is not asked about again. A
-    pause, a budget's stop and a mistake in how the graph is wired are not errors here: they pass.
+    A pause, a budget's stop and a mistake in how the graph is wired are not errors here: they pass.
+
+    An action that a person approved keeps its `idempotency_key()` and is not asked about again,
+    provided that the retry comes to the gate with the same state, replies aside. Otherwise it is a
+    new request, so make ids and timestamps before this step, or wrap only the gate.
 
     What the timeout does not guarantee:
 

@@ -69,6 +69,11 @@ class Level:
         return int(self._task["configurable"][_RUNTIME].execution_info.node_attempt)
 
     @property
+    def is_checkpointed(self) -> bool:
+        """False for a graph compiled with `checkpointer=False`, though those below it are."""
+        return self._loop.checkpointer is not None
+
+    @property
     def has_keys(self) -> bool:
         """False for an `@entrypoint`, whose state is a single value."""
         return not isinstance(self._loop.stream_keys, str)
