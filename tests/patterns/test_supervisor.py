@@ -5,10 +5,12 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 from agentpatterns import (
     Budget,
@@ -237,13 +239,42 @@ def test_the_model_is_told_how_an_agent_ended(run, agent, report):
     assert reports(model) == [report]
 
 
+class Stock(BaseModel):
+    loaves: int
+
+
+@tool(return_direct=True)
+def count():
+    """Count the loaves."""
+    return "loaves=7"
+
+
+@pytest.mark.parametrize(
+    ("last_call", "options"),
+    [
+        (tool_call("Stock", loaves=7), {"response_format": ToolStrategy(Stock)}),
+        (tool_call("count"), {}),
+    ],
+    ids=["response_format", "return_direct"],
+)
+def test_an_answer_that_create_agent_gives_as_a_tool_result_comes_back(run, last_call, options):
+    specialist = ScriptedChatModel([tool_call("look_up"), last_call], strict=False)
+    agent = create_agent(specialist, [look_up, count], **options)
+    graph, model = supervisor([ask("a"), "done"], a=agent)
+    run(graph, user("hi"))
+    [report] = reports(model)
+    assert report.endswith("loaves=7")
+    assert "ORD-1" not in report
+
+
 def test_usage_passes_up_and_a_handoff_does_not(run):
     agent = make_tool_agent_subgraph(
         ScriptedChatModel([tool_call("transfer_to_x")]), [handoff_tool("x")]
     )
-    graph, _ = supervisor([ask("a"), "done"], a=with_budget(agent, Budget(model_calls=5)))
+    graph, model = supervisor([ask("a"), "done"], a=with_budget(agent, Budget(model_calls=5)))
     ended = run(graph, user("hi"))["outcome"]
     assert (ended["usage"]["model_calls"], "handoff" in ended) == (1, False)
+    assert reports(model) == ["The agent finished without a reply."]
 
 
 def test_each_request_extends_the_last_with_reasoning_verbatim(run):

@@ -1,10 +1,12 @@
 """Agents as the model sees them: tools that take a task and give a report."""
 
 from collections.abc import Collection
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
+from agentpatterns._core.handoff import handoff_in
 from agentpatterns._core.steps.result import Result
 from agentpatterns._models.calls import error_result
 from agentpatterns._models.replies import reply_text, unfinished
@@ -54,7 +56,7 @@ def read_calls(
 
 def report_of(call: ToolCall, result: Result) -> ToolMessage:
     """An agent's reply, after a note of how it ended unless that was `ok`."""
-    text = reply_text(result.reply) if result.reply else ""
+    text = reply_text(result.reply) if result.reply else _closing_results(result)
     status, reason = result.status, result.outcome.get("reason")
     if status == "ok" and result.reply and (fault := unfinished(result.reply)):
         status, reason, text = "failed", fault, ""  # a foreign agent passes on half an answer
@@ -64,3 +66,11 @@ def report_of(call: ToolCall, result: Result) -> ToolMessage:
     if status == "failed":
         return error_result(call, text)
     return ToolMessage(text or NO_REPLY, tool_call_id=call["id"], name=call["name"])
+
+
+def _closing_results(result: Result) -> str:
+    """`create_agent` gives a `response_format` or a `return_direct` answer as a tool result."""
+    if result.status != "ok" or handoff_in(result.messages):
+        return ""
+    last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(result.messages))
+    return "\n\n".join(reversed([message.text for message in last_first]))

@@ -39,7 +39,9 @@ def make_supervisor(
     The model sees each agent as a tool of that name that takes `task: str`. The agent gets the
     task as its only message. Only its reply comes back to the model, with a note if it did not
     end `ok`, and only the model's final reply reaches `messages`. An agent's writes to other
-    keys are kept, and so are its outcomes. An agent may be a supervisor itself.
+    keys are kept, and so are its outcomes. An agent may be a supervisor itself. Where one ends on
+    tool results, as `create_agent` may with `response_format` or `return_direct`, they are its
+    reply.
 
     A hop is one reply that calls tools, valid or not. Its agents run in parallel, each at most
     once, and their writes are applied in the order of the calls: of two to a key with no reducer,
