@@ -34,10 +34,10 @@ extra_css: [assets/site.css]
 markdown_extensions:
   - admonition
   - attr_list
+  - pymdownx.details
   - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.snippets: {check_paths: true, dedent_subsections: true}
   - pymdownx.superfences
-  - pymdownx.tabbed: {alternate_style: true}
   - toc: {permalink: true, toc_depth: 3}
 
 plugins:

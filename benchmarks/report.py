@@ -87,6 +87,10 @@ class Plot:
         axes.set(xlabel=self.x_label, ylabel=self.y_label)
         if self.logarithmic:
             axes.set(xscale="log", yscale="log")
+            measured = sorted({x for points in self.lines.values() for x in points})
+            axes.set_xticks(measured, [f"{x:,}" for x in measured])
+            axes.set_xticks([], minor=True)
+            axes.yaxis.set_major_formatter("{x:g}")
         else:
             axes.set_ylim(bottom=0)
             axes.locator_params(axis="x", integer=True)

@@ -223,6 +223,12 @@ def test_it_prints_where_the_total_comes_from():
     ]
 
 
+def test_a_part_that_costs_nothing_takes_one_line():
+    free = ap.make_pipeline({"a": "A.", "b": with_budget(unknown, Budget(model_calls=0))})
+    lines = str(worst_case(ap.make_pipeline({"free": free, "other": unknown}))).splitlines()
+    assert lines[1:] == ["├─ free: 0 = no model calls", "└─ other: unbounded = function"]
+
+
 def test_what_is_no_graph_is_refused():
     with pytest.raises(TypeError, match=r"graph must be.*compile"):
         worst_case(parent(only=unknown).builder)

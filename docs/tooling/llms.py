@@ -1,8 +1,8 @@
 """Write llms.txt, an index of the site for language models, and the Markdown that it links to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
-from itertools import groupby
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -13,8 +13,11 @@ def write_llms_txt(nav: Navigation, sources: Mapping[str, str], config: MkDocsCo
     """`sources` has each page's Markdown by path."""
     site = Path(config.site_dir)
     lines = [f"# {config.site_name}", "", f"> {config.site_description}"]
-    for section, pages in groupby(nav.pages, lambda page: page.parent):
-        lines += ["", f"## {section.title if section else 'Overview'}", ""]
+    sections = defaultdict(list)
+    for page in nav.pages:
+        sections[page.parent.title if page.parent else "Overview"].append(page)
+    for title, pages in sections.items():
+        lines += ["", f"## {title}", ""]
         for page in pages:
             source = sources[page.file.src_uri]
             # The reference's text is in docstrings, so only its HTML has it.

@@ -65,6 +65,9 @@ def worst_case(graph: Step) -> WorstCase:
 def _lines(bound: Bound) -> Iterator[str]:
     count = "unbounded" if math.isinf(bound.model_calls) else f"{bound.model_calls:,}"
     node = "" if bound.node is None else f"{' '.join(bound.node.split())}: "
+    if bound.parts and not bound.model_calls:  # its parts would explain nothing of the total
+        yield f"{node}0 = no model calls"
+        return
     yield f"{node}{count} = {bound.rule}"
     for number, part in enumerate(bound.parts, start=1):
         branch, indent = ("└─ ", "   ") if number == len(bound.parts) else ("├─ ", "│  ")

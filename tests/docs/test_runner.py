@@ -15,9 +15,9 @@ def check(tmp_path, monkeypatch):
     return lambda *parts: run_page(with_snippets("".join(parts)), tmp_path, monkeypatch)
 
 
-def test_blocks_share_a_namespace_even_inside_tabs(check):
+def test_blocks_share_a_namespace_even_when_indented(check):
     check(
-        '=== "A tab"\n\n    ```python\n    loaves = 12\n    ```\n',
+        "??? note\n\n    ```python\n    loaves = 12\n    ```\n",
         fenced("python", "print(loaves, 'loaves at', id(loaves))"),
         fenced("text", "12 loaves at ..."),
     )
