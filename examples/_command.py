@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from examples._support import add_model_options
+from examples._model import add_model_options
 
 
 class Parser(argparse.ArgumentParser):

@@ -18,7 +18,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import make_pipeline
 from examples._command import Parser, run
-from examples._support import model_or_stand_in
+from examples._model import model_or_stand_in
 from examples.stand_ins import agent_loop as stand_in
 
 MAX_ROUNDS = 20

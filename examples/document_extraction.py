@@ -17,6 +17,7 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
+from unicodedata import normalize
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
@@ -24,7 +25,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from agentpatterns import Route, make_retry_loop, make_router
 from examples._command import Parser, run
-from examples._support import model_or_stand_in
+from examples._model import model_or_stand_in
 from examples.stand_ins import document_extraction as stand_in
 
 SAMPLES = sorted(Path(__file__).with_name("paperwork").glob("*.txt"))
@@ -33,14 +34,15 @@ EXTRACT = "Extract the fields from the user's document. Copy them; never correct
 TO_A_PERSON = "This one needs a person."
 
 Name = Annotated[str, AfterValidator(lambda name: " ".join(name.split())), Field(min_length=1)]
+Amount = Annotated[Decimal, Field(max_digits=20)]
 Validator = Callable[[str, Any], str | None]
 
 
 class Invoice(BaseModel):
     number: Name
     issued: date
-    amounts: list[Decimal] = Field(min_length=1, description="Each charge, tax and discount.")
-    total: Decimal
+    amounts: list[Amount] = Field(min_length=1, description="Each charge, tax and discount.")
+    total: Amount
 
 
 class Contract(BaseModel):
@@ -57,22 +59,34 @@ def copied(field: str) -> Validator:
         if (fields := state["structured_response"]) is None:
             return None
         value = getattr(fields, field)
-        words = r"\s+".join(map(re.escape, value.split()))
-        if re.search(rf"(?<!\w){words}(?!\w)", state["messages"][-1].text, re.IGNORECASE):
+        if words_of(value) in words_of(state["messages"][-1].text):
             return None
         return f"{field}: {value!r} is not in the document."
 
     return check
 
 
+def words_of(text: str) -> str:
+    """Whole words, whatever the case, spacing and punctuation."""
+    return " ".join(["", *re.findall(r"\w+", normalize("NFKC", text).casefold()), ""])
+
+
 def figures_are_copied(reply: str, state: Any) -> str | None:
     """Without this, a model that is told of a wrong total could just change a figure."""
     if (invoice := state["structured_response"]) is None:
         return None
-    figures = re.findall(r"\d+(?:\.\d+)?", state["messages"][-1].text.replace(",", ""))
-    claimed = {abs(amount) for amount in (*invoice.amounts, invoice.total)}
-    missing = claimed - set(map(Decimal, figures))
-    return f"amounts: {min(missing)} is not in the document." if missing else None
+    for amount in (*invoice.amounts, invoice.total):
+        if not re.search(ways_to_write(amount), state["messages"][-1].text):
+            return f"amounts: {amount} is not in the document."
+    return None
+
+
+def ways_to_write(amount: Decimal) -> str:
+    """A pattern for 1200.5, 1,200.50, 1.200,50, 1 200,50 and the like."""
+    whole, _, cents = f"{abs(amount).normalize():f}".partition(".")
+    digits = r"[.,'\s]?".join([*whole[:-3], whole[-3:]])
+    ending = f"[.,]{cents}0*" if cents else "(?:[.,]00?)?"
+    return rf"(?<!\d)(?<!\d[.,]){digits}{ending}(?![.,]?\d)"
 
 
 def adds_up(reply: str, state: Any) -> str | None:

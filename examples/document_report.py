@@ -25,7 +25,7 @@ from tqdm import tqdm
 
 from agentpatterns import make_map_reduce
 from examples._command import Parser, run, text
-from examples._support import model_or_stand_in
+from examples._model import model_or_stand_in
 from examples.stand_ins import document_report as stand_in
 
 SAMPLES = Path(__file__).with_name("minutes")

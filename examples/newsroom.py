@@ -19,7 +19,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import Route, make_blackboard
 from examples._command import Parser, run, text
-from examples._support import model_or_stand_in
+from examples._model import model_or_stand_in
 from examples.stand_ins import newsroom as stand_in
 
 TIPS = [

@@ -17,7 +17,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import PatternState, Route, make_pipeline, make_retry_loop, wrap_foreign_subgraph
 from examples._command import Parser, run, text
-from examples._support import model_or_stand_in
+from examples._model import model_or_stand_in
 from examples.stand_ins import research_report as stand_in
 
 LONG_NOTES = 500

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from agentpatterns import PatternState, Route, make_router
 from examples._command import Parser, run, text
-from examples._support import model_or_stand_in
+from examples._model import model_or_stand_in
 from examples.stand_ins import ticket_triage as stand_in
 
 TICKETS = [

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 
 from agentpatterns import stream_reply
 from examples._command import Parser
-from examples._support import chosen_model
+from examples._model import chosen_model
 from examples.bakery.terminal import (
     Bot,
     add_db_option,

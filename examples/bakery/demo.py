@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from examples._command import Parser, run
-from examples._support import chosen_model
+from examples._model import chosen_model
 from examples.bakery import manager
 from examples.bakery.chat import NO_MODEL, answer, chat
 from examples.bakery.terminal import open_bot

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from agentpatterns import evaluate_router
 from examples._command import Parser, run
-from examples._support import chosen_model
+from examples._model import chosen_model
 from examples.bakery.graph import build_router
 from examples.bakery.ledger import Ledger
 from examples.embeddings import LocalEmbeddings

@@ -9,8 +9,8 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from agentpatterns import GraphOptions, pending_approvals, resolve_approval, worst_case
 from examples import help_desk
 from examples._command import Parser, text
+from examples._model import model_or_stand_in
 from examples._reviewing import Graph, open_thread, summary, title
-from examples._support import model_or_stand_in
 from examples.help_desk.graph import build_desk
 from examples.help_desk.limits import Limits
 from examples.help_desk.spans import span_tree

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from examples._command import Parser, run
-from examples._support import chosen_model
+from examples._model import chosen_model
 
 SCRIPTED = "Scripted: the model's replies. For a real model, pass --model.\n"
 

@@ -8,8 +8,8 @@ from langchain_core.runnables import RunnableConfig
 from agentpatterns import GraphOptions, pending_approvals, resolve_approval
 from examples import retail_support
 from examples._command import Parser, text
+from examples._model import model_or_stand_in
 from examples._reviewing import Graph, open_thread, summary
-from examples._support import model_or_stand_in
 from examples.retail_support.graph import build_support
 from examples.retail_support.limits import Limits
 from examples.retail_support.policy import Reply

@@ -32,7 +32,7 @@ def test_a_titled_block_is_a_file_that_commands_can_run(check):
 
 
 def test_a_snippet_is_resolved(check):
-    check(fenced("python", '--8<-- "examples/_support.py"\nassert chosen_model'))
+    check(fenced("python", '--8<-- "examples/_model.py"\nassert chosen_model'))
 
 
 def test_a_hosted_model_answers_from_the_note(check):

@@ -24,7 +24,7 @@ CASES = {"invoice": (BILL, INVOICE), "contract": (DEAL, CONTRACT)}
         ("invoice", {"number": "A-1"}, "number: 'A-1' is not in the document"),
         ("invoice", {"issued": "March"}, "issued"),
         ("invoice", {"amounts": [1200]}, "add up to 1200, not 1149.5"),
-        ("invoice", {"amounts": [1100, 49.5]}, "49.5 is not in the document"),
+        ("invoice", {"amounts": [1100, 49.5]}, "1100 is not in the document"),
         ("contract", {"customer": "West Shop"}, "customer: 'West Shop' is not in the document"),
         ("contract", {"supplier": " "}, "supplier: Value should have at least 1"),
         ("contract", {"ends": "2025-12-31"}, "before the start"),
@@ -38,6 +38,32 @@ def test_a_validator_sends_its_field_back_to_the_extractor(kind, slip, complaint
     assert result["outcomes"][kind]["attempts"] == 2
     parsed = result["structured_response"]
     assert parsed == type(parsed)(**fields)
+
+
+@pytest.mark.parametrize(
+    ("written", "amount", "passes"),
+    [
+        ("1.200,50 EUR", 1200.5, True),
+        ("1\u202f200,50", 1200.5, True),
+        ("CHF 1'200.00", 1200, True),
+        ("Rs.1,20,000.", 120000, True),
+        ("15,50", 15.5, True),
+        ("15,50", 1550, False),
+        ("15.50", 15, False),
+        ("1,200.50", 200.5, False),
+    ],
+)
+def test_a_figure_is_found_however_it_is_written(written, amount, passes):
+    fields = json.dumps(INVOICE | {"amounts": [amount], "total": amount})
+    model = ScriptedChatModel(["invoice", *[fields] * 3])
+    result = build(model).invoke({"messages": f"Bill A-17 for {written}"})
+    assert (result["outcome"]["status"] == "ok") == passes
+
+
+def test_a_name_is_found_whatever_its_quotes_and_the_form_of_its_accents():
+    model = ScriptedChatModel(["contract", json.dumps(CONTRACT | {"supplier": "Zo\xeb's Mill"})])
+    result = build(model).invoke({"messages": "Zoe\u0308\u2019s Mill supplies South Shop."})
+    assert result["outcome"]["status"] == "ok"
 
 
 def test_fields_that_never_pass_go_to_a_person():
