@@ -172,3 +172,11 @@ def test_children_get_the_callers_recursion_limit(case, run):
     assert run(graph, order())["total"] == 140
     with pytest.raises(RecursionError):
         run(graph, order(), {"recursion_limit": 30})
+
+
+def test_a_graphs_command_to_its_parent_is_refused_and_writes_nothing(case, run, saver):
+    leaves = Command(graph=Command.PARENT, update={"messages": [AIMessage("unchecked")]})
+    graph, config = case.build(parent(leave=lambda state: leaves), checkpointer=saver), thread()
+    with pytest.raises(ap.MisuseError, match=r"Command\.PARENT"):
+        run(graph, order(), config)
+    assert "unchecked" not in texts(graph.get_state(config).values)

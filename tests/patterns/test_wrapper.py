@@ -210,3 +210,10 @@ def test_a_state_with_none_of_the_mapped_keys_is_explained(run):
 def test_wrong_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         wrap_foreign_subgraph(**{"graph": desk(), "to_child": {}, "from_child": {}, **arguments})
+
+
+def test_a_childs_command_to_its_parent_is_refused(run):
+    leaves = desk(lambda ticket: Command(graph=Command.PARENT, goto="elsewhere"))
+    step = wrap_foreign_subgraph(leaves, to_child=lambda state: {"message": ""}, from_child={})
+    with pytest.raises(AgentPatternsError, match=r"Command\.PARENT"):
+        run(parent(step=step), user("Hi"))

@@ -54,6 +54,15 @@ class InvalidStepResultError(MisuseError, TypeError):
     """A step returned something that is neither an update nor a reply."""
 
 
+class ParentCommandError(MisuseError):
+    def __init__(self, node: str) -> None:
+        super().__init__(
+            f"A graph in {node!r} sent a Command to its parent, which is a pattern and decides for "
+            "itself what runs next. Return the update without graph=Command.PARENT, and to pass "
+            "control on, use handoff_tool()."
+        )
+
+
 def can_handle(error: BaseException) -> bool:
     """Whether a retry, a fallback or an error report may take the place of `error`."""
     return (

@@ -4,12 +4,12 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphInterrupt, ParentCommand
 
 from agentpatterns._core.config import using
 from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine.graphs import checkpointer_of
-from agentpatterns._core.errors import MissingCheckpointerError
+from agentpatterns._core.errors import MissingCheckpointerError, ParentCommandError
 from agentpatterns._core.flow import Flow, run_async, run_sync
 from agentpatterns._core.outcome import outcome
 from agentpatterns._core.stop import Stop
@@ -60,6 +60,8 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
                 if checkpointer_of(config) is None:
                     raise MissingCheckpointerError from None
                 raise
+            except ParentCommand:  # LangGraph would write its update, past any check, and end there
+                raise ParentCommandError(name) from None
         return turn.conclude(next)
 
     return FlowNode(name, flow, graph)

@@ -3,10 +3,11 @@ from collections import Counter
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import RetryPolicy
+from langgraph.types import Command, RetryPolicy
 
 from agentpatterns import (
     Budget,
+    MisuseError,
     make_map_reduce,
     make_tool_agent_subgraph,
     with_budget,
@@ -14,7 +15,7 @@ from agentpatterns import (
 )
 from agentpatterns.testing import ScriptedChatModel
 from tests.patterns.map_reduce.support import FEW, MANY, SOME, double, mapped, numbers
-from tests.support import reply, thread, user
+from tests.support import parent, reply, thread, user
 
 SHAPES = pytest.mark.parametrize(("count", "batch_size"), [(FEW, 1), (SOME, 1), (MANY, 8)])
 AT_ONCE = RetryPolicy(max_attempts=3, initial_interval=0, jitter=False)
@@ -145,3 +146,11 @@ def test_a_deadline_keeps_what_finished(run, count, batch_size):
     assert (ended["status"], ended["reason"]) == ("exhausted", "seconds")
     assert 2 in ended["unfinished"]
     assert result == [n for n in range(count) if n not in ended["unfinished"]] != []
+
+
+@SHAPES
+def test_a_mappers_command_to_its_parent_is_an_error_and_not_a_missing_value(count, batch_size):
+    leaves = parent(leave=lambda state: Command(graph=Command.PARENT, goto="elsewhere"))
+    graph = make_map_reduce(leaves, batch_size=batch_size, on_error="collect")
+    with pytest.raises(MisuseError, match=r"'mapper'.*Command\.PARENT"):
+        graph.invoke({"items": [user("Hi")] * count})

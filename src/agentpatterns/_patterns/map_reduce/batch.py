@@ -6,7 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, is_invalid_resume
+from langgraph.errors import (
+    GraphBubbleUp,
+    GraphDrained,
+    GraphInterrupt,
+    ParentCommand,
+    is_invalid_resume,
+)
 from langgraph.runtime import get_runtime
 
 from agentpatterns._approval.keys import as_item
@@ -14,7 +20,12 @@ from agentpatterns._core.config import current_config, using
 from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine.graphs import checkpointer_of
 from agentpatterns._core.engine.tasks import never_resumed
-from agentpatterns._core.errors import MissingCheckpointerError, MisuseError, can_handle
+from agentpatterns._core.errors import (
+    MissingCheckpointerError,
+    MisuseError,
+    ParentCommandError,
+    can_handle,
+)
 from agentpatterns._core.flow import Flow, in_parallel, on_threads, running_out
 from agentpatterns._core.run import whole_state
 from agentpatterns._core.stop import Stop, raise_if_stopped
@@ -135,6 +146,8 @@ class Batch:
         except Stop as stop:
             traffic.stopped_by = stop.reason
             return stopped(range(index, index + 1), stop.reason)
+        except ParentCommand:
+            raise ParentCommandError(job.worker.argument) from None
         except Exception as error:
             if job.batch_size > 1 and isinstance(error, GraphInterrupt | MissingCheckpointerError):
                 raise PauseInBatchError(job.worker.argument, job.batch_size) from None
