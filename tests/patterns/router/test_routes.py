@@ -8,6 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 from agentpatterns import (
     AgentPatternsError,
@@ -15,13 +16,14 @@ from agentpatterns import (
     PatternState,
     Route,
     make_retrieval_branch,
+    make_retry_loop,
     make_router,
     make_tool_agent_subgraph,
     stream_reply,
     with_budget,
 )
 from agentpatterns.testing import ScriptedChatModel
-from tests.patterns.router.kit import HUMAN, broken, choose, echo, ending, shop
+from tests.patterns.router.kit import HUMAN, TopicEmbeddings, broken, choose, echo, ending, shop
 from tests.support import parent, reply, texts, thread, user
 
 BOTH = choose("refund", "orders")
@@ -78,7 +80,7 @@ def test_routes_run_in_parallel_and_reply_once_in_the_order_chosen(run):
     def step(name):
         def meet(state):
             meeting.wait()
-            return {"messages": [AIMessage(name)], "log": [name], "last": name}
+            return {"messages": [AIMessage(name)], "log": [name]}
 
         return meet
 
@@ -88,7 +90,68 @@ def test_routes_run_in_parallel_and_reply_once_in_the_order_chosen(run):
         ["Hi", "refund\n\norders"],
         ("ok", ["refund", "orders"]),
     )
-    assert (state["log"], state["last"]) == (["old", "refund", "orders"], "orders")
+    assert state["log"] == ["old", "refund", "orders"]
+
+
+@pytest.mark.parametrize("other", ["orders", "fallback"])
+def test_two_that_set_one_key_fail_clearly_and_leave_the_thread_usable(run, other):
+    steps = dict.fromkeys(["refund", other], lambda state: {"last": state["last"] + "!"})
+    model = ScriptedChatModel([f"refund, {other}", "refund"])
+    router = shop(
+        model, steps=steps, max_routes=2, state_schema=Logged, checkpointer=InMemorySaver()
+    )
+    config = thread()
+    with pytest.raises(AgentPatternsError, match=f"'refund' and '{other}'.*'last'.*reducer"):
+        run(router, user("One", last="a"), config)
+    assert run(router, user("Two"), config)["last"] == "a!"
+
+
+def test_of_two_parsed_replies_the_last_chosen_is_the_structured_response():
+    class Answer(BaseModel):
+        by: str
+
+    steps = {name: make_retry_loop(f'{{"by": "{name}"}}', Answer) for name in ("orders", "refund")}
+    state = shop(BOTH, steps=steps, max_routes=2).invoke(user("Hi"))
+    assert state["structured_response"] == Answer(by="orders")
+
+
+def test_routes_of_unequal_length_are_joined_once(run):
+    joins = []
+    router = shop(
+        BOTH,
+        steps={"orders": agent("orders")},
+        max_routes=2,
+        combine=lambda replies: joins.append(replies) or "Joined.",
+    )
+    assert texts(run(router, user("Hi"))).count("Joined.") == 1
+    assert joins == [{"refund": "refund", "orders": "orders is done"}]
+
+
+@pytest.mark.parametrize("by", ["embeddings", "model"])
+def test_a_parts_pronoun_stands_for_the_words_before_it_and_not_for_the_last_turn(run, by):
+    quotes = ScriptedChatModel(["orders: Is my scone order late?\nallergy: Does it have nuts?"])
+    notes = make_retrieval_branch(
+        None,
+        lambda query: ["brownie has nuts", "scone has none"],
+        grade=lambda question, note: note.page_content.split()[0] in question,
+    )
+    router = shop(
+        quotes if by == "model" else TopicEmbeddings(), steps={"allergy": notes}, max_routes=2
+    )
+    said = [
+        "Any nuts in the brownie?",
+        AIMessage("Yes."),
+        "Is my scone order late? Does it have nuts?",
+    ]
+    state = run(router, {"messages": said})
+    assert texts(state)[2:] == [said[2], "orders\n\nscone has none"]
+
+
+def test_a_part_that_stands_alone_is_not_shown_the_others():
+    steps = {"allergy": lambda state: repr(texts(state))}
+    router = shop(TopicEmbeddings(), steps=steps, max_routes=2)
+    state = router.invoke(user("Is my order late? Are there nuts in scones?"))
+    assert reply(state) == "orders\n\n['Are there nuts in scones?']"
 
 
 def test_tool_records_are_kept_in_a_history_that_providers_accept(run):

@@ -49,9 +49,12 @@ def make_router(
 
     One route replies for itself, and streams. Several run in parallel, each asked only its part
     of the message where the classifier can quote it. Their tool records are kept, and their
-    replies become one message in the order chosen, the fallback's last. If two write a key that has
-    no reducer, the later one's value stands. A part can lose a "don't" or a "never mind", so a
-    route that acts should also read the part's `response_metadata["whole_message"]`.
+    replies become one message in the order chosen, the fallback's last. A key that two of them set
+    needs a reducer, except `structured_response`, where the last one's stands.
+
+    A part that points back, as "does it have nuts?" does, follows the words before it, which the
+    route sees as an earlier user message. A part can lose a "don't" or a "never mind", so a route
+    that acts should also read the part's `response_metadata["whole_message"]`.
 
     Args:
         classifier: One of these, or a list of them, cheapest first.

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from agentpatterns._core.errors import InvalidStepResultError
 from agentpatterns._core.flow import Flow, call
 from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.parallel import commit_together
+from agentpatterns._core.parallel import commit_together, refuse_conflicts
 from agentpatterns._core.state.messages import with_id
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.stop import Stop
@@ -32,6 +32,12 @@ _GAP = "\n\n"
 
 def commit_as_one(turn: Turn, results: Mapping[str, Result], combine: Combine | None) -> Flow[None]:
     """Commit each route's writes and tool records in order, then one reply for them all."""
+    # The library writes `structured_response`, so there the last route's stands.
+    updates = {
+        name: [write for write in result.writes if write[0] != "structured_response"]
+        for name, result in results.items()
+    }
+    refuse_conflicts(turn.keys, updates.items(), "give each route a key of its own")
     call_ids = {c["id"] or "" for message in turn.messages for c in calls_of(message)}
     message_ids: set[str | None] = set()
     unspoken: list[Result] = []

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from agentpatterns._core.route import Route
 from agentpatterns._patterns.router.decision import FALLBACK
 
-_DECORATION = " \t\r\n*_`\"'.!,;[]<>\u2018\u2019\u201c\u201d\u3002"
-_SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015]+")
+_DECORATION = " \t\r\n*_`\"'.!,;[]<>\u2018\u2019\u201c\u201d\u3002\ufeff\u200b"
+_SEPARATORS = re.compile(r"[\s_\\\-\u2010-\u2015]+")  # Markdown escapes an underscore
 
 
 def undecorated(text: str) -> str:

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.outcome import Outcome, outcome
@@ -25,6 +25,7 @@ from agentpatterns._models.portable import join_contents
 from agentpatterns._patterns.router.cascade import Cascade, handled, joined_parts
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.joining import Combine, commit_as_one, shared_ending
+from agentpatterns._patterns.router.wording import points_back
 
 PLAN = "_plan"  # a Routing's `parts`, its `decided_by` as `by` and, if it needs it, `unplaced`
 _RAISED = "raised"  # a detail that marks the held result of a route that the fallback takes over
@@ -126,9 +127,13 @@ def _asking_only(part: str, messages: list[BaseMessage]) -> list[BaseMessage]:
     blocks = [] if isinstance(asked.content, str) else asked.content
     attached: list[Any] = [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]
     content = join_contents([part, attached], "")
-    metadata = {"whole_message": str(asked.text), **asked.response_metadata}
-    stand_in = asked.model_copy(update={"content": content, "response_metadata": metadata})
-    return [stand_in if message is asked else message for message in messages]
+    whole = str(asked.text)
+    metadata = {"whole_message": whole, **asked.response_metadata}
+    stand_ins = [asked.model_copy(update={"content": content, "response_metadata": metadata})]
+    before = whole[: max(whole.find(part), 0)].strip()
+    if before and points_back(part):  # or its "it" would be taken for the last turn's subject
+        stand_ins.insert(0, HumanMessage(before))
+    return [new for old in messages for new in (stand_ins if old is asked else [old])]
 
 
 def _filed_under(name: str, result: Result, node: str) -> Result:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,9 +18,10 @@ _MAX_LINE_CHARS = 10_000
 _HEADING = re.compile(
     r"(?:the|final|best|chosen|selected|predicted)?"
     r"(?:routes?|labels?|intents?|category|categories|class|classification|answer|output|result"
-    r"|destination|department|topics?|choice|decision|name|next)(?:names?)?"
+    r"|destination|department|topics?|choice|decision|name|next)(?:names?)?(?:is|are)?"
 )
 _QUOTE_KEYS = ("quote", "part", "text", "message")
+_TAG = re.compile(r"</?(\w{1,20})>")
 _FENCE = re.compile(r"```\w*")
 _BULLET = re.compile(r"(?:[-*+>\u2022]|#{1,6})\s+|\(?\d{1,3}[.)]\s*")
 _BEFORE_REMARK = re.compile(r"[:\uff1a]|\s[-\u2013\u2014]\s|\u2014")
@@ -47,6 +49,7 @@ def read_intents(reply: str, labels: Labels, message: str) -> list[Intent]:
     """The intents that `reply` lists, each with its part of `message` if it quotes one."""
     if reply in labels.names:
         return [Intent(reply)]
+    reply = _TAG.sub(partial(_untagged, labels), reply)
     reader = _Reader(labels, message)
     lines = [reader.parse(line) for line in islice(reader.lines(reply), _MAX_LINES)]
     intents = list(reader.from_list(lines))
@@ -146,6 +149,11 @@ class _Reader:
                     return
                 if (route := self._labels.find(key)) and (own := self._quotes.find(item)):
                     yield Intent(route, own)
+
+
+def _untagged(labels: Labels, tag: re.Match[str]) -> str:
+    """Make `<route>orders</route>` a line of its own."""
+    return "\n" if _HEADING.fullmatch(loose(tag[1])) and not labels.find(tag[1]) else tag[0]
 
 
 def _retracts(aside: str) -> bool:

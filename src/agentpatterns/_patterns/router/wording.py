@@ -80,13 +80,13 @@ def clauses(message: str) -> list[Clause]:
 def is_follow_up(message: str) -> bool:
     """Whether it lacks a subject of its own, as "and on Sundays?" and "is it vegan?" do."""
     return is_fragment(message) or (
-        _at_most(_MAX_FOLLOW_UP_WORDS, message) and _points_back(message)
+        _at_most(_MAX_FOLLOW_UP_WORDS, message) and points_back(message)
     )
 
 
 def is_fragment(message: str) -> bool:
     """Whether it only swaps a detail of the previous message, as "and the plum cake?" does."""
-    if not _at_most(_MAX_FOLLOW_UP_WORDS, message) or _points_back(message):
+    if not _at_most(_MAX_FOLLOW_UP_WORDS, message) or points_back(message):
         return False
     if opening := _CONTINUES.match(message):
         rest = message[opening.end() :]
@@ -94,13 +94,14 @@ def is_fragment(message: str) -> bool:
     return _at_most(_MAX_BARE_WORDS, message) and not _SMALL_TALK.fullmatch(message)
 
 
+def points_back(text: str) -> bool:
+    """Whether it has a word, such as "it", that stands for something said before."""
+    return bool(_PRONOUN.search(text)) and not _OWN_SUBJECT.search(text)
+
+
 def _asks(clause: str) -> bool:
     is_request = _OPENS_REQUEST.match(clause) and not _at_most(_MAX_BARE_WORDS, clause)
-    return bool(is_request) and not (_points_back(clause) or _SMALL_TALK.fullmatch(clause))
-
-
-def _points_back(text: str) -> bool:
-    return bool(_PRONOUN.search(text)) and not _OWN_SUBJECT.search(text)
+    return bool(is_request) and not (points_back(clause) or _SMALL_TALK.fullmatch(clause))
 
 
 def _at_most(count: int, text: str) -> bool:
