@@ -169,3 +169,8 @@ def test_wrong_options_fail_when_it_is_built(case):
     for argument, value in [("state_schema", {}), ("store", {}), ("name", 1), ("chekpointer", 1)]:
         with pytest.raises(TypeError, match=argument):
             case.build(done, **{argument: value})
+
+
+def test_an_input_with_none_of_its_keys_is_refused(case):
+    with pytest.raises(ap.InvalidInputError, match=r"has \['message'\], and none"):
+        case.build(lambda: "done").invoke({"message": "Hello"})

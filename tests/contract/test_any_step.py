@@ -180,3 +180,9 @@ def test_a_graphs_command_to_its_parent_is_refused_and_writes_nothing(case, run,
     with pytest.raises(ap.MisuseError, match=r"Command\.PARENT"):
         run(graph, order(), config)
     assert "unchecked" not in texts(graph.get_state(config).values)
+
+
+def test_a_graph_that_misses_an_undeclared_key_points_to_state_schema(case):
+    reads = parent(Shop, read=lambda state: {"note": state["customer"]})
+    with pytest.raises(KeyError, match=r"'customer'.*state_schema="):
+        parent(Shop, node=case.build(reads)).invoke(order())

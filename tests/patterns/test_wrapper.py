@@ -217,3 +217,17 @@ def test_a_childs_command_to_its_parent_is_refused(run):
     step = wrap_foreign_subgraph(leaves, to_child=lambda state: {"message": ""}, from_child={})
     with pytest.raises(AgentPatternsError, match=r"Command\.PARENT"):
         run(parent(step=step), user("Hi"))
+
+
+def test_a_mapping_reads_a_default_of_the_state_class(run):
+    @dataclass
+    class Form:
+        question: str = "nothing"
+
+    step = wrap_foreign_subgraph(
+        desk(),
+        to_child={"message": "question"},
+        from_child={"messages": "reply"},
+        state_schema=Form,
+    )
+    assert reply(run(step, {})) == "Filed nothing"

@@ -133,6 +133,12 @@ class Run(ExitStack):
                 f"not a {type(input).__name__}."
             )
         writes = {key: given[key] for key in self.blueprint.keys.hints if key in given}
+        if given and not writes and not self.hands_back:  # a parent may well share no key
+            raise InvalidInputError(
+                f"The input has {sorted(map(str, given))}, and none of the keys that this pattern "
+                f"takes: {sorted(self.blueprint.keys.hints)}. Use one of those, or name yours in "
+                "state_schema= (for a map's items, input_key=)."
+            )
         for key in writes.keys() & self.blueprint.readers.keys():
             writes[key] = self.blueprint.readers[key](writes[key])
         if "messages" in writes:

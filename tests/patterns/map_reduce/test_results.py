@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import RetryPolicy
+from pydantic import BaseModel
 
 from agentpatterns import (
     AgentPatternsError,
@@ -193,3 +194,15 @@ def test_the_bound_of_a_tree_of_model_calls_is_reached():
 def test_wrong_arguments_are_refused_at_build(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make_map_reduce(**{"mapper": double, **options})
+
+
+def test_items_arrive_as_a_pydantic_state_declares_them(run):
+    class Cake(BaseModel):
+        price: int
+
+    class Basket(BaseModel):
+        items: list[Cake] = [Cake(price=1)]
+
+    graph = make_map_reduce(lambda cake: cake.price, sum, state_schema=Basket)
+    assert run(graph, {"items": [{"price": "450"}, {"price": 50}]})["result"] == 500
+    assert run(graph, {})["result"] == 1

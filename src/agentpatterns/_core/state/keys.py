@@ -99,6 +99,10 @@ class Keys:
             return StateView(public, self)
         return self._class(**{key: public[key] for key in self._fields if key in public})
 
+    def typed(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The values as a function would find them: a class converts them and has defaults."""
+        return {**values, **(fields_of(self.view(values)) or {})} if self._class else values
+
     def apply(self, values: Mapping[str, Any], writes: Iterable[Write]) -> dict[str, Any]:
         """The state as it would be after `writes`."""
         reducers = {**self.reducers, "outcomes": merge_outcomes}

@@ -2,7 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -144,7 +145,7 @@ class ForeignGraph(Child):
         if shown := history_for(self.graph, real):
             given["messages"] = shown
         input = {key: self._seed(key, value) for key, value in given.items()}
-        with speaking():
+        with speaking(), _explaining_absence(accepted.keys() - keys.hints.keys(), keys):
             if self.step is self.graph:
                 run = yield from run_graph(
                     self.graph, input, until=ends_at_handoff(self.graph, shown)
@@ -165,6 +166,18 @@ class ForeignGraph(Child):
         channel = self.graph.channels[key]
         # Merged by id, so a graph with a memory of its own keeps it.
         return value if reducer_of(channel) is add_messages else seed(channel, value)
+
+
+@contextmanager
+def _explaining_absence(withheld: Collection[str], keys: Keys) -> Iterator[None]:
+    """Say why a graph's own key had no value. Only a note, as the key may be a private one."""
+    try:
+        yield
+    except KeyError as error:
+        for key in withheld:
+            if error.args == (key,):
+                error.add_note(str(keys.unknown(key)))
+        raise
 
 
 class Fallbacks(Child):

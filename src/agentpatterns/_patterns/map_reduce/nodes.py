@@ -41,13 +41,13 @@ class MapReduce:
     output_key: str
 
     def split(self, turn: Turn) -> Next:
-        if self.input_key not in turn.state:
+        state = turn.keys.typed(turn.state)
+        if self.input_key not in state:
             raise InvalidInputError(
                 f"The state has no {self.input_key!r}. Pass the items under that key (each "
                 "enclosing graph needs it in its state schema too), or name theirs with input_key=."
             )
-        given = turn.state[self.input_key]
-        items = read_items(given, key=self.input_key, max_items=self.max_items)
+        items = read_items(state[self.input_key], key=self.input_key, max_items=self.max_items)
         return self.mapping.sends(turn, items) or "reduce"
 
     def reduce(self, turn: Turn) -> Flow[Next]:

@@ -42,8 +42,8 @@ def wrap_foreign_subgraph(
             runs again when a pause is resumed.
         from_child: A function `output -> update | reply`, or `{parent_key: child_key}`. Text that
             is mapped to `messages` is the reply. A key that is mapped both ways comes back as its
-            change, so nothing doubles under a reducer. Mappings need no `state_schema`, and leave
-            out keys that have no value.
+            change, so nothing doubles under a reducer; a function, like a node, must return only
+            what is new. Mappings need no `state_schema`, and leave out keys that have no value.
         **options: See `GraphOptions`.
 
     Returns:

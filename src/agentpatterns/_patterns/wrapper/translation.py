@@ -50,7 +50,7 @@ class Translation:
         if callable(self.to_child):
             return (yield from call(self.to_child, keys.view(state)))
         channels = getattr(graph, "channels", {})
-        input = {}
+        state, input = keys.typed(state), {}
         for theirs, ours in self.to_child.items():
             if ours in state:
                 is_state = ours != "messages" and self._goes_both_ways(ours)
