@@ -1,20 +1,23 @@
 """`mode="interrupt"`, and answers that are sent with `Command(resume=...)`."""
 
+import threading
 import time
 from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 from pydantic import ValidationError
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import APPROVE, AT_ONCE, REJECT, Chat, Shop, Till, chain, edit, saved
-from tests.support import parent, reply
+from tests.support import parent, reply, texts
 
 
 def gates(till, *amounts):
@@ -325,3 +328,28 @@ def test_a_gate_below_a_graph_that_is_never_checkpointed_is_an_error(run):
     graph = chain(desk=chain(refund=Till().gate(), checkpointer=False), **saved())
     with pytest.raises(ap.AgentPatternsError, match="checkpointer"):
         Chat(graph, run).ask()
+
+
+def test_gates_in_the_calls_of_one_tool_node_keep_apart_in_whatever_order_they_start(run):
+    tills, first, has_gone = {"cash": Till(), "card": Till()}, ["cash"], threading.Semaphore(0)
+
+    def pay(by: str, amount: int) -> str:
+        """Pay in two instalments."""
+        if by not in first:
+            has_gone.acquire(timeout=10)
+        try:
+            gate = tills[by].gate(when=lambda state: state["amount"] > 1)
+            return " ".join(reply(gate.invoke({"amount": part})) for part in (1, amount))
+        finally:
+            if by in first:
+                has_gone.release()
+
+    asked = {"cash": 4, "card": 8}
+    calls = [{"name": "pay", "args": {"by": by, "amount": asked[by]}, "id": by} for by in asked]
+    chat = Chat(chain(tools=ToolNode([pay]), **saved()), run)
+    chat.send({"messages": [AIMessage("", tool_calls=calls)]})
+    chat.resolve(id=next(request.id for request in chat.requests if request.args["amount"] == 4))
+    first[:] = ["card"]
+    chat.resolve(REJECT)
+    assert (tills["cash"].paid, tills["card"].paid) == ([1, 4], [1])
+    assert texts(chat.state)[1:] == ["Paid 1. Paid 4.", "Paid 1. Refused."]

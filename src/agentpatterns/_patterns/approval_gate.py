@@ -56,6 +56,10 @@ def make_approval_gate(
     An approved action can run more than once, if it raises or its process dies. It has the same
     `idempotency_key()` each time: pass that to whatever has the effect.
 
+    LangGraph tells apart the graphs that one node invokes by the order in which they start. The
+    library does so for patterns that a `ToolNode`'s tools invoke. Otherwise, give each gate that
+    runs at the same time a node or a `Send` of its own, or a resume may swap their answers.
+
     Args:
         action: The step to guard.
         when: `state -> bool`, asked once. Only `False` skips the review; `None` does not.

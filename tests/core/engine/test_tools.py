@@ -2,10 +2,13 @@
 
 from typing import Annotated
 
+from langchain_core.messages import AIMessage
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 
+from agentpatterns import make_pipeline
 from agentpatterns._core.engine.graphs import sees_state, with_injected_arguments
+from tests.support import parent
 
 
 def order(
@@ -35,3 +38,17 @@ def test_tool_node_still_knows_which_tools_see_the_state():
     node = ToolNode([order, price])
     seen = sees_state(node, "order"), sees_state(node, "price")
     assert seen == (True, False), "ToolNode._injected_args has changed"
+
+
+def test_a_tasks_graphs_are_still_numbered_by_its_scratchpad():
+    seen = []
+    inner = make_pipeline({"look": lambda state, config: seen.append(config)})
+
+    def look() -> str:
+        """Look."""
+        return str(inner.invoke({"messages": "Hi"}))
+
+    calls = [{"name": "look", "args": {}, "id": id} for id in "ab"]
+    parent(tools=ToolNode([look])).invoke({"messages": [AIMessage("", tool_calls=calls)]})
+    numbers = {config["configurable"]["checkpoint_ns"].split("|")[1] for config in seen}
+    assert numbers == {"1000000", "2000000"}, "PregelScratchpad.subgraph_counter has changed"

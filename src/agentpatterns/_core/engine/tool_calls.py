@@ -1,0 +1,46 @@
+"""Keeping apart the patterns that the calls of one `ToolNode` run.
+
+Those calls share a task, and LangGraph numbers a task's graphs in the order that they start. A
+resume that starts them in another order gives each the checkpoint, and the approval, of another.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain_core.runnables import RunnableConfig
+
+from agentpatterns._core.engine.graphs import calling_node, channels_of_caller, read_state
+
+_SCRATCHPAD = "__pregel_scratchpad"
+_NUMBERS_PER_CALL = 1_000_000  # and the first million are left to foreign graphs
+
+# By a function that lives as long as one run of a task, and then by the position of a call.
+_started: WeakKeyDictionary[Any, defaultdict[int, Iterator[int]]] = WeakKeyDictionary()
+
+
+def numbered_by_call(config: RunnableConfig, caller: Mapping[str, Any]) -> RunnableConfig:
+    """`config`, for a graph to be numbered by its tool call. `caller` is the effective config."""
+    if (position := _position_among_siblings(caller)) is None:
+        return config
+    scratchpad = caller["configurable"][_SCRATCHPAD]
+    started = _started.setdefault(scratchpad.get_null_resume, defaultdict(count))
+    number = (position + 1) * _NUMBERS_PER_CALL + next(started[position])
+    own = replace(scratchpad, subgraph_counter=lambda: number)
+    return {**config, "configurable": {**config.get("configurable", {}), _SCRATCHPAD: own}}
+
+
+def _position_among_siblings(caller: Any) -> int | None:
+    """Only a call that is in the task's state is sure to be made again when that is resumed."""
+    call_id = caller.get("metadata", {}).get("lc_tool_call_id")
+    if call_id is None or calling_node(caller) is None:
+        return None
+    state = read_state(caller, channels_of_caller(caller).keys() & {"messages"})
+    messages = state.get("messages")
+    for message in reversed(messages if isinstance(messages, list) else []):
+        if ids := [call["id"] for call in getattr(message, "tool_calls", ())]:
+            return ids.index(call_id) if call_id in ids and len(ids) > 1 else None
+    return None
