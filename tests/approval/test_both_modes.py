@@ -300,6 +300,29 @@ def test_a_guard_checks_the_reply_and_never_pays_again(run, mode):
     assert ("Paid 1200." not in texts(result), chat.requests) == (True, [])
 
 
+def test_a_retry_loop_validates_the_reply_and_never_pays_again(run, mode):
+    till = Till()
+    options = {"on_exhausted": "Withheld.", **saved()}
+    chat = Chat(ap.make_retry_loop(till.gate(mode), ap.checks.forbid("paid"), **options), run)
+    chat.ask()
+    result = chat.resolve()
+    assert (till.paid, reply(result), chat.requests) == ([1200], "Withheld.", [])
+    assert (result["outcome"]["reason"], "Paid 1200." in texts(result)) == ("approval", False)
+
+
+def test_the_reply_of_a_gate_in_on_blocked_is_finalized_and_not_checked(run, mode):
+    guard = ap.make_guardrails(
+        "Consider it paid.",
+        output_checks=ap.checks.forbid("paid"),
+        on_blocked=Till().gate(mode),
+        finalize=lambda text, state: f"{text} - Crumb",
+        **saved(),
+    )
+    chat = Chat(guard, run)
+    chat.ask()
+    assert reply(chat.resolve()) == "Paid 1200. - Crumb"
+
+
 def test_a_guard_never_repeats_an_action_whose_error_was_handled_below_it(run, mode):
     till = Till(TimeoutError())
     team = supervised(till.gate(mode, when=lambda _: False))

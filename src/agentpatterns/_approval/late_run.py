@@ -27,7 +27,7 @@ from agentpatterns._core.state.reducers import Write, reducer_of
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turn import Next, Turn
 
-_STEP = "step"  # a wrapper's node for what it wraps
+_STEP = "step"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class LateRun:
     def _rewrap_at(self, stage: int) -> Callable[[Any], Graph] | None:
         """A gate in a wrapper's `on_error` or `on_exhausted` is not inside what it wraps."""
         blueprint = blueprint_of(self.graphs[stage])
-        return blueprint.rewrap if blueprint and self.trail[stage]["node"] == _STEP else None
+        return blueprint.rewrap.get(self.trail[stage]["node"]) if blueprint else None
 
     def _stand_in(self, stage: int, node: str, step: Any, run: Callable[..., Any]) -> Graph:
         pattern = Pattern("filed_request", {})

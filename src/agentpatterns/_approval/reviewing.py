@@ -97,10 +97,10 @@ def resolve_approval(
 
     A paused run is resumed. Like any resume, that also runs again any decided action that raised
     in it. For a filed request only the action (or `on_rejected`) runs, on the state as filed and
-    inside the budgets (as a new turn), recoveries, wrappers and output guards around the gate. Its
-    update is added to the thread, and the steps after the gate do not run, so a wrapper's
-    `from_child` must not count on their keys. A failure or a limit that one of those wrappers
-    handles closes the request, as it would end a paused run.
+    inside the budgets (as a new turn), recoveries, wrappers, output guards and retry loops around
+    the gate. Its update is added to the thread, and the steps after the gate do not run, so a
+    wrapper's `from_child` must not count on their keys. A failure or a limit that one of those
+    wrappers handles closes the request, as it would end a paused run.
 
     A thread carries out one decision at a time; the next waits up to three seconds. LangGraph
     does not lock a thread, so keeping `invoke` from starting at that same moment is up to you,

@@ -100,5 +100,5 @@ def expanded(trail: Trail) -> Trail:
 def _is_wrapper(level: Level) -> bool:
     with suppress(KeyError):  # no pattern encloses it
         run = Run.of(level.config)
-        return run.blueprint.rewrap is not None and level.is_run_of(run.graph)
+        return level.node in run.blueprint.rewrap and level.is_run_of(run.graph)
     return False

@@ -33,7 +33,7 @@ class Blueprint:
         parses: Whether it writes `structured_response` itself.
         parses_below: Whether it or a pattern in it does.
         handoffs: The agents that it is known to be able to hand the conversation to.
-        rewrap: For a wrapper, builds the same wrapper around another step.
+        rewrap: By the node that it wraps, what builds the same wrapper around another step.
         handle: Whatever else the factory wants to reach from the compiled graph.
     """
 
@@ -48,7 +48,7 @@ class Blueprint:
     parses: bool
     parses_below: bool
     handoffs: tuple[str, ...]
-    rewrap: Callable[[Any], Any] | None
+    rewrap: Mapping[str, Callable[[Any], Any]]
     handle: Any
 
 

@@ -1,7 +1,7 @@
 """The builder that a factory declares its nodes to. It supplies the whole contract."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 from langgraph.constants import END, START
@@ -156,7 +156,7 @@ class Pattern:
         supersteps: int,
         max_concurrency: int | None = None,
         handoffs: Sequence[str] | None = None,
-        rewrap: Callable[[Any], Graph] | None = None,
+        rewrap: Mapping[str, Callable[[Any], Graph]] | None = None,
         handle: Any = None,
     ) -> Graph:
         """Build the graph. `Blueprint` explains the arguments."""
@@ -177,7 +177,7 @@ class Pattern:
             parses_below="structured_response" in self.keys.hints
             and (self._parses or any(child.parses_below for child in below)),
             handoffs=tuple(handoffs),
-            rewrap=rewrap,
+            rewrap=rewrap or {},
             handle=handle,
         )
         for name, node in self._nodes.items():

@@ -183,5 +183,6 @@ def _outermost_routers(blueprint: Blueprint | None) -> list[Blueprint]:
         return []
     if isinstance(blueprint.handle, Cascade):
         return [blueprint]
-    children = [blueprint.children["step"]] if blueprint.rewrap else blueprint.children.values()
+    is_wrapper = "step" in blueprint.rewrap
+    children = [blueprint.children["step"]] if is_wrapper else blueprint.children.values()
     return [router for child in children for router in _outermost_routers(child.blueprint)]

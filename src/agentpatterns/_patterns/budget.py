@@ -110,7 +110,7 @@ def with_budget(
     return pattern.compile(
         bound=in_sequence(spends, closes),
         supersteps=2,
-        rewrap=partial(with_budget, budget=budget, on_exhausted=on_exhausted, **options),
+        rewrap={"step": partial(with_budget, budget=budget, on_exhausted=on_exhausted, **options)},
     )
 
 

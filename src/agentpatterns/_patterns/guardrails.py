@@ -107,18 +107,15 @@ def make_guardrails(
     pattern.scratch(ENDING)
     blocked = pattern.step("on_blocked", on_blocked, guard.block)
 
-    nested: GraphOptions = {**options, "checkpointer": None}
+    finalized = partial(make_guardrails, finalize=finalize, **options)
     return pattern.compile(
         bound=in_sequence(guard.input_checks.bound, attempts.bound(child.bound), blocked.bound),
         supersteps=2 * max_attempts + 2,
-        # An approved action has no input to check, and must never run twice.
-        rewrap=partial(
-            make_guardrails,
-            output_checks=output_checks,
-            finalize=finalize,
-            on_blocked=on_blocked,
-            **nested,
-        ),
+        rewrap={
+            # An approved action has no input to check, and must never run twice.
+            "step": partial(finalized, output_checks=output_checks, on_blocked=on_blocked),
+            "on_blocked": finalized,
+        },
     )
 
 

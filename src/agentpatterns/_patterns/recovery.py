@@ -123,7 +123,7 @@ def with_recovery(
     rewrap = partial(
         with_recovery, retry_policy=retry_policy, timeout=timeout, on_error=on_error, **options
     )
-    return pattern.compile(bound=bound, supersteps=attempts + 1, rewrap=rewrap)
+    return pattern.compile(bound=bound, supersteps=attempts + 1, rewrap={"step": rewrap})
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def make_retry_loop(
     their effects. The updates of a rejected attempt that ran no tool are dropped.
 
     Only a step that ended `ok` and came to no approval gate is run again. A cut-off draft, or a
-    model's empty one, is a rejected attempt. A step that hands off has no draft to validate.
+    model's empty one, is a rejected attempt. A step that hands off has no draft to validate. The
+    reply to a pending approval below is validated when that is resolved.
 
     Args:
         generate: A chat model, `"provider:name"`, or any step. Any other `str` is a fixed reply.
@@ -124,9 +125,13 @@ def make_retry_loop(
     check = partial(_check, attempts, needs_words=is_model)
     pattern.node(CHECK, check, to=["generate", "on_exhausted", END])
     closing = pattern.closing("on_exhausted", on_exhausted)
+    rewrap = partial(
+        make_retry_loop, validate=validate, max_attempts=1, on_exhausted=on_exhausted, **options
+    )
     return pattern.compile(
         bound=in_sequence(attempts.bound(one_draft), closing.bound),
         supersteps=2 * max_attempts + 1,
+        rewrap={"generate": rewrap},
     )
 
 

@@ -90,4 +90,4 @@ def _wrapper(graph: Runnable[Any, Any], translation: Translation, options: Graph
         pattern.scratch(PAUSE)
         pattern.child(child, partial(call_remote, graph, translation), to=[NODE, END])
     rewrap = partial(_wrapper, translation=translation, options=options)
-    return pattern.compile(bound=child.bound, supersteps=2, rewrap=rewrap)
+    return pattern.compile(bound=child.bound, supersteps=2, rewrap={NODE: rewrap})
