@@ -8,21 +8,28 @@ import re
 
 from examples.bakery.shop import ORDER_ID
 
-_MONEY_BACK = r"(?:refund(?:ed)?|reimburse(?:d|ment)?|(?:money|pay\ me)\ back|return\ my\ money)"
+_MONEY_BACK = (
+    r"(?:refund(?:ed)?|reimburse(?:d|ment)?|(?:money|pay\ me)\ back"
+    r"|(?:return|give(?:\ me)?\ back)\ my\ (?:money|payment))"
+)
 _REQUEST = re.compile(
     rf"""(?: ^(?!.*\?)                                           # an order: "refund it"
       | \b(?:please|pls|plz|kindly|(?:can|could|may)\ (?:i|we)|(?:can|could|will|would)\ (?:you|u))
       | \b(?:i|we)(?:'?d|\ would)?(?:\ just|\ really|\ still)?\ (?:want|need|like|expect|demand)
+      | \b(?:i|we)(?:'?m|'re|\ am|\ are)\ (?:requesting|asking\ for)
     )
     (?:\W*\b(?:yes|ok|okay|so|then|just|also|please|to|be|get|have|give|issue|process|send|start
-      |request|want|need|you|me|us|a|the|my|our|full|it|this|that|order)\b)*
+      |initiate|request|want|need|you|me|us|a|the|my|our|full|it|this|that|order)\b)*
     \W*\b{_MONEY_BACK}
-    (?:\W*$|\W+(?:for|on|of|please|pls|me|us|it|this|that|my|the|order|now|asap|today|because)\b)""",
+    (?:\W*$|\W+(?:for|on|of|please|pls|me|us|it|this|that|my|the|order|now|asap|today|because
+      |as|since|then|thanks|immediately|right\ (?:now|away))\b)""",
     re.VERBOSE,
 )
 _DOUBT_IN_CLAUSE = re.compile(
     r"""n't\b|\b(?:no|not|never|dont|instead|rather|cancel|policy|status|already|received|pending
-    |other|how|what|when|where|why|whether|(?:do|did|should|will|would)\ (?:i|we))\b""",
+    |other|how|what|when|where|why|whether|(?:do|did|should|will|would)\ (?:i|we))\b
+    |(?:^\W*|\b(?:you|u|have)\ )(?:refunded|reimbursed)\b  # of the past, with or without a "?"
+    """,
     re.VERBOSE,
 )
 _DOUBT_ANYWHERE = re.compile(

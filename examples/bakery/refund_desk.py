@@ -14,7 +14,8 @@ from examples.bakery.shop import ORDERS, Order, order_ids_in
 
 WHICH_ORDER = "Which order should I refund? Please send one order number from your receipt."
 POLICY = (
-    "I have not started a refund. If something is wrong with an order we refund it in full, and a "
+    "This message has not started a refund, or changed one that you asked for earlier. "
+    "If something is wrong with an order we refund it in full, and a "
     f"manager approves anything above Rs {limits.REFUND_WITHOUT_MANAGER}. "
     'To ask for one, send "refund" and the order number.'
 )

@@ -15,6 +15,7 @@ EXAMPLES = [
     "What is the address of the Aundh branch?",
     "Where is your bakery located?",
     "What is the store's phone number?",
+    "How do I contact you by telephone?",
 ]
 
 

@@ -15,6 +15,11 @@ from examples.bakery.refund_desk import WHICH_ORDER
         "I\u2019d like CR-1043 refunded",
         "Cancel CR-1043 and refund me",
         "order 1043 was stale\npls reimburse me",
+        "I would like a refund as CR-1043 was squashed",
+        "I am requesting a refund for CR-1043",
+        "Can you give me back my money for CR-1043?",
+        "Kindly initiate a refund for CR-1043 right away",
+        "I want to be refunded for CR-1043",
     ],
 )
 def test_a_plain_request_counts(message):
@@ -38,6 +43,9 @@ def test_a_plain_request_counts(message):
         "Please cancel the refund for CR-1043",
         "Refund for CR-1043 received, thanks",
         "Has CR-1043 been refunded?",
+        "have you refunded CR-1043",
+        "Thanks, you have refunded CR-1043",
+        "I am not asking for a refund for CR-1043",
         "CR-1043 was lovely. Refund my other order",
     ],
 )
