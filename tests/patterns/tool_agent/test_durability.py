@@ -134,7 +134,7 @@ def test_stored_bytes_grow_in_step_with_the_rounds():
 class Refusing(BaseCallbackHandler):
     """Stops the run at a call of the tool `confirm`, or at a second model call."""
 
-    raise_error = run_inline = True
+    raise_error = True  # not inline: LangChain would leave the other handlers' coroutines unawaited
 
     def on_tool_start(self, serialized, input_str, **kwargs):
         if serialized["name"] == "confirm":
