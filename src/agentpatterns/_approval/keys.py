@@ -1,7 +1,8 @@
 """Idempotency keys: made in the superstep before a call, stored, and set while it runs."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from langchain_core.messages import ToolCall
 
@@ -11,6 +12,8 @@ from agentpatterns._core.engine.graphs import calling_node, channels_of_caller, 
 from agentpatterns._core.engine.pauses import node_path, running_tool_call
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow
+
+T = TypeVar("T")
 
 _SCOPE = "__agentpatterns_idempotency"
 _ITEMS = "__agentpatterns_idempotent_items"  # the map items between the call and this task
@@ -94,11 +97,14 @@ def using_key(key: str, tool_call_id: str | None = None) -> AbstractContextManag
     return configured(configurable={_SCOPE: scope, _ITEMS: ()})
 
 
-def as_item(index: int) -> AbstractContextManager[None]:
+def has_key() -> bool:
+    return setting(_SCOPE) is not None or running_tool_call() is not None
+
+
+def as_item(index: int, work: Flow[T]) -> Flow[T]:
     """Give one item of a map a key of its own, or a service would take them all for the first."""
-    if setting(_SCOPE) is None and running_tool_call() is None:
-        return nullcontext()
-    return configured(configurable={_ITEMS: (*setting(_ITEMS, ()), (node_path(), index))})
+    with configured(configurable={_ITEMS: (*setting(_ITEMS, ()), (node_path(), index))}):
+        return (yield from work)
 
 
 def _foreign_call(call_id: str) -> object:

@@ -58,7 +58,11 @@ def can_be_stopped() -> bool:
 
 def stop_reason() -> str | None:
     """The enclosing limit that has been reached, if one has."""
-    return next(filter(None, (latch.reason_here() for latch in setting(_LATCHES, ()))), None)
+    latches: tuple[Latch, ...] = setting(_LATCHES, ())
+    for latch in latches:
+        if reason := latch.reason_here():
+            return reason
+    return None
 
 
 def raise_if_stopped() -> None:

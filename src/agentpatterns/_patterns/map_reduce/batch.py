@@ -15,7 +15,7 @@ from langgraph.errors import (
 )
 from langgraph.runtime import get_runtime
 
-from agentpatterns._approval.keys import as_item
+from agentpatterns._approval.keys import as_item, has_key
 from agentpatterns._core.config import current_config, using
 from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine.graphs import checkpointer_of
@@ -90,6 +90,7 @@ class Batch:
         self._tallies: list[Tally] = []
         self._whole: Tally | None = None
         self._runtime = get_runtime()
+        self._has_key = has_key()
 
     def run(self) -> Flow[Tally]:
         with working(self._traffic):
@@ -141,8 +142,9 @@ class Batch:
         try:
             if traffic.stopped_by:
                 raise Stop(traffic.stopped_by)
-            with as_item(index):
-                tally = succeeded(index, unless_stopped((yield from job.worker.run(item))))
+            work = job.worker.run(item)
+            value = yield from as_item(index, work) if self._has_key else work
+            tally = succeeded(index, unless_stopped(value))
         except Stop as stop:
             traffic.stopped_by = stop.reason
             return stopped(range(index, index + 1), stop.reason)

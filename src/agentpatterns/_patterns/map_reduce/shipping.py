@@ -36,7 +36,7 @@ class Shipment:
 
 def ship(executor: Executor, mapper: Any, item: Any) -> Flow[Any]:
     function = mapper.invoke if isinstance(mapper, Runnable) else mapper
-    return result_of(executor.submit(Shipment(function, item)))
+    return (yield from result_of(executor.submit(Shipment(function, item))))
 
 
 def require_shippable(mapper: Any, executor: Executor) -> None:

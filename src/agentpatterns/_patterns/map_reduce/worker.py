@@ -20,7 +20,7 @@ from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.foreign import own_recursion_limit
 from agentpatterns._core.steps.kinds import falling_back
-from agentpatterns._core.stop import stop_reason
+from agentpatterns._core.stop import raise_if_stopped, stop_reason
 from agentpatterns._models.chat import is_chat_model
 from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
 
@@ -47,6 +47,7 @@ class Worker:
         self.argument = argument
         self.graph = find_graph(work)
         self._work = work
+        self._is_runnable = isinstance(work, Runnable)
         self._is_hook = argument == "reducer" and _is_function(work)
         self._retry_policy = retry_policy
         self._executor = executor
@@ -60,8 +61,11 @@ class Worker:
     def run(self, input: Any) -> Flow[Any]:
         if self._is_hook and stop_reason():
             return self._attempt(input)  # what was paid for is reduced, unless that costs more
-        attempt = self._attempt_with_earlier_answers if self._retry_policy else self._attempt
-        return in_attempts(self._retry_policy, partial(attempt, input))
+        if self._retry_policy:
+            attempt = partial(self._attempt_with_earlier_answers, input)
+            return in_attempts(self._retry_policy, attempt)
+        raise_if_stopped()
+        return self._attempt(input)
 
     def _attempt_with_earlier_answers(self, input: Any) -> Flow[Any]:
         with using(asking_again(current_config())):
@@ -72,7 +76,7 @@ class Worker:
             return ship(self._executor, self._work, input)
         if self._chain:
             return falling_back(self._work, (link.run(input) for link in self._chain))
-        if not isinstance(self._work, Runnable):
+        if not self._is_runnable:
             return call(self._work, input)
         if _only_blocks(self._work):
             return call(self._work.invoke, input)
