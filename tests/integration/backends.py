@@ -82,7 +82,7 @@ class Connection(ExitStack):
         """Valkey's async saver and store have none, and tests inspect threads with sync calls."""
         for name in ("get_tuple", "put", "put_writes"):
             setattr(self.saver, name, partial(self.call, self.saver, name))
-        for name in ("batch", "search"):
+        for name in ("batch", "get", "put", "delete", "search"):
             setattr(self.store, name, partial(self.call, self.store, name))
 
     def _open(self, context):

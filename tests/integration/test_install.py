@@ -21,7 +21,7 @@ def wheel(folder):
 
 
 def git_url(folder):
-    return f"agentpatterns @ git+{ROOT.resolve().as_uri()}"
+    return f"git+{ROOT.resolve().as_uri()}"
 
 
 @pytest.mark.timeout(600)

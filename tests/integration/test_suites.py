@@ -11,6 +11,7 @@ from tests.approval import kit, test_both_modes, test_filing, test_keys, test_pa
 from tests.approval.test_keys import agent  # noqa: F401
 from tests.approval.test_pausing import root  # noqa: F401
 from tests.budget import test_lasting
+from tests.budget.conftest import blocker  # noqa: F401
 from tests.contract import test_any_factory, test_any_step
 from tests.contract.factories import WORK, answer
 from tests.core.engine import test_notes
@@ -19,7 +20,7 @@ from tests.patterns.tool_agent import test_durability, test_interrupt_on
 from tests.support import Runner, thread, user
 
 USES_STORAGE = re.compile(r"\b(saver|store|InMemorySaver\(\)|saved\(\)|Chat\(|Thread\()")
-BRINGS_ITS_OWN = re.compile(r"Sqlite|sqlite_store|tmp_path|\(InMemory(Saver|Store)\):")
+BRINGS_ITS_OWN = re.compile(r"Sqlite|sqlite_store|tmp_path|in_memory|\(InMemory(Saver|Store)\):")
 
 
 @pytest.fixture
@@ -44,6 +45,8 @@ def again(module, *, every_test=False):
     """A module's tests as a class. Where they ask for in-memory storage, they get the database."""
 
     def qualifies(test):
+        if inspect.iscoroutinefunction(test):  # its event loop is not the connection's
+            return False
         source = inspect.getsource(test)
         return (every_test or USES_STORAGE.search(source)) and not BRINGS_ITS_OWN.search(source)
 
