@@ -37,7 +37,11 @@ MERGE = "Merge these summaries into one short report. Keep names and figures."
 
 def build(model: BaseChatModel, checkpointer: Checkpointer = None) -> CompiledStateGraph[Any]:
     def ask(task: str, material: str) -> str:
-        if answer := model.invoke([("system", task), ("user", material)]).text.strip():
+        reply = model.invoke([("system", task), ("user", material)])
+        ending = reply.response_metadata
+        if (ending.get("finish_reason") or ending.get("stop_reason")) in ("length", "max_tokens"):
+            raise ValueError("the model's answer was cut off")
+        if answer := reply.text.strip():
             return answer
         raise ValueError("the model gave no answer")
 

@@ -13,6 +13,7 @@ from agentpatterns.testing import ScriptedChatModel
 from examples import document_report
 from examples.document_report import MAX_CHARS, SUMMARISE, build
 from examples.stand_ins import document_report as stand_in
+from tests.wire.script import Reply
 
 ROOT = Path(__file__).parents[2]
 NOTES = [f"Note {n:02}." for n in range(30)]
@@ -139,6 +140,13 @@ def test_a_real_client_summarises_and_merges(example, tmp_path, provider, model_
     output = example("document_report", ".", *model_options)
     assert output == "The report.\n\nSummarised 1 of 1 files.\n"
     assert [r.last_text for r in provider.requests] == ["A long {story}.", "a.txt: Short."]
+
+
+def test_a_cut_off_answer_is_no_summary(example, tmp_path, provider, model_options):
+    (tmp_path / "a.txt").write_text("A long story.")
+    provider.script(Reply("It begins wi", cut_off=True))
+    with pytest.raises(SystemExit, match="the model's answer was cut off"):
+        example("document_report", ".", *model_options)
 
 
 @pytest.mark.parametrize("provider", ["openai"], indirect=True)
