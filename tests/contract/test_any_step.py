@@ -7,6 +7,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, StateGraph
+from langgraph.managed import RemainingSteps
 from langgraph.types import Command, interrupt
 
 import agentpatterns as ap
@@ -186,3 +187,12 @@ def test_a_graph_that_misses_an_undeclared_key_points_to_state_schema(case):
     reads = parent(Shop, read=lambda state: {"note": state["customer"]})
     with pytest.raises(KeyError, match=r"'customer'.*state_schema="):
         parent(Shop, node=case.build(reads)).invoke(order())
+
+
+def test_a_managed_value_is_explained_and_not_called_undeclared(case):
+    class Counted(ap.PatternState):
+        remaining_steps: RemainingSteps
+
+    graph = case.build(lambda state: str(state["remaining_steps"]), state_schema=Counted)
+    with pytest.raises(ap.AgentPatternsError, match="'remaining_steps' is a value that LangGraph"):
+        graph.invoke({"messages": "Hello"})

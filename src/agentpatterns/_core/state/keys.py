@@ -65,7 +65,7 @@ class Keys:
         self.hints: dict[str, Any] = {}
         self.reducers: dict[str, Reducer | None] = {}
         self._class = None if schema is None or is_typeddict(schema) else schema
-        self._fields = _hints_of(schema) if schema is not None else {}
+        self._fields, self._managed = _read(schema) if schema is not None else ({}, set())
         for key, hint in self._fields.items():
             if key in ("outcome", "outcomes") and hint in (str, int, float, bool, list):
                 raise ValueError(f"state_schema: the pattern writes {key!r}. Rename that key.")
@@ -82,6 +82,11 @@ class Keys:
             self.hints[key], self.reducers[key] = hint, reducer
 
     def unknown(self, key: object) -> UnknownKeyError:
+        if key in self._managed:
+            return UnknownKeyError(
+                f"{key!r} is a value that LangGraph manages, and a pattern does not pass it on: "
+                "it sets its own recursion limit. Use the pattern's max_ argument, or a Budget."
+            )
         return UnknownKeyError(
             f"{key!r} is not a key of this pattern's state, which has {sorted(self.hints)}. "
             "Declare it in a schema, and pass that as state_schema= to the innermost pattern "
@@ -127,7 +132,8 @@ def fields_of(state: object) -> dict[str, Any] | None:
     return None
 
 
-def _hints_of(schema: type[Any]) -> dict[str, Any]:
+def _read(schema: type[Any]) -> tuple[dict[str, Any], set[str]]:
+    """The hints of a schema's stored keys, and its managed keys, such as `RemainingSteps`."""
     is_schema = isinstance(schema, type) and (
         is_typeddict(schema) or dataclasses.is_dataclass(schema) or issubclass(schema, BaseModel)
     )
@@ -135,5 +141,5 @@ def _hints_of(schema: type[Any]) -> dict[str, Any]:
         raise TypeError(
             f"state_schema must be a TypedDict, dataclass or Pydantic class, not {schema!r}."
         )
-    hints = get_type_hints(schema, include_extras=True)
-    return {key: hints[key] for key in StateGraph(schema).channels}
+    hints, graph = get_type_hints(schema, include_extras=True), StateGraph(schema)
+    return {key: hints[key] for key in graph.channels}, set(graph.managed)
