@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 from langgraph.checkpoint.memory import InMemorySaver
@@ -13,6 +15,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A background job starts with Ctrl-C ignored, and would pass that on to the tests' processes.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Clock:

@@ -164,11 +164,7 @@ def test_after_ctrl_c_it_repeats_at_most_the_calls_in_flight(
     provider.script(then=echo)
     command = [sys.executable, "-m", "examples.document_report", folder, *model_options]
     paths = os.pathsep.join([str(ROOT), *sys.path])
-    with subprocess.Popen(
-        command,
-        env={**os.environ, "PYTHONPATH": paths},
-        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),  # a job may ignore it
-    ) as child:
+    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": paths}) as child:
         assert all(is_stuck.acquire(timeout=60) for _ in range(8))
         child.send_signal(signal.SIGINT)
         is_released.set()

@@ -118,15 +118,12 @@ def test_ctrl_c_starts_no_further_item(count):
 
     slow = Slow(press_ctrl_c)
     graph, config = slow.graph(), thread()
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         graph.invoke(numbers(count), config)
     except KeyboardInterrupt:
         slow.assert_stopped_early_and_resumes(graph, config, count)  # from inside the handler
     else:
         pytest.fail("The interrupt was swallowed.")
-    finally:
-        signal.signal(signal.SIGINT, previous)
 
 
 def test_a_drain_starts_no_further_item(run):
