@@ -89,7 +89,8 @@ class Pattern:
         """Declare a private key, which starts each turn as `initial` and survives a pause.
 
         `hint` may carry a reducer or a channel. With `kept_if_abandoned`, the next turn sees what
-        a turn that never ended left there.
+        a turn that never ended left there. Put users' text in a list or a dict: PostgreSQL's saver
+        keeps a bare `str` in a JSON column, which refuses a NUL.
         """
         self._scratch[key] = Scratch(initial, hint, kept_if_abandoned)
 

@@ -189,3 +189,19 @@ def test_a_turn_does_not_read_back_to_the_last_one_that_called_a_tool():
         config = thread()
         rows = [rows_read(agent, saver, config) for _ in range(8)]
     assert rows[-1] == rows[2]
+
+
+def test_a_transcript_keeps_its_order_on_a_saver_that_does_not(run):
+    class Unordered(InMemorySaver):
+        """Like the Valkey saver, which lists a checkpoint's writes as they happened to arrive."""
+
+        def get_delta_channel_history(self, **which):
+            histories = super().get_delta_channel_history(**which)
+            return {key: {**h, "writes": h["writes"][::-1]} for key, h in histories.items()}
+
+    replies = [RYE, tool_call("price", item="spelt"), CONFIRM, "Done."]
+    agent, _ = scripted(replies, [price, confirm], checkpointer=Unordered())
+    config = thread()
+    run(agent, user("Go"), config, durability="exit")
+    state = run(agent, Command(resume="yes"), config, durability="exit")
+    assert texts(state) == ["Go", "", "rye costs 3", "", "spelt costs 3", "", "yes", "Done."]

@@ -53,7 +53,7 @@ class Branch:
             return _give_up(turn, "no_question")
         if self.model is not None and (earlier := follow_up.earlier_questions(turn.messages)):
             question = yield from self._standalone(self.model, turn, question, earlier)
-        turn.write(QUESTION, question)
+        turn.write(QUESTION, {"text": question})
         turn.write(QUERIES, [question])
         return "search"
 
@@ -71,8 +71,8 @@ class Branch:
 
     def rewrite(self, turn: Turn) -> Flow[Next]:
         assert self.model is not None  # the node exists only with a model
-        request = prompts.rewrite_request(turn[QUESTION], turn[QUERIES])
-        query = yield from _ask_for_query(self.model, request, turn[QUESTION])
+        request = prompts.rewrite_request(_question(turn), turn[QUERIES])
+        query = yield from _ask_for_query(self.model, request, _question(turn))
         if query is None:
             return _give_up(turn, "no_evidence")
         turn.write(QUERIES, [*turn[QUERIES], query])
@@ -113,7 +113,7 @@ class Branch:
         query = turn[QUERIES][-1]
         if self.min_score is None:
             found = yield from search(self.retriever, query, self.k)
-        elif query != turn[QUESTION]:
+        elif query != _question(turn):
             found = yield from search(self.retriever, query, self.k)
             found = [document for document in found if document.page_content in turn[ELIGIBLE]]
         elif self.model is None or self.grade is None:
@@ -139,7 +139,7 @@ class Branch:
         if not (is_alone and may_search_again):
             return _give_up(turn, "no_evidence")
         question = follow_up.in_context(message, earlier)
-        turn.write(QUESTION, question)
+        turn.write(QUESTION, {"text": question})
         turn.write(QUERIES, [message, question])
         turn.reset(REJECTED)
         return "search"
@@ -150,7 +150,7 @@ class Branch:
         for document in found:
             if document.page_content in rejected:
                 continue
-            if (yield from self._is_evidence(turn[QUESTION], document)):
+            if (yield from self._is_evidence(_question(turn), document)):
                 kept.append(document)
             else:
                 rejected.append(document.page_content)
@@ -166,6 +166,11 @@ class Branch:
         with held():
             verdict = yield from call(self.grade, question, document)
         return says_yes(verdict) if isinstance(verdict, str) else bool(verdict)
+
+
+def _question(turn: Turn) -> str:
+    question: str = turn[QUESTION]["text"]
+    return question
 
 
 def _latest_message(turn: Turn) -> str:

@@ -11,7 +11,7 @@ from agentpatterns._core.flow import Flow, perform
 from agentpatterns._core.turn import Turn
 from agentpatterns._core.voice import mark_spoken
 from agentpatterns._models.history import split_turn
-from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript
+from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript, entries_in
 from agentpatterns._patterns.tool_agent.updates import UPDATES, release
 
 ABANDONED = "This call has no result, as the conversation moved on. It may not have run."
@@ -59,7 +59,8 @@ def _finished_tasks(
         tasks: dict[str, dict[str, list[Any]]] = {}
         for task, key, write in saved.pending_writes or ():
             if key in (TRANSCRIPT, UPDATES) and isinstance(write, list):
-                tasks.setdefault(task, {}).setdefault(key, []).extend(write)
+                added = entries_in(write) if key == TRANSCRIPT else write
+                tasks.setdefault(task, {}).setdefault(key, []).extend(added)
         if any(reply in writes.get(TRANSCRIPT, ()) for writes in tasks.values()):
             break  # anything older belongs to another reply, which may have used the same ids
         for writes in tasks.values():

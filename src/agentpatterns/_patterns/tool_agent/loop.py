@@ -32,7 +32,7 @@ from agentpatterns._patterns.tool_agent.abandoned import recover
 from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.results import read_output
 from agentpatterns._patterns.tool_agent.toolbox import Toolbox
-from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript
+from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript, write_entries
 
 MODEL, TOOLS, ON_EXHAUSTED = "model", "tools", "on_exhausted"
 BEGUN = "_begun"  # whether the transcript is this turn's
@@ -86,13 +86,13 @@ class Loop:
                     yield from self.toolbox.run(cleared.call, lambda: turn.keys.view(state()))
                 )
         except Stop as stop:
-            turn.write(TRANSCRIPT, [{"stopped": stop.reason}])
+            write_entries(turn, {"stopped": stop.reason})
             return MODEL
         result, changes = read_output(output, call, turn.keys, state)
         entries: list[Any] = [cleared.annotated(cut(result, self.max_result_chars))]
         if changes.messages or changes.edits:
             entries.append({"call": call["id"], "added": changes.messages, "edits": changes.edits})
-        turn.write(TRANSCRIPT, entries)
+        write_entries(turn, *entries)
         updates.hold(turn, call["name"], changes.writes)
         return MODEL
 

@@ -14,6 +14,7 @@ the messages in it off the `messages` stream. Its keys are:
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Annotated, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
@@ -27,8 +28,18 @@ from agentpatterns._models.tool_use import Exchange
 TRANSCRIPT = "_transcript"
 
 
+def write_entries(turn: Turn, *entries: Any) -> None:
+    """The write opens with its superstep, as not every saver replays writes in their order."""
+    turn.write(TRANSCRIPT, [turn.config["metadata"]["langgraph_step"], *entries])
+
+
+def entries_in(write: list[Any]) -> list[Any]:
+    return write[1:]
+
+
 def _extend(entries: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
-    return [*entries, *(entry for write in writes for entry in write)]
+    in_order = sorted(writes, key=itemgetter(0))
+    return [*entries, *(entry for write in in_order for entry in entries_in(write))]
 
 
 # A snapshot copies the whole transcript. Between two, a resume replays the writes.
@@ -79,7 +90,7 @@ class Transcript:
         return transcript
 
     def record(self, turn: Turn, *entries: Any) -> None:
-        turn.write(TRANSCRIPT, list(entries))
+        write_entries(turn, *entries)
         for entry in entries:
             self.add(entry)
 
