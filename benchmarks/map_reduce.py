@@ -24,7 +24,9 @@ The mapper doubles a number and the reducer sums. Runs use `invoke` and a SQLite
 says otherwise, and both sides keep their defaults. Small maps are repeated on new threads, and the
 figure is for one. Peak memory is what `tracemalloc` saw in one further run. The waiting items sleep
 for seeded, uniform times, with no saver. The ideal scheduler starts each, in order, the moment that
-one of its {CAP} slots is free, at no cost.
+one of its {CAP} slots is free, at no cost. The hand-written map of 10,000 items is unsteady: it
+takes anything from 13 to 80 s on this hardware, so trust those two ratios no further than their
+targets.
 """
 
 
