@@ -20,7 +20,6 @@ from agentpatterns._core.engine.graphs import (
     effective_config,
     with_channel,
 )
-from agentpatterns._core.engine.tool_calls import numbered_by_call
 from agentpatterns._core.errors import InvalidInputError
 from agentpatterns._core.flow import Flow, perform, run_async, run_sync
 from agentpatterns._core.run import Run, receiving_node
@@ -50,7 +49,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield self.invoke(input, config)
             return
         with Run(self, self.builder.blueprint, config) as run:
-            chunks: Any = super().stream(_prepared(run, input), _config(run, config), **kwargs)
+            chunks: Any = super().stream(_prepared(run, input), run.own_config(), **kwargs)
             with closing(chunks):
                 try:
                     for chunk in chunks:  # noqa: UP028 (`yield from` would close it first)
@@ -65,7 +64,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield await self.ainvoke(input, config)
             return
         with Run(self, self.builder.blueprint, config) as run:
-            chunks: Any = super().astream(_prepared(run, input), _config(run, config), **kwargs)
+            chunks: Any = super().astream(_prepared(run, input), run.own_config(), **kwargs)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
@@ -134,12 +133,6 @@ def _prepared(run: Run, input: Any) -> Any:
         )
     is_resume = input is None or isinstance(input, Command)
     return input if is_resume else run.first_writes(input)
-
-
-def _config(run: Run, given: RunnableConfig | None) -> RunnableConfig:
-    if run.remembers:  # its namespace must be the same at every turn
-        return run.own_config()
-    return numbered_by_call(run.own_config(), effective_config(run.graph.config, given))
 
 
 def _is_streamed_as_node(config: RunnableConfig | None, kwargs: dict[str, Any]) -> bool:

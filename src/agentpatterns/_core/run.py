@@ -19,6 +19,7 @@ from agentpatterns._core.engine.graphs import (
     overwrite,
     overwritten,
 )
+from agentpatterns._core.engine.tool_calls import numbered_by_call
 from agentpatterns._core.errors import InvalidInputError, MissingThreadError
 from agentpatterns._core.state.journal import JOURNAL
 from agentpatterns._core.state.keys import fields_of
@@ -107,7 +108,8 @@ class Run(ExitStack):
         config["recursion_limit"] = max(self._recursion_limit, self.blueprint.supersteps + 2)
         if self.blueprint.max_concurrency:
             config["max_concurrency"] = self.blueprint.max_concurrency
-        return config
+        # One that remembers must have the same namespace at every turn.
+        return config if self.remembers else numbered_by_call(config, self._caller)
 
     def config_for_children(self, task_config: RunnableConfig) -> RunnableConfig:
         """A task's config with the caller's limits put back."""
