@@ -8,8 +8,9 @@ from langchain_core.messages import ToolCall
 
 from agentpatterns._approval.attempts import digest, is_in_action, lasting_identity
 from agentpatterns._core.config import configured, current_config, setting
-from agentpatterns._core.engine.graphs import calling_node, channels_of_caller, read_state
-from agentpatterns._core.engine.pauses import node_path, running_tool_call
+from agentpatterns._core.engine.graphs import calling_node
+from agentpatterns._core.engine.pauses import node_path
+from agentpatterns._core.engine.tool_calls import messages_of_caller, running_tool_call
 from agentpatterns._core.errors import MisuseError
 from agentpatterns._core.flow import Flow
 
@@ -110,8 +111,7 @@ def as_item(index: int, work: Flow[T]) -> Flow[T]:
 def _foreign_call(call_id: str) -> object:
     """What a `ToolNode` is running. Its id will not do: models both reuse ids and make new ones."""
     config = current_config()  # of the `ToolNode`, or of any graph that its tool has called
-    state = read_state(config, channels_of_caller(config).keys() & {"messages"})
-    calls = [call for m in state.get("messages", ()) for call in getattr(m, "tool_calls", ())]
+    calls = [call for m in messages_of_caller(config) for call in getattr(m, "tool_calls", ())]
     while calls and calls[-1]["id"] != call_id:
         calls.pop()
     asked = [(call["name"], call["args"]) for call in calls]

@@ -10,6 +10,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agentpatterns._core.engine import pauses as engine
+from agentpatterns._core.engine.tool_calls import running_tool_call
 from agentpatterns._core.flow import run_sync
 from tests.support import parent, texts, thread, user
 
@@ -112,7 +113,7 @@ def test_an_error_can_be_marked_as_an_invalid_resume():
 
 
 def test_a_tool_node_says_which_call_is_running():
-    which = tool("which", description="Says.")(lambda: engine.running_tool_call())
+    which = tool("which", description="Says.")(lambda: running_tool_call())
     call = AIMessage("", tool_calls=[{"name": "which", "args": {}, "id": "call-7"}])
     assert texts(parent(tools=ToolNode([which])).invoke({"messages": [call]}))[-1] == "call-7"
 

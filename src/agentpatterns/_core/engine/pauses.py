@@ -187,9 +187,3 @@ def node_path(namespace: str | None = None) -> list[str]:
     """The nodes that lead from the root to a task, by default the current one."""
     parts = (namespace or setting("checkpoint_ns", "")).split("|")
     return [part.partition(":")[0] for part in parts if ":" in part]
-
-
-def running_tool_call() -> str | None:
-    """The id of the innermost tool call that a `ToolNode` or a tool agent is running."""
-    call_id: str | None = current_config().get("metadata", {}).get("lc_tool_call_id")
-    return call_id

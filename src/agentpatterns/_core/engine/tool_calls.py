@@ -1,4 +1,4 @@
-"""Keeping apart the patterns that the calls of one `ToolNode` run.
+"""Which tool call is running, and keeping apart the patterns that one `ToolNode`'s calls run.
 
 Those calls share a task, and LangGraph numbers a task's graphs in the order that they start. A
 resume that starts them in another order gives each the checkpoint, and the approval, of another.
@@ -6,6 +6,7 @@ resume that starts them in another order gives each the checkpoint, and the appr
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -13,13 +14,32 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 
+from agentpatterns._core.config import configured, current_config
 from agentpatterns._core.engine.graphs import calling_node, channels_of_caller, read_state
 
+_CALL_ID = "lc_tool_call_id"
 _SCRATCHPAD = "__pregel_scratchpad"
 _NUMBERS_PER_CALL = 1_000_000  # and the first million are left to foreign graphs
 
 # By a function that lives as long as one run of a task, and then by the position of a call.
 _started: WeakKeyDictionary[Any, defaultdict[int, Iterator[int]]] = WeakKeyDictionary()
+
+
+def running_tool_call(config: Mapping[str, Any] | None = None) -> str | None:
+    """The id of the innermost tool call that a `ToolNode` or a tool agent is running."""
+    metadata = (current_config() if config is None else config).get("metadata", {})
+    call_id: str | None = metadata.get(_CALL_ID)
+    return call_id
+
+
+def as_tool_call(call_id: str | None) -> AbstractContextManager[None]:
+    """Mark the block as a `ToolNode` marks a call that it runs."""
+    return configured(metadata={_CALL_ID: call_id})
+
+
+def messages_of_caller(config: Any) -> Any:
+    """The `messages` of the graph whose task this config belongs to, which may have none."""
+    return read_state(config, channels_of_caller(config).keys() & {"messages"}).get("messages", ())
 
 
 def numbered_by_call(config: RunnableConfig, caller: Mapping[str, Any]) -> RunnableConfig:
@@ -33,13 +53,12 @@ def numbered_by_call(config: RunnableConfig, caller: Mapping[str, Any]) -> Runna
     return {**config, "configurable": {**config.get("configurable", {}), _SCRATCHPAD: own}}
 
 
-def _position_among_siblings(caller: Any) -> int | None:
+def _position_among_siblings(caller: Mapping[str, Any]) -> int | None:
     """Only a call that is in the task's state is sure to be made again when that is resumed."""
-    call_id = caller.get("metadata", {}).get("lc_tool_call_id")
+    call_id = running_tool_call(caller)
     if call_id is None or calling_node(caller) is None:
         return None
-    state = read_state(caller, channels_of_caller(caller).keys() & {"messages"})
-    messages = state.get("messages")
+    messages = messages_of_caller(caller)
     for message in reversed(messages if isinstance(messages, list) else []):
         if ids := [call["id"] for call in getattr(message, "tool_calls", ())]:
             return ids.index(call_id) if call_id in ids and len(ids) > 1 else None

@@ -11,8 +11,9 @@ from langgraph.runtime import get_runtime
 from langgraph.types import RetryPolicy
 
 from agentpatterns._approval.attempts import in_attempts
-from agentpatterns._core.config import configured, current_config
+from agentpatterns._core.config import current_config
 from agentpatterns._core.engine.graphs import sees_state, with_injected_arguments
+from agentpatterns._core.engine.tool_calls import as_tool_call
 from agentpatterns._core.errors import MisuseError, can_handle
 from agentpatterns._core.flow import Flow, call, invoke
 from agentpatterns._core.voice import muted
@@ -76,7 +77,7 @@ class Toolbox:
             state = view() if sees_state(self._node, tool.name) else None
             return invoke(tool, self._injected(tool, tool_call, state))
 
-        with muted(), configured(metadata={"lc_tool_call_id": tool_call["id"]}):
+        with muted(), as_tool_call(tool_call["id"]):
             try:
                 return (yield from in_attempts(self._retry_policy, attempt))
             except Exception as error:
