@@ -11,8 +11,9 @@ from agentpatterns import ApprovalRequest, pending_approvals, resolve_approval
 from examples.storage import all_items
 
 Graph: TypeAlias = CompiledStateGraph[Any]
+Waiting: TypeAlias = list[tuple[str, ApprovalRequest]]  # each with its thread
 
-_SHORT_ID = 8
+SHORT_ID = 8
 
 
 def open_thread(graph: Graph, name: str) -> RunnableConfig:
@@ -22,20 +23,23 @@ def open_thread(graph: Graph, name: str) -> RunnableConfig:
     return _config_of(thread)
 
 
-def waiting(graph: Graph) -> list[tuple[str, ApprovalRequest]]:
-    """Every open request, with its thread."""
+def waiting(graph: Graph) -> Waiting:
+    """Every open request."""
     threads = [item.value["thread"] for item in all_items(graph.store, ("threads", graph.name))]
     return [(t, request) for t in threads for request in pending_approvals(graph, _config_of(t))]
 
 
 def title(request: ApprovalRequest) -> str:
-    return f"{request.id[:_SHORT_ID]}  {request.name}"
+    return f"{request.id[:SHORT_ID]}  {request.name}"
 
 
 def summary(request: ApprovalRequest) -> str:
     what = request.args if "\n" in request.description else request.description
-    unfinished = f"  (unfinished: {request.decision['type']} it again)" if request.decision else ""
-    return f"{title(request)}  {what}{unfinished}"
+    return f"{title(request)}  {what}{if_unfinished(request)}"
+
+
+def if_unfinished(request: ApprovalRequest) -> str:
+    return f"  (unfinished: {request.decision['type']} it again)" if request.decision else ""
 
 
 def parse_review(parser: argparse.ArgumentParser) -> argparse.Namespace:
@@ -57,17 +61,24 @@ def show_waiting(graph: Graph) -> None:
 
 def decide(graph: Graph, args: argparse.Namespace) -> tuple[RunnableConfig, dict[str, Any]]:
     """Carry out `approve ID` or `reject ID`, and give the thread's config and new state."""
-    wanted = args.id.strip().lower()
-    found = [(t, r) for t, r in waiting(graph) if wanted in (r.id[:_SHORT_ID], r.id)]
+    thread, state = carry_out(graph, waiting(graph), args.id, args.verb, by=args.by)
+    return _config_of(thread), state
+
+
+def carry_out(
+    graph: Graph, requests: Waiting, typed_id: str, verb: str, *, by: str, kind: str = "request"
+) -> tuple[str, dict[str, Any]]:
+    """Decide the one of `requests` that has this id, and give its thread and the new state."""
+    wanted = typed_id.strip().lower()
+    found = [(t, r) for t, r in requests if wanted in (r.id[:SHORT_ID], r.id)]
     if len(found) != 1:
-        raise SystemExit(f"error: no waiting request has the id {args.id!r}. `list` shows the ids.")
+        raise SystemExit(f"error: no waiting {kind} has the id {typed_id!r}. `list` shows the ids.")
     [(thread, request)] = found
-    config = _config_of(thread)
     # One that is decided and still listed was cut short. It runs again under the same
     # idempotency key, so its effect is not repeated.
     retry = request.decision is not None
-    decision = {"type": args.verb}
-    return config, resolve_approval(graph, config, request.id, decision, by=args.by, retry=retry)
+    config, decision = _config_of(thread), {"type": verb}
+    return thread, resolve_approval(graph, config, request.id, decision, by=by, retry=retry)
 
 
 def _config_of(thread: str) -> RunnableConfig:

@@ -5,12 +5,11 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from agentpatterns import ApprovalRequest, pending_approvals, resolve_approval
+from agentpatterns import pending_approvals
 from examples._command import run
+from examples._reviewing import SHORT_ID, Waiting, carry_out, if_unfinished
 from examples.bakery.shop import ORDERS
 from examples.bakery.terminal import Bot, add_db_option, config_of, open_bot
-
-Waiting = list[tuple[str, ApprovalRequest]]  # each with its thread
 
 
 def waiting(bot: Bot, db: Path) -> Waiting:
@@ -23,24 +22,14 @@ def waiting(bot: Bot, db: Path) -> Waiting:
 def show(requests: Waiting) -> None:
     for thread, request in requests:
         order = ORDERS[request.args["order_id"]]
-        note = f"  (unfinished: {request.decision['type']} it again)" if request.decision else ""
-        print(f"{request.id[:8]}  {order.id}  Rs {order.price:,}  thread {thread!r}{note}")
+        short_id, note = request.id[:SHORT_ID], if_unfinished(request)
+        print(f"{short_id}  {order.id}  Rs {order.price:,}  thread {thread!r}{note}")
     if not requests:
         print("No refund is waiting.")
 
 
 def decide(bot: Bot, requests: Waiting, short_id: str, verdict: str) -> None:
-    wanted = short_id.strip().lower()
-    matches = [(t, request) for t, request in requests if wanted in (request.id[:8], request.id)]
-    if len(matches) != 1:
-        raise SystemExit(f"error: no waiting refund has the id {short_id!r}. `list` shows the ids.")
-    [(thread, request)] = matches
-    # A request that is decided and still listed was cut short. Running it again is safe, because
-    # the ledger is given the same idempotency key.
-    is_retry = request.decision is not None
-    state = resolve_approval(
-        bot, config_of(thread), request.id, {"type": verdict}, by="manager", retry=is_retry
-    )
+    thread, state = carry_out(bot, requests, short_id, verdict, by="manager", kind="refund")
     print(f"Sent to thread {thread!r}: {state['messages'][-1].text}")
 
 

@@ -11,6 +11,7 @@ from agentpatterns.testing import tool_call
 from examples.help_desk.systems import ARTICLES, Service
 from examples.help_desk.team import LIBRARIAN, TECHNICIAN
 from examples.help_desk.tool import NOT_APPROVED, PLANNER
+from examples.stand_ins._keywords import mentions
 
 CANNOT = f"The stand-in model cannot answer that. It has articles on: {', '.join(ARTICLES)}."
 
@@ -42,22 +43,18 @@ def reply(messages: list[BaseMessage]) -> Any:
         return last.rpartition("<message>")[2].removesuffix("</message>").strip()
     if _plan(last)["tool"]:
         return "request"
-    return "question" if _topics(last) or _mentions("how|what|where", last) else "I cannot tell."
-
-
-def _mentions(words: str, text: str) -> bool:
-    return re.search(rf"\b(?:{words})", text, re.IGNORECASE) is not None
+    return "question" if _topics(last) or mentions("how|what|where", last) else "I cannot tell."
 
 
 def _topics(text: str) -> list[str]:
-    return [topic for topic, words in _SYNONYMS.items() if _mentions(f"{topic}|{words}", text)]
+    return [topic for topic, words in _SYNONYMS.items() if mentions(f"{topic}|{words}", text)]
 
 
 def _plan(message: str) -> dict[str, str | None]:
     """A tool and a service, each only if exactly one is asked for."""
-    tools = [tool for tool, words in _TOOLS.items() if _mentions(words, message)]
-    services = [service for service in get_args(Service) if _mentions(service, message)]
-    is_clear = len(tools) == 1 and not _mentions(
+    tools = [tool for tool, words in _TOOLS.items() if mentions(words, message)]
+    services = [service for service in get_args(Service) if mentions(service, message)]
+    is_clear = len(tools) == 1 and not mentions(
         r"don'?t (give|grant|reset|need|want)|do not|never", message
     )
     return {

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from agentpatterns.testing import tool_call
 from examples.retail_support import policy
 from examples.retail_support.shop import GUIDES
+from examples.stand_ins._keywords import mentions
 
 CANNOT = (
     "The stand-in model cannot answer that. It can look up an order by its number, act on "
@@ -42,12 +43,8 @@ def reply(messages: list[BaseMessage]) -> Any:
     return _read_out(results) if results else _tool_calls(said[-1])
 
 
-def _mentions(words: str, text: str) -> bool:
-    return re.search(rf"\b(?:{words})", text, re.IGNORECASE) is not None
-
-
 def _scope_verdict(message: str) -> str:
-    is_for_shop = _NUMBER.search(message) or _mentions("|".join([_SHOP, *GUIDES]), message)
+    is_for_shop = _NUMBER.search(message) or mentions("|".join([_SHOP, *GUIDES]), message)
     return "PASS" if is_for_shop else "FAIL: It has none of the stand-in's keywords."
 
 
@@ -63,11 +60,11 @@ def _supervise(message: str, reports: list[ToolMessage], *, is_careful: bool) ->
 
 def _tasks(message: str) -> dict[str, str]:
     requests = [s for s in re.split(r"(?<=[.!?])\s+", message.strip()) if _REFUND.fullmatch(s)]
-    refunds = [] if _mentions(_DOUBT, message) else _NUMBER.findall(" ".join(requests))
+    refunds = [] if mentions(_DOUBT, message) else _NUMBER.findall(" ".join(requests))
     others = [number for number in _NUMBER.findall(message) if number not in refunds]
-    if _mentions("refund", message) and not refunds:
+    if mentions("refund", message) and not refunds:
         return {}
-    products = [name for name in GUIDES if _mentions(name, message) and _mentions(_FAULT, message)]
+    products = [name for name in GUIDES if mentions(name, message) and mentions(_FAULT, message)]
     wanted = [
         ("orders", "get_order", others),
         ("billing", "refund", refunds),
