@@ -1,7 +1,9 @@
 """A checkpointer and a store from one address: a SQLite file, or a PostgreSQL or Redis URL."""
 
+import random
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +31,8 @@ def open_storage(address: str | None, *classes: type) -> Iterator[GraphOptions]:
         try:
             checkpointer, store = map(stack.enter_context, _connections(address))
             for part in (checkpointer, store):
-                if hasattr(part, "setup"):  # creates the tables that are missing
-                    part.setup()
+                if hasattr(part, "setup"):
+                    _create_missing_tables(part)
         except Exception as error:  # the drivers share no base class
             raise RuntimeError(f"cannot open the database: {error}") from error
         checkpointer.serde = JsonPlusSerializer(allowed_msgpack_modules=classes)
@@ -43,6 +45,16 @@ def all_items(store: BaseStore, namespace: tuple[str, ...]) -> list[SearchItem]:
     while len(items := store.search(namespace, limit=limit)) == limit:
         limit *= 10
     return sorted(items, key=lambda item: item.created_at)
+
+
+def _create_missing_tables(part: Any) -> None:
+    """`setup()` takes no lock, so of processes that start at once some lose and must try again."""
+    for seconds in (0.02, 0.1, 0.3, 1):
+        with suppress(Exception):  # the last try reports it
+            part.setup()
+            return
+        time.sleep(random.uniform(seconds, 2 * seconds))
+    part.setup()
 
 
 def _connections(address: str | None) -> tuple[Any, Any]:

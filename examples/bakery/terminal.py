@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.store.sqlite import SqliteStore
 
 from examples.bakery.graph import build_bakery
 from examples.bakery.ledger import Ledger
 from examples.embeddings import LocalEmbeddings
+from examples.storage import open_storage
 
 Bot: TypeAlias = CompiledStateGraph[Any]
 
@@ -42,13 +41,10 @@ def open_bot(db: Path, model: BaseChatModel | None = None, *, create: bool = Tru
     with ExitStack() as stack:
         try:
             ledger = Ledger(path)
-            checkpointer = stack.enter_context(SqliteSaver.from_conn_string(str(path)))
-            store = stack.enter_context(SqliteStore.from_conn_string(str(path)))
-            checkpointer.setup()
-            store.setup()
-        except sqlite3.Error as error:
+            storage = stack.enter_context(open_storage(str(path)))
+        except (sqlite3.Error, RuntimeError) as error:
             raise SystemExit(f"error: cannot use --db {db}: {error}.") from None
-        yield build_bakery(ledger, LocalEmbeddings(), model, checkpointer=checkpointer, store=store)
+        yield build_bakery(ledger, LocalEmbeddings(), model, **storage)
 
 
 @contextmanager

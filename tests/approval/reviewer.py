@@ -26,6 +26,7 @@ def shop(folder, mode, *, dies=False):
         SqliteSaver.from_conn_string(str(folder / "threads.db")) as saver,
         SqliteStore.from_conn_string(str(folder / "store.db")) as store,
     ):
+        store.setup()  # or the reviewers would race to create its tables at their first read
         yield chain(refund=ap.make_approval_gate(pay, mode=mode), checkpointer=saver, store=store)
 
 
