@@ -353,3 +353,18 @@ def test_gates_in_the_calls_of_one_tool_node_keep_apart_in_whatever_order_they_s
     chat.resolve(REJECT)
     assert (tills["cash"].paid, tills["card"].paid) == ([1, 4], [1])
     assert texts(chat.state)[1:] == ["Paid 1. Paid 4.", "Paid 1. Refused."]
+
+
+def test_an_approval_never_runs_the_action_of_another_gate(run):
+    """A node runs again when it is resumed, and may then call its graphs in another order."""
+    small, large = Till(), Till()
+    choices = iter([small.gate(), large.gate(name="close_account"), small.gate()])
+    chat = Chat(chain(desk=lambda state: next(choices).invoke(state), **saved()), run)
+    chat.ask()
+
+    with pytest.raises(ap.AgentPatternsError, match=r"'refund'.*'close_account'"):
+        chat.resolve()
+    assert (small.paid, large.paid, chat.request.decision) == ([], [], APPROVE)
+
+    chat.resolve(retry=True)
+    assert (small.paid, large.paid, chat.requests) == ([1200], [], [])

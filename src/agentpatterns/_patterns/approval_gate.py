@@ -57,8 +57,9 @@ def make_approval_gate(
     `idempotency_key()` each time: pass that to whatever has the effect.
 
     LangGraph tells apart the graphs that one node invokes by the order in which they start. The
-    library does so for patterns that a `ToolNode`'s tools invoke. Otherwise, give each gate that
-    runs at the same time a node or a `Send` of its own, or a resume may swap their answers.
+    library tells apart the patterns that a `ToolNode`'s tools invoke. Otherwise, if that order can
+    change, give each gate a node or a `Send` of its own. A gate that is resumed with a request of
+    another `name` raises and runs nothing, but gates of one name may swap their requests.
 
     Args:
         action: The step to guard.
@@ -75,7 +76,8 @@ def make_approval_gate(
             Resuming a run that is paused at it then runs `on_rejected`, with the reason `expired`.
         on_rejected: Runs in place of the action.
         on_pending: Runs when a request has been filed.
-        **options: See `GraphOptions`. `name` is also the name in the request.
+        **options: See `GraphOptions`. `name` is also the name in the request, and is by default
+            the action's. Keep it while runs are paused.
 
     Returns:
         A graph that ends as the action does, or `rejected` (the reason is the reviewer's message),
@@ -113,7 +115,7 @@ def make_approval_gate(
     pattern.scratch(_REQUEST)
     pattern.node(REVIEW, review.begin, to=[ACTION, ON_PENDING] if review.files else [ACTION])
     steps = [
-        pattern.step(ACTION, action, _act, to=[ON_REJECTED, END]),
+        pattern.step(ACTION, action, partial(_act, name), to=[ON_REJECTED, END]),
         pattern.closing(ON_REJECTED, on_rejected),
     ]
     if review.files:
@@ -173,7 +175,7 @@ class _Review:
         return f"Action requires approval\n\nAction: {self.name}{shown}", dict(described)
 
 
-def _act(turn: Turn) -> Flow[Next]:
+def _act(name: str, turn: Turn) -> Flow[Next]:
     # The pause and the action share a task, so the request is listed until the action has ended,
     # and a rewind finds no checkpoint that is approved and not yet paid.
     args: dict[str, Any] = {}
@@ -184,10 +186,20 @@ def _act(turn: Turn) -> Flow[Next]:
         turn.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
             return turn.close_with(ON_REJECTED, rejection)
+        _require_own(request, name)
         args = approved_args(turn.keys, request["args"], verdict["decision"])
     result = yield from run_action(turn, turn[_KEY], args)
     turn.commit(result)
     return result.ending()
+
+
+def _require_own(request: Request, name: str) -> None:
+    if request["name"] != name:
+        raise MisuseError(
+            f"The request was for {request['name']!r}, but the run resumed in the gate {name!r}, "
+            "so nothing ran. A resumed node must invoke the same graphs in the same order: give "
+            f"each gate a node of its own. If you renamed the gate, pass name={request['name']!r}."
+        )
 
 
 def _key(turn: Turn, *shown: object) -> Flow[str]:
