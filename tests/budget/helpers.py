@@ -1,12 +1,10 @@
 """Steps that spend without end, and work that does not return."""
 
 import asyncio
-import math
 import os
 import subprocess
 import sys
 import threading
-import time
 
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda
@@ -67,13 +65,13 @@ class Blocker:
     def __init__(self, clock=None):
         self._clock = clock
         self.released = threading.Event()
-        self.reached_at = math.inf
+        self.arrivals = []
         self.returned = False
         self.cancelled = False
         self.step = RunnableLambda(self.block, self.ablock)
 
     def _reach(self):
-        self.reached_at = time.monotonic()
+        self.arrivals.append(threading.current_thread())
         if self._clock:
             self._clock.advance(SOON)
 

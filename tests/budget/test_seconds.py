@@ -1,6 +1,7 @@
 """`Budget.seconds`: returning on time with the work that was finished."""
 
-import time
+import itertools
+import threading
 
 import pytest
 from langchain.agents import create_agent
@@ -23,6 +24,7 @@ from agentpatterns import (
     with_budget,
     with_recovery,
 )
+from agentpatterns._core.steps.salvage import GraphRun
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget.helpers import SOON, asks, assert_valid_for_a_provider, chatty, look
 from tests.support import parent, texts, thread, user
@@ -32,15 +34,32 @@ def timed(step, **options):
     return with_budget(step, Budget(seconds=SOON), on_exhausted="Out.", **options)
 
 
+class Witness(InMemorySaver):
+    """Knows what the tasks that have finished wrote."""
+
+    def __init__(self):
+        super().__init__()
+        self.written = []
+
+    def put_writes(self, config, writes, *args):
+        super().put_writes(config, writes, *args)
+        self.written.append(repr(writes))
+
+
 @pytest.fixture
-def out_of_time(run, blocker):
-    def out_of_time(step, input=None):
-        for seconds in (0.2, 1, 5):  # a busy machine may need longer to get as far as the blocker
-            options = {"on_exhausted": "Out.", "checkpointer": InMemorySaver()}
-            graph, began = with_budget(step, Budget(seconds=seconds), **options), time.monotonic()
-            state = run(graph, input or user("hi"), thread())
-            if began < blocker.reached_at < began + seconds / 2:
-                break
+def out_of_time(run, blocker, clock):
+    """Time runs out once `blocked` calls hang and a task has `saved` that text, and not before."""
+
+    def out_of_time(step, input=None, *, blocked=1, saved="", after=lambda: True):
+        saver = Witness()
+
+        def now():
+            is_saved = any(saved in writes for writes in saver.written)
+            return SOON if len(blocker.arrivals) >= blocked and is_saved and after() else 0
+
+        blocker.arrivals.clear()
+        clock.monotonic = now
+        state = run(timed(step, checkpointer=saver), input or user("hi"), thread())
         assert (state["outcome"]["status"], state["outcome"]["reason"]) == ("exhausted", "seconds")
         assert not blocker.returned
         assert blocker.cancelled == run.is_async
@@ -54,9 +73,18 @@ def test_finished_steps_keep_their_writes_at_any_depth(out_of_time, blocker):
     assert texts(out_of_time(make_pipeline({"a": "A", "inner": inner}))) == ["hi", "A", "B", "Out."]
 
 
-def test_a_foreign_graph_keeps_the_nodes_that_finished(out_of_time, blocker):
+def test_a_foreign_graph_keeps_the_nodes_that_finished(out_of_time, blocker, monkeypatch):
+    reported, observe = threading.Event(), GraphRun.observe
+
+    def observe_and_tell(self, path, mode, chunk):
+        is_state = observe(self, path, mode, chunk)
+        if "quick" in chunk:
+            reported.set()
+        return is_state
+
+    monkeypatch.setattr(GraphRun, "observe", observe_and_tell)
     graph = parent(quick=lambda state: {"messages": [("ai", "quick")]}, slow=blocker.step)
-    assert texts(out_of_time(graph)) == ["hi", "quick", "Out."]
+    assert texts(out_of_time(graph, after=reported.is_set)) == ["hi", "quick", "Out."]
 
 
 @pytest.mark.parametrize("agent", [create_agent, make_tool_agent_subgraph])
@@ -65,30 +93,33 @@ def test_the_tool_that_finished_keeps_its_result(out_of_time, blocker, agent):
         lambda: blocker.block(), lambda: blocker.ablock(), name="slow", description="Slow."
     )
     model = ScriptedChatModel(lambda _: [tool_call("look"), tool_call("slow"), tool_call("slow")])
-    state = out_of_time(agent(model, [look, slow]))
+    state = out_of_time(agent(model, [look, slow]), blocked=2, saved="nothing on top")
     assert "nothing on top" in texts(state)
     assert_valid_for_a_provider(state["messages"])
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(20, 1), (70, 1), (70, 10)])
 def test_a_map_keeps_the_items_that_finished(out_of_time, blocker, count, batch_size):
-    mapper = RunnableBranch((lambda item: item < 2, lambda item: item), blocker.step)
+    calls, finished = itertools.count(), []  # threads may start the items in any order
+    quick = (lambda item: next(calls) < 2, lambda item: finished.append(item) or item)
+    mapper = RunnableBranch(quick, blocker.step)
     mapped = make_map_reduce(mapper, batch_size=batch_size, max_concurrency=3)
-    state = out_of_time(mapped, {"items": list(range(count))})
-    assert sorted(state["result"]) == [0, 1]
+    state = out_of_time(mapped, {"items": list(range(count))}, blocked=3)
+    assert (state["result"], len(finished)) == (sorted(finished), 2)
 
 
 def test_parallel_routes_and_agents_keep_the_replies_that_came(out_of_time, blocker):
     steps = {"quick": "Quick.", "slow": blocker.step, "slower": blocker.step}
     routes = {name: Route(step, name, when=lambda state: True) for name, step in steps.items()}
     for pattern in (make_router(None, routes, fallback="?", max_routes=3), make_blackboard(routes)):
-        assert texts(out_of_time(pattern)) == ["hi", "Quick.", "Out."]
+        state = out_of_time(pattern, blocked=2, saved="Quick.")
+        assert texts(state) == ["hi", "Quick.", "Out."]
 
 
 def test_a_supervisor_is_stopped_with_its_agents(out_of_time, blocker):
     model = ScriptedChatModel(lambda _: [tool_call("a", task="go"), tool_call("b", task="go")])
     supervisor = make_supervisor(model, {name: Route(blocker.step, name) for name in "ab"})
-    assert texts(out_of_time(supervisor)) == ["hi", "Out."]
+    assert texts(out_of_time(supervisor, blocked=2)) == ["hi", "Out."]
 
 
 @pytest.mark.usefixtures("clock")

@@ -14,6 +14,7 @@ from agentpatterns import (
     with_recovery,
 )
 from agentpatterns.testing import ScriptedChatModel
+from tests.budget.helpers import SOON
 from tests.patterns.map_reduce.support import FEW, MANY, SOME, double, mapped, numbers
 from tests.support import parent, reply, thread, user
 
@@ -136,11 +137,21 @@ def test_the_values_are_kept_if_the_budget_stops_the_reducer(run, fan_in):
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(4, 1), (40, 1), (40, 20)])
-def test_a_deadline_keeps_what_finished(run, count, batch_size):
-    released = threading.Event()
-    graph = make_map_reduce(lambda n: n if n != 2 else released.wait(20), batch_size=batch_size)
+def test_a_deadline_keeps_what_finished(run, clock, count, batch_size):
+    begun, released = threading.Semaphore(0), threading.Event()
+
+    def mapper(number):
+        if number == 2:
+            # There are two slots, so when two others have begun, one has finished.
+            assert all(begun.acquire(timeout=20) for _ in range(2))
+            clock.advance(SOON)
+            released.wait(20)
+        begun.release()
+        return number
+
+    graph = make_map_reduce(mapper, batch_size=batch_size, max_concurrency=2)
     try:
-        result, ended = budgeted(run, graph, list(range(count)), seconds=1)
+        result, ended = budgeted(run, graph, list(range(count)), seconds=SOON)
     finally:
         released.set()
     assert (ended["status"], ended["reason"]) == ("exhausted", "seconds")
