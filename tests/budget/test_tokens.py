@@ -55,8 +55,10 @@ def test_async_calls_inside_a_sync_run_wait_too():
 
 async def test_a_sync_call_inside_an_async_run_never_waits():
     async def step(state):
-        slow = asyncio.create_task(chatty(latency=20).ainvoke("hi"))
-        await asyncio.sleep(0.02)
+        model = chatty(latency=20)
+        slow = asyncio.create_task(model.ainvoke("hi"))
+        while not model.requests:
+            await asyncio.sleep(0.001)
         chatty().invoke("on the event loop")
         await asyncio.to_thread(chatty().invoke, "on a thread")
         slow.cancel()

@@ -8,6 +8,7 @@ import pytest
 from langgraph.types import Command, interrupt
 
 from tests.approval import kit, test_both_modes, test_filing, test_keys, test_pausing
+from tests.approval.test_both_modes import patient  # noqa: F401
 from tests.approval.test_keys import agent  # noqa: F401
 from tests.approval.test_pausing import root  # noqa: F401
 from tests.budget import test_lasting

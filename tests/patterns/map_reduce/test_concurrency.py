@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from langchain_core.runnables import RunnableLambda
@@ -102,20 +103,29 @@ class Slow:
 
 
 def test_closing_the_stream_starts_no_further_item():
-    slow, config = Slow(), thread()
+    is_closing = threading.Event()
+    slow, config = Slow(lambda: is_closing.wait(20)), thread()
     graph = slow.graph()
     stream = graph.stream(numbers(80), config, stream_mode="custom")
     next(stream)
+    is_closing.set()
     stream.close()
     slow.assert_stopped_early_and_resumes(graph, config)
 
 
 @pytest.mark.parametrize("count", [30, 80])
-def test_ctrl_c_starts_no_further_item(count):
+def test_ctrl_c_starts_no_further_item(request, count):
     def press_ctrl_c():
         time.sleep(0.3)  # until the main thread waits: Python drops a signal in a finalizer
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert is_heard.wait(20)
 
+    def hear(*arguments):
+        is_heard.set()
+        signal.default_int_handler(*arguments)
+
+    is_heard = threading.Event()
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hear)))
     slow = Slow(press_ctrl_c)
     graph, config = slow.graph(), thread()
     try:
