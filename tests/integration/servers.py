@@ -136,7 +136,9 @@ class Valkey(Server):
 
     def command(self):
         address = ["--bind", HOST, "--port", str(self.port)]
-        return [program("valkey-server", "redis-server"), *address, "--appendonly", "yes"]
+        # By default, writes are held back while a slow fsync runs, and a kill would lose them.
+        log = ["--appendonly", "yes", "--appendfsync", "no"]
+        return [program("valkey-server", "redis-server"), *address, *log]
 
     def ping(self):
         with valkey.from_url(self.url) as client:
