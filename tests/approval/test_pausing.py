@@ -355,16 +355,33 @@ def test_gates_in_the_calls_of_one_tool_node_keep_apart_in_whatever_order_they_s
     assert texts(chat.state)[1:] == ["Paid 1. Paid 4.", "Paid 1. Refused."]
 
 
-def test_an_approval_never_runs_the_action_of_another_gate(run):
+def swapping(gate, other, run):
     """A node runs again when it is resumed, and may then call its graphs in another order."""
-    small, large = Till(), Till()
-    choices = iter([small.gate(), large.gate(name="close_account"), small.gate()])
-    chat = Chat(chain(desk=lambda state: next(choices).invoke(state), **saved()), run)
+    choices = iter([gate, other, gate])
+    return Chat(chain(desk=lambda state: next(choices).invoke(state), **saved()), run)
+
+
+@pytest.mark.parametrize(("decision", "said"), [(APPROVE, "Paid 1200."), (REJECT, "Refused.")])
+def test_a_decision_never_runs_a_step_of_another_gate(run, decision, said):
+    other = Till()
+    chat = swapping(Till().gate(), other.gate(name="close_account", on_rejected="Kept."), run)
     chat.ask()
 
-    with pytest.raises(ap.AgentPatternsError, match=r"'refund'.*'close_account'"):
-        chat.resolve()
-    assert (small.paid, large.paid, chat.request.decision) == ([], [], APPROVE)
+    with pytest.raises(ap.AgentPatternsError, match=r"'refund'.*'close_account'.*retry=True"):
+        chat.resolve(decision)
+    assert (other.paid, chat.request.decision) == ([], decision)
 
-    chat.resolve(retry=True)
-    assert (small.paid, large.paid, chat.requests) == ([1200], [], [])
+    chat.resolve(decision, retry=True)
+    assert (texts(chat.state)[1:], other.paid, chat.requests) == ([said], [], [])
+
+
+def test_an_action_that_needed_no_review_exempts_no_other_gate(run):
+    exempt, other = Till(ConnectionError()), Till()
+    chat = swapping(exempt.gate(when=lambda state: False), other.gate(name="close_account"), run)
+    with pytest.raises(ConnectionError):
+        chat.ask()
+
+    with pytest.raises(ap.AgentPatternsError, match=r"'refund'.*'close_account'"):
+        chat.send(None)
+
+    assert (texts(chat.send(None))[1:], other.paid) == (["Paid 1200."], [])

@@ -32,6 +32,7 @@ REVIEW, ON_PENDING = "review", "on_pending"
 
 _KEY = "_key"
 _REQUEST = "_request"  # None if the action needs no approval
+_EXEMPTED_BY = "_exempted_by"  # the name of the gate whose `when` said so
 
 
 def make_approval_gate(
@@ -58,8 +59,9 @@ def make_approval_gate(
 
     LangGraph tells apart the graphs that one node invokes by the order in which they start. The
     library tells apart the patterns that a `ToolNode`'s tools invoke. Otherwise, if that order can
-    change, give each gate a node or a `Send` of its own. A gate that is resumed with a request of
-    another `name` raises and runs nothing, but gates of one name may swap their requests.
+    change, give each gate a node or a `Send` of its own. A gate that is resumed where a gate of
+    another `name` stopped raises and runs nothing. Gates of one name, such as two with a lambda for
+    an action and no `name`, may swap their requests. A filed request goes by its node alone.
 
     Args:
         action: The step to guard.
@@ -113,6 +115,7 @@ def make_approval_gate(
     review = _Review(name, when, describe, expires_after, files=mode == "pending")
     pattern.scratch(_KEY)
     pattern.scratch(_REQUEST)
+    pattern.scratch(_EXEMPTED_BY)
     pattern.node(REVIEW, review.begin, to=[ACTION, ON_PENDING] if review.files else [ACTION])
     steps = [
         pattern.step(ACTION, action, partial(_act, name), to=[ON_REJECTED, END]),
@@ -140,6 +143,7 @@ class _Review:
         turn.pass_up({"approvals": []})
         if self.when and (yield from call(self.when, turn.view())) is False:
             turn.write(_KEY, (yield from _key(turn)))
+            turn.write(_EXEMPTED_BY, self.name)
             return ACTION
         request = yield from self._request(turn)
         if self.files:
@@ -183,22 +187,25 @@ def _act(name: str, turn: Turn) -> Flow[Next]:
         schema = _schema_of(request["args"])
         check = partial(check_edit, turn.keys, {**turn.state, **request["args"]})
         verdict = yield from await_verdict(request, schema, check)
+        _require_same_gate(request["name"], name)
         turn.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
             return turn.close_with(ON_REJECTED, rejection)
-        _require_own(request, name)
         args = approved_args(turn.keys, request["args"], verdict["decision"])
+    elif exempted_by := turn[_EXEMPTED_BY]:  # not every stored run has it
+        _require_same_gate(exempted_by, name)
     result = yield from run_action(turn, turn[_KEY], args)
     turn.commit(result)
     return result.ending()
 
 
-def _require_own(request: Request, name: str) -> None:
-    if request["name"] != name:
+def _require_same_gate(stopped_in: str, resumed_in: str) -> None:
+    if stopped_in != resumed_in:
         raise MisuseError(
-            f"The request was for {request['name']!r}, but the run resumed in the gate {name!r}, "
-            "so nothing ran. A resumed node must invoke the same graphs in the same order: give "
-            f"each gate a node of its own. If you renamed the gate, pass name={request['name']!r}."
+            f"The run stopped in the gate {stopped_in!r} but resumed in {resumed_in!r}, so nothing "
+            "ran. A resumed node must invoke the same graphs in the same order: give each gate a "
+            f"node of its own. If you renamed the gate or its action, pass name={stopped_in!r}. "
+            "Then resume again, with retry=True if you use resolve_approval."
         )
 
 
