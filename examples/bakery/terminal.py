@@ -35,15 +35,15 @@ def config_of(thread: str) -> RunnableConfig:
 @contextmanager
 def open_bot(db: Path, model: BaseChatModel | None = None, *, create: bool = True) -> Iterator[Bot]:
     """The bot, with its conversations, waiting refunds and payments in one SQLite file."""
-    if not (create or db.exists()):
-        raise SystemExit(f"error: there is no database {db}. Name the chat's with --db.")
     path = db.absolute()  # so that ":memory:" is a file too, which all three can share
     with ExitStack() as stack:
         try:
+            if not (create or db.exists()):
+                raise SystemExit(f"error: there is no database {db}. Name the chat's with --db.")
             ledger = Ledger(path)
             storage = stack.enter_context(open_storage(str(path)))
-        except (sqlite3.Error, RuntimeError) as error:
-            raise SystemExit(f"error: cannot use --db {db}: {error}.") from None
+        except (OSError, sqlite3.Error, RuntimeError) as error:
+            raise SystemExit(f"error: cannot use --db {db}: {error.__cause__ or error}.") from None
         yield build_bakery(ledger, LocalEmbeddings(), model, **storage)
 
 

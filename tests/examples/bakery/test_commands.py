@@ -143,6 +143,7 @@ def test_score_takes_a_file(command, tmp_path):
         (["chat", "--base-url", "http://127.0.0.1"], "needs --model"),
         (["chat", "--model", "openai:gpt", "--base-url", "here"], "must start with http"),
         (["manager", "--db", "typo.db"], "no database typo.db"),
+        (["manager", "--db", "long" * 80], "long"),
         (["manager", "approve"], "approve ID"),
         (["manager", "approve", "123"], "no waiting refund has the id '123'"),
         (["turns", "--thread", "nobody"], "no conversation 'nobody'"),
