@@ -67,7 +67,7 @@ class Blocker:
         self.released = threading.Event()
         self.arrivals = []
         self.returned = False
-        self.cancelled = False
+        self.cancelled = asyncio.Event()
         self.step = RunnableLambda(self.block, self.ablock)
 
     def _reach(self):
@@ -86,7 +86,7 @@ class Blocker:
         try:
             await asyncio.sleep(20)
         except asyncio.CancelledError:
-            self.cancelled = True
+            self.cancelled.set()
             raise
         self.returned = True
 

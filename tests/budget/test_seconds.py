@@ -1,7 +1,9 @@
 """`Budget.seconds`: returning on time with the work that was finished."""
 
+import asyncio
 import itertools
 import threading
+from functools import partial
 
 import pytest
 from langchain.agents import create_agent
@@ -62,7 +64,6 @@ def out_of_time(run, blocker, clock):
         state = run(timed(step, checkpointer=saver), input or user("hi"), thread())
         assert (state["outcome"]["status"], state["outcome"]["reason"]) == ("exhausted", "seconds")
         assert not blocker.returned
-        assert blocker.cancelled == run.is_async
         return state
 
     return out_of_time
@@ -139,6 +140,37 @@ def test_a_call_that_was_given_up_is_charged_and_holds_up_no_other(run, blocker)
     state = run(with_budget(step, Budget(tokens=1000)), user("hi"))
     assert (texts(state), blocker.returned) == (["hi", "done"], False)
     assert state["outcome"]["usage"]["tokens"] > 2
+
+
+@pytest.mark.parametrize("limited", [timed, partial(with_recovery, timeout=SOON, on_error="Out.")])
+@pytest.mark.usefixtures("clock")
+def test_async_work_is_cancelled_while_the_loop_goes_on(blocker, limited):
+    async def serve():  # `asyncio.run` cancels what is left, so look before it ends
+        await limited(blocker.step).ainvoke(user("hi"))
+        async with asyncio.timeout(15):
+            await blocker.cancelled.wait()
+
+    asyncio.run(serve())
+    assert not blocker.returned
+
+
+def test_a_pattern_that_cannot_end_in_order_is_cut_off_a_second_later(run, blocker, clock):
+    class Stalls(InMemorySaver):
+        def put_writes(self, config, writes, *args):
+            if "Inner." in repr(writes):
+                clock.advance(1)
+                blocker.block()
+            super().put_writes(config, writes, *args)
+
+        async def aput_writes(self, config, writes, *args):
+            if "Inner." in repr(writes):
+                clock.advance(1)
+                await blocker.ablock()
+            super().put_writes(config, writes, *args)
+
+    graph = timed(make_pipeline({"a": "Inner.", "b": "B"}), checkpointer=Stalls())
+    state = run(graph, user("hi"), thread())
+    assert (texts(state), blocker.returned) == (["hi", "Out."], False)
 
 
 def test_waiting_for_a_person_is_free_and_working_is_not(run, clock):
