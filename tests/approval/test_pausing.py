@@ -355,16 +355,16 @@ def test_gates_in_the_calls_of_one_tool_node_keep_apart_in_whatever_order_they_s
     assert texts(chat.state)[1:] == ["Paid 1. Paid 4.", "Paid 1. Refused."]
 
 
-def swapping(gate, other, run):
+def swapping(gate, other):
     """A node runs again when it is resumed, and may then call its graphs in another order."""
     choices = iter([gate, other, gate])
-    return Chat(chain(desk=lambda state: next(choices).invoke(state), **saved()), run)
+    return chain(desk=lambda state: next(choices).invoke(state), **saved())
 
 
 @pytest.mark.parametrize(("decision", "said"), [(APPROVE, "Paid 1200."), (REJECT, "Refused.")])
 def test_a_decision_never_runs_a_step_of_another_gate(run, decision, said):
     other = Till()
-    chat = swapping(Till().gate(), other.gate(name="close_account", on_rejected="Kept."), run)
+    chat = Chat(swapping(Till().gate(), other.gate(name="close_account", on_rejected="Kept.")), run)
     chat.ask()
 
     with pytest.raises(ap.AgentPatternsError, match=r"'refund'.*'close_account'.*retry=True"):
@@ -377,7 +377,8 @@ def test_a_decision_never_runs_a_step_of_another_gate(run, decision, said):
 
 def test_an_action_that_needed_no_review_exempts_no_other_gate(run):
     exempt, other = Till(ConnectionError()), Till()
-    chat = swapping(exempt.gate(when=lambda state: False), other.gate(name="close_account"), run)
+    graph = swapping(exempt.gate(when=lambda state: False), other.gate(name="close_account"))
+    chat = Chat(graph, run)
     with pytest.raises(ConnectionError):
         chat.ask()
 
