@@ -6,27 +6,27 @@ so it is abandoned: it runs on, but knows through a context variable that nobody
 """
 
 import asyncio
-import inspect
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import partial
 from typing import Any, TypeVar
 
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 
 from agentpatterns._core.config import configured, current_config, setting
 from agentpatterns._core.engine.graphs import checkpointer_of
+from agentpatterns._core.engine.savers import InterceptedSaver
 from agentpatterns._core.flow import Effect, Flow, on_threads, with_each_effect
 from agentpatterns._core.stop import Latch, Stop
 
 T = TypeVar("T")
 
 _NEAREST = "__agentpatterns_deadline"
-_WRITES = ("put", "aput", "put_writes", "aput_writes")
+_WRITES = ("put", "put_writes")
 _SECONDS_TO_CANCEL = 0.1  # for the `finally` blocks of cancelled work
 
 _cut_off_by: ContextVar["Deadline | None"] = ContextVar("cut_off_by", default=None)
@@ -58,7 +58,8 @@ def within(deadline: Deadline, flow: Flow[T], *, grace: float) -> Flow[T]:
     nearest = min(deadline, setting(_NEAREST, deadline), key=lambda candidate: candidate.at)
     settings: dict[str, Any] = {_NEAREST: nearest}
     if saver := checkpointer_of(current_config()):
-        settings[CONFIG_KEY_CHECKPOINTER] = _FencedSaver(saver, last_moment)
+        fence = partial(_unless_abandoned, last_moment)
+        settings[CONFIG_KEY_CHECKPOINTER] = InterceptedSaver(saver, _WRITES, fence)
 
     def on_time(effect: Effect) -> Effect:
         return _cut_off(last_moment if effect.runs_out else deadline, effect)
@@ -154,30 +155,6 @@ class _DaemonThreads(Executor):
 _DAEMONS = _DaemonThreads()
 
 
-class _FencedSaver:
-    """A checkpointer that drops the writes of abandoned work, as the thread has moved on."""
-
-    def __init__(self, saver: Any, deadline: Deadline) -> None:
-        self._saver = saver
-        self._deadline = deadline
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # LangGraph asks isinstance()
-        return self._saver.__class__  # type: ignore[no-any-return]
-
-    def with_allowlist(self, allowlist: Any) -> "_FencedSaver":
-        return _FencedSaver(self._saver.with_allowlist(allowlist), self._deadline)
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self._saver, name)
-        return _fenced(attribute, self._deadline) if name in _WRITES else attribute
-
-
-def _fenced(write: Callable[..., Any], deadline: Deadline) -> Callable[..., Any]:
-    @wraps(write)
-    def unless_abandoned(config: Any, *args: Any, **kwargs: Any) -> Any:
-        if deadline.remaining:
-            return write(config, *args, **kwargs)
-        return asyncio.sleep(0, config) if inspect.iscoroutinefunction(write) else config
-
-    return unless_abandoned
+def _unless_abandoned(deadline: Deadline, write: Flow[Any], config: Any) -> Flow[Any]:
+    """Drop what abandoned work would save, as the thread has moved on."""
+    return (yield from write) if deadline.remaining else config

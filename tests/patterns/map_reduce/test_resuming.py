@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
@@ -71,6 +72,33 @@ def test_each_item_gets_its_own_answer_and_progress_goes_on(run, count, is_neste
     assert [event["done"] for _, event in events] == list(range(count - len(rest) + 1, count + 1))
     assert graph.get_state(CONFIG).values["result"] == answered(count)
     assert {n for n in runs if runs[n] > 1} == {each.value for each in paused}
+
+
+def test_a_large_map_does_not_flood_the_saver(run):
+    """A saver's pool may refuse a write, and LangGraph hides that error if the run is pausing."""
+    open_writes, seen = [], []
+
+    class Slow(InMemorySaver):
+        @contextmanager
+        def counting(self, config):
+            open_writes.append(checkpoint := config["configurable"]["checkpoint_id"])
+            seen.append(open_writes.count(checkpoint))
+            yield
+            open_writes.remove(checkpoint)
+
+        def put_writes(self, config, *args):
+            with self.counting(config):
+                time.sleep(0.002)
+                super().put_writes(config, *args)
+
+        async def aput_writes(self, config, *args):
+            with self.counting(config):
+                await asyncio.sleep(0.002)
+                super().put_writes(config, *args)
+
+    graph = make_map_reduce(asking, max_concurrency=100, checkpointer=Slow())
+    run(graph, numbers(MANY), CONFIG)
+    assert max(seen) <= 4
 
 
 def test_progress_counts_a_chunk_that_ended_after_another_had_paused(run):

@@ -28,10 +28,11 @@ def durability_of(config: RunnableConfig) -> Durability:
 def on_behalf_of(outer: RunnableConfig, config: RunnableConfig, pool: Executor) -> RunnableConfig:
     """The config of a task in a helper graph, for work that must not notice that graph.
 
-    It gets back the `custom` stream and the durability of the task `outer`. In a sync run, a
-    `@task` gets its thread from `pool`, as the helper's own may all be waiting for it.
+    It gets back the `custom` stream, the saver and the durability of the task `outer`. In a sync
+    run, a `@task` gets its thread from `pool`, as the helper's own may all be waiting for it.
     """
     conf = dict(config["configurable"])
+    conf[CONFIG_KEY_CHECKPOINTER] = outer["configurable"].get(CONFIG_KEY_CHECKPOINTER)
     conf[_DURABILITY] = durability_of(outer)
     writer = outer["configurable"][_RUNTIME].stream_writer
     conf[_RUNTIME] = conf[_RUNTIME].override(stream_writer=writer)

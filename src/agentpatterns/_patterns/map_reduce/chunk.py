@@ -10,15 +10,16 @@ from functools import partial
 from typing import Annotated, Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.constants import START
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER, START
 from langgraph.errors import GraphDrained
 from langgraph.graph import StateGraph
 from langgraph.types import Send
 from typing_extensions import TypedDict
 
-from agentpatterns._core.config import current_config, using
+from agentpatterns._core.config import configured, current_config, using
 from agentpatterns._core.deadline import under_any_deadline
 from agentpatterns._core.engine.graphs import checkpointer_of
+from agentpatterns._core.engine.savers import InterceptedSaver
 from agentpatterns._core.engine.tasks import on_behalf_of
 from agentpatterns._core.flow import Flow, perform, running_out
 from agentpatterns._core.node import FlowNode
@@ -73,15 +74,17 @@ class Chunks:
             raise GraphDrained(HALTED)
         if traffic.stopped_by:
             raise Stop(traffic.stopped_by)
+        saver = _queued_saver(traffic)
         # The ledger has the results, so a chunk needs saving only if it pauses or fails. But a
         # graph that a crash cut short finds its own checkpoints through the chunk's.
-        is_spared = checkpointer_of(current_config()) and self._job.worker.graph is None
+        is_spared = saver and self._job.worker.graph is None
         options: Any = {"durability": "exit" if is_spared else None, "output_keys": "tallies"}
         try:
-            tallies: Any = yield from perform(
-                partial(self.graph.invoke, chunk, _limits(self._job.cap), **options),
-                partial(self.graph.ainvoke, chunk, _limits(UNLIMITED), **options),
-            )
+            with configured(configurable={CONFIG_KEY_CHECKPOINTER: saver}):
+                tallies: Any = yield from perform(
+                    partial(self.graph.invoke, chunk, _limits(self._job.cap), **options),
+                    partial(self.graph.ainvoke, chunk, _limits(UNLIMITED), **options),
+                )
         except (Exception, CancelledError, KeyboardInterrupt):
             yield from traffic.ledger.save()
             raise
@@ -105,6 +108,16 @@ class Chunks:
                 work = Batch(self._job, traffic, start, items, in_chunk=True).run()
                 yield from under_any_deadline(work)
         return {"tallies": [ledger.tallies[start]]}
+
+
+def _queued_saver(traffic: Traffic) -> Any:
+    """The run's saver, if it has one, taking the chunks' writes one at a time.
+
+    A chunk that pauses sends the writes of all its tasks at once. That is more than a saver's pool
+    may hold, and LangGraph hides a saver's errors while it pauses.
+    """
+    saver, queue = checkpointer_of(current_config()), traffic.chunk_writes
+    return saver and InterceptedSaver(saver, ["put_writes"], lambda write, _: queue.holding(write))
 
 
 def _as_far_as_it_got(traffic: Traffic, indices: range, batch_size: int) -> Tally:

@@ -72,13 +72,12 @@ class Ledger:
                 yield from self.save()
 
     def save(self) -> Flow[None]:
-        yield from self._saving.take(0)
-        try:
-            if tallies := [self._unsaved.popleft() for _ in range(len(self._unsaved))]:
-                # A saver keeps only the first write under a task id, so each gets a new one.
-                yield from self._ask_saver("put_writes", [(_CHANNEL, tallies)], str(uuid.uuid4()))
-        finally:
-            self._saving.give_back()
+        return self._saving.holding(self._write_unsaved())
+
+    def _write_unsaved(self) -> Flow[None]:
+        if tallies := [self._unsaved.popleft() for _ in range(len(self._unsaved))]:
+            # A saver keeps only the first write under a task id, so each gets a new one.
+            yield from self._ask_saver("put_writes", [(_CHANNEL, tallies)], str(uuid.uuid4()))
 
     def _ask_saver(self, name: str, *args: Any) -> Flow[Any]:
         checkpoint, _ = task_origin(self.config)

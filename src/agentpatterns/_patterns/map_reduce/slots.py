@@ -4,8 +4,11 @@ import heapq
 import itertools
 import threading
 from concurrent.futures import Future
+from typing import TypeVar
 
 from agentpatterns._core.flow import Flow, result_of, running_out
+
+T = TypeVar("T")
 
 
 class Slots:
@@ -30,6 +33,13 @@ class Slots:
             if not granted.cancel():
                 self.give_back()
             raise
+
+    def holding(self, flow: Flow[T]) -> Flow[T]:
+        yield from self.take(0)
+        try:
+            return (yield from flow)
+        finally:
+            self.give_back()
 
     def give_back(self) -> None:
         with self._lock:

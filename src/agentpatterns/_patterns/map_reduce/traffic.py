@@ -21,6 +21,7 @@ class Traffic:
 
     Attributes:
         calls: The cap on calls of the mapper and the reducer.
+        chunk_writes: The queue in which the chunks' graphs wait for the saver.
         stopped_by: The limit that stopped an item, after which none starts either.
     """
 
@@ -28,6 +29,7 @@ class Traffic:
 
     def __init__(self, cap: int) -> None:
         self.calls = Slots(cap)
+        self.chunk_writes = Slots(1)
         self.chunks = Relay()
         self.batches = Relay()
         self._run = Run.of(current_config())
@@ -46,17 +48,15 @@ class Traffic:
 
     def open_ledger(self, total: int, key: str) -> Flow[None]:
         """The first task of a fan-out makes its ledger, and the others wait for that."""
-        if self._is_open:
-            return
-        yield from self._opening.take(0)
-        try:
-            if not self._is_open:
-                self.ledger = Ledger(total)
-                if self._is_resumed:
-                    yield from self.ledger.load(key)
-                self._is_open = True
-        finally:
-            self._opening.give_back()
+        if not self._is_open:
+            yield from self._opening.holding(self._open_once(total, key))
+
+    def _open_once(self, total: int, key: str) -> Flow[None]:
+        if not self._is_open:
+            self.ledger = Ledger(total)
+            if self._is_resumed:
+                yield from self.ledger.load(key)
+            self._is_open = True
 
     def halt(self, error: BaseException) -> None:
         """Start no further item. Running ones finish, or in an async run are cancelled."""
