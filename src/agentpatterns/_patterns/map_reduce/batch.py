@@ -1,4 +1,4 @@
-"""One task's items: each is started when a slot is free, and ends as a tally."""
+"""One task's items: each is started when a slot is free, and together they end as a tally."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +30,7 @@ from agentpatterns._core.flow import Flow, in_parallel, on_threads, running_out
 from agentpatterns._core.run import whole_state
 from agentpatterns._core.stop import Stop, raise_if_stopped
 from agentpatterns._core.voice import muted
-from agentpatterns._patterns.map_reduce.tally import Tally, failed, joined, stopped, succeeded
+from agentpatterns._patterns.map_reduce.tally import Tally, failed, joined, stopped
 from agentpatterns._patterns.map_reduce.traffic import Traffic
 from agentpatterns._patterns.map_reduce.worker import Worker
 
@@ -87,7 +87,9 @@ class Batch:
         self._traffic = traffic
         self._indices = range(start, start + len(items))
         self._queue = enumerate(items, start)
-        self._tallies: list[Tally] = []
+        # No tally for each value: so many containers would set off full garbage collections.
+        self._values: dict[int, Any] = {}
+        self._setbacks: list[Tally] = []
         self._whole: Tally | None = None
         self._runtime = get_runtime()
         self._has_key = has_key()
@@ -122,8 +124,8 @@ class Batch:
                     return
                 traffic.batches.started(index)
                 traffic.chunks.started(index)
-                self._tallies.append((yield from self._item(index, item)))
-                if len(self._tallies) == len(self._indices):
+                yield from self._item(index, item)
+                if len(self._values) + len(self._setbacks) == len(self._indices):
                     yield from self._finish(time.monotonic() - began)
         except BaseException as error:
             if _ends_the_run(error):
@@ -133,21 +135,23 @@ class Batch:
             traffic.calls.give_back()
 
     def _finish(self, seconds: float) -> Flow[None]:
-        self._whole = joined(self._tallies, self._indices.start)
+        values = [self._values[index] for index in sorted(self._values)]
+        self._whole = {**joined(self._setbacks, self._indices.start), "values": values}
         if self._in_chunk:  # while the slot is held, so that the work never outruns the saver
             yield from self._traffic.ledger.record(self._whole, seconds)
 
-    def _item(self, index: int, item: Any) -> Flow[Tally]:
+    def _item(self, index: int, item: Any) -> Flow[None]:
         job, traffic = self._job, self._traffic
         try:
             if traffic.stopped_by:
                 raise Stop(traffic.stopped_by)
             work = job.worker.run(item)
             value = yield from as_item(index, work) if self._has_key else work
-            tally = succeeded(index, unless_stopped(value))
+            self._values[index] = unless_stopped(value)
         except Stop as stop:
             traffic.stopped_by = stop.reason
-            return stopped(range(index, index + 1), stop.reason)
+            self._setbacks.append(stopped(range(index, index + 1), stop.reason))
+            return
         except ParentCommand:
             raise ParentCommandError(job.worker.argument) from None
         except Exception as error:
@@ -155,10 +159,9 @@ class Batch:
                 raise PauseInBatchError(job.worker.argument, job.batch_size) from None
             if not (job.collects and can_handle(error)):
                 raise
-            tally = failed(index, error)
+            self._setbacks.append(failed(index, error))
         if job.is_mapping:
             traffic.ledger.count_item()
-        return tally
 
 
 def unless_stopped(value: Any) -> Any:

@@ -27,10 +27,6 @@ def empty(start: int) -> Tally:
     return {"start": start, "values": [], "errors": [], "unfinished": [], "stopped_by": None}
 
 
-def succeeded(index: int, value: Any) -> Tally:
-    return {**empty(index), "values": [value]}
-
-
 def failed(index: int, error: Exception) -> Tally:
     listed = {"index": index, "type": type(error).__name__, "message": str(error)}
     return {**empty(index), "errors": [listed]}
