@@ -13,6 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import Durability
 
+from agentpatterns._core.engine.graphs import checkpointer_of
+
 _CALL = "__pregel_call"
 _DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
@@ -32,7 +34,7 @@ def on_behalf_of(outer: RunnableConfig, config: RunnableConfig, pool: Executor) 
     run, a `@task` gets its thread from `pool`, as the helper's own may all be waiting for it.
     """
     conf = dict(config["configurable"])
-    conf[CONFIG_KEY_CHECKPOINTER] = outer["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+    conf[CONFIG_KEY_CHECKPOINTER] = checkpointer_of(outer)
     conf[_DURABILITY] = durability_of(outer)
     writer = outer["configurable"][_RUNTIME].stream_writer
     conf[_RUNTIME] = conf[_RUNTIME].override(stream_writer=writer)
