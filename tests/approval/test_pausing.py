@@ -361,18 +361,21 @@ def swapping(gate, other):
     return chain(desk=lambda state: next(choices).invoke(state), **saved())
 
 
-@pytest.mark.parametrize(("decision", "said"), [(APPROVE, "Paid 1200."), (REJECT, "Refused.")])
-def test_a_decision_never_runs_a_step_of_another_gate(run, decision, said):
-    other = Till()
-    chat = Chat(swapping(Till().gate(), other.gate(name="close_account", on_rejected="Kept.")), run)
+@pytest.mark.parametrize(
+    ("decision", "said", "paid"), [(APPROVE, "Paid 1200.", [1200]), (REJECT, "Refused.", [])]
+)
+def test_a_decision_never_runs_a_step_of_another_gate(run, decision, said, paid):
+    own, other = Till(), Till()
+    chat = Chat(swapping(own.gate(), other.gate(name="close_account", on_rejected="Kept.")), run)
     chat.ask()
 
     with pytest.raises(ap.AgentPatternsError, match=r"'refund'.*'close_account'.*retry=True"):
         chat.resolve(decision)
-    assert (other.paid, chat.request.decision) == ([], decision)
+    assert (own.paid, other.paid, chat.request.decision) == ([], [], decision)
 
     chat.resolve(decision, retry=True)
-    assert (texts(chat.state)[1:], other.paid, chat.requests) == ([said], [], [])
+    assert (own.paid, other.paid, chat.requests) == (paid, [], [])
+    assert texts(chat.state)[1:] == [said]
 
 
 def test_an_action_that_needed_no_review_exempts_no_other_gate(run):

@@ -203,7 +203,7 @@ def test_a_timeout_returns_while_the_step_hangs_and_is_not_retried(run, blocker)
     state = run(with_recovery(step, timeout=SOON, on_error="Sorry."), user("hi"))
     assert state["outcome"] == {"status": "failed", "reason": "TimeoutError", "attempts": 1}
     assert texts(state) == ["hi", "Sorry."]
-    assert not blocker.returned
+    assert (blocker.returned, blocker.cancelled.is_set()) == (False, run.is_async)
 
 
 @pytest.mark.parametrize("as_tool", [False, True])

@@ -64,6 +64,7 @@ def out_of_time(run, blocker, clock):
         state = run(timed(step, checkpointer=saver), input or user("hi"), thread())
         assert (state["outcome"]["status"], state["outcome"]["reason"]) == ("exhausted", "seconds")
         assert not blocker.returned
+        assert blocker.cancelled.is_set() == run.is_async
         return state
 
     return out_of_time
