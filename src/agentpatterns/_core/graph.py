@@ -1,7 +1,7 @@
 """The compiled graph that every factory returns."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -50,12 +50,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             return
         with Run(self, self.builder.blueprint, config) as run:
             chunks: Any = super().stream(_prepared(run, input), run.own_config(), **kwargs)
-            with closing(chunks):
-                try:
-                    for chunk in chunks:  # noqa: UP028 (`yield from` would close it first)
-                        yield chunk
-                finally:
-                    run.leave()
+            yield from chunks
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any

@@ -1,6 +1,5 @@
 """One call of a pattern: where it stands among other graphs, and what it starts from."""
 
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
@@ -62,9 +61,6 @@ class Run(ExitStack):
         self._caller = effective_config(graph.config, config)
         self._shared: dict[Callable[[], Any], Any] = {}
         self._lock = threading.RLock()
-        self._enclosing: Run | None = self._caller.get("configurable", {}).get(_RUN)
-        self._thread, self._handled_before = threading.get_ident(), sys.exception()
-        self._is_left = False
         is_root = calling_node(self._caller) is None
         self.hands_back = receiving_node(self._caller) is not None
         self.remembers = bool(graph.checkpointer) if is_root else graph.checkpointer is True
@@ -85,21 +81,6 @@ class Run(ExitStack):
             if make not in self._shared:
                 self._shared[make] = make()
             return cast(T, self._shared[make])
-
-    def leave(self) -> None:
-        """Note that the caller reads no more of this run."""
-        self._is_left = True
-
-    def is_abandoned(self) -> bool:
-        """Whether the caller has closed the stream or pressed Ctrl-C.
-
-        A sync run then still works through its queued tasks, and tells none of them.
-        """
-        if self._is_left or (self._enclosing and self._enclosing.is_abandoned()):
-            return True
-        handled: Any = sys._current_exceptions().get(self._thread)  # type: ignore[attr-defined,unused-ignore]
-        error = handled[1] if isinstance(handled, tuple) else handled  # a tuple on Python 3.11
-        return isinstance(error, KeyboardInterrupt) and error is not self._handled_before
 
     def own_config(self) -> RunnableConfig:
         """The caller's config with the limits that the pattern's own supersteps need."""

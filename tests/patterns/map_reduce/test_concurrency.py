@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TypedDict
 
 import pytest
 from langchain_core.runnables import RunnableLambda
@@ -14,7 +15,7 @@ from langgraph.runtime import RunControl
 
 from agentpatterns import make_map_reduce, make_pipeline
 from tests.patterns.map_reduce.support import FEW, MANY, SOME, Crowd, double, mapped, numbers
-from tests.support import thread, user
+from tests.support import parent, thread, user
 
 CAPS = pytest.mark.parametrize(
     ("cap", "count", "batch_size", "callers"),
@@ -160,3 +161,20 @@ async def test_cancelling_the_run_cancels_its_items():
     with pytest.raises(asyncio.CancelledError):
         await running
     assert (len(started), len(asyncio.all_tasks())) == (8, 1)
+
+
+class Sum(TypedDict):
+    items: list
+    result: int
+
+
+def test_closing_the_stream_of_a_graph_around_it_starts_no_further_item():
+    is_closing = threading.Event()
+    slow, config = Slow(lambda: is_closing.wait(20)), thread()
+    inner = make_map_reduce(slow, sum, max_concurrency=1)
+    graph = parent(Sum, add=inner, checkpointer=InMemorySaver())
+    stream = graph.stream(numbers(80), config, stream_mode="custom", subgraphs=True)
+    next(stream)
+    is_closing.set()
+    stream.close()
+    slow.assert_stopped_early_and_resumes(graph, config)

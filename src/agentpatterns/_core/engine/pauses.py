@@ -23,6 +23,7 @@ _SCRATCHPAD = "__pregel_scratchpad"
 _RESUME_MAP = "__pregel_resume_map"
 _STRICT_RESUME = "__pregel_strict_resume"
 _INVALID_RESUME = "_langgraph_invalid_resume"
+_DEPARTURE = "_agentpatterns_departure"
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 _RESUME = "__resume__"
 _WAITS_FOR_WRITE = [0.002 * 2**n for n in range(10)]  # seconds; two in all
@@ -102,6 +103,32 @@ def enclosing_levels() -> list[Level]:
         levels.append(Level(name, next(iter(subgraphs), None), config, loop))
         config = loop.config
     return levels[::-1]
+
+
+def is_abandoned() -> bool:
+    """Whether the caller of a graph around this task has pressed Ctrl-C or closed its stream.
+
+    A sync run then still works through its queued tasks, and tells none of them. A graph is
+    watched from the first time that one of its tasks asks.
+    """
+    departures = [_Departure.of(level._loop) for level in enclosing_levels()]
+    return any(departure.has_happened for departure in departures)
+
+
+class _Departure:
+    """Sits on top of a graph's exit stack, so it hears of an exit before the wait for the tasks."""
+
+    has_happened = False
+
+    @staticmethod
+    def of(loop: Any) -> "_Departure":
+        departure: _Departure = vars(loop).setdefault(_DEPARTURE, new := _Departure())
+        if departure is new:
+            loop.stack.push(departure._note)
+        return departure
+
+    def _note(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.has_happened = error is not None and not isinstance(error, Exception)
 
 
 class FirstPause:

@@ -95,6 +95,7 @@ class Batch:
         self._has_key = has_key()
 
     def run(self) -> Flow[Tally]:
+        self._traffic.look_for_caller()  # this may be the first task of its graph
         with working(self._traffic):
             yield from self._lane() if self._job.batch_size == 1 else self._lanes()
         if self._whole is None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from langgraph.errors import GraphDrained
 from langgraph.types import Send
 
+from agentpatterns._core.engine.pauses import is_abandoned
 from agentpatterns._core.flow import Flow
 from agentpatterns._core.pattern import Pattern
 from agentpatterns._core.turn import Turn
@@ -52,7 +53,7 @@ class Stage:
         start, items = turn.payload["start"], turn.payload["items"]
         tally = traffic.ledger.tallies.get(start)
         tally = tally or (yield from Batch(self._job, traffic, start, items).run())
-        if turn.run.is_abandoned():
+        if is_abandoned():
             yield from traffic.ledger.record(tally)
             yield from _leave_to_the_ledger(traffic)
         turn.write(self._key, [tally])
@@ -60,7 +61,7 @@ class Stage:
     def _run_chunk(self, turn: Turn) -> Flow[None]:
         traffic = yield from self._traffic(turn)
         tally = yield from self._chunks.run(traffic, turn.payload)
-        if turn.run.is_abandoned():
+        if is_abandoned():
             yield from _leave_to_the_ledger(traffic)
         turn.write(self._key, [tally])
 

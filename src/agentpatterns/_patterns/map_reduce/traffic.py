@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentpatterns._core.config import current_config
+from agentpatterns._core.engine.pauses import is_abandoned
 from agentpatterns._core.engine.tasks import after_its_siblings
 from agentpatterns._core.flow import Flow, in_event_loop, threads_in_use
 from agentpatterns._core.run import Run
@@ -64,11 +65,14 @@ class Traffic:
         if not in_event_loop():
             self._run.enter_context(after_its_siblings(error))
 
+    def look_for_caller(self) -> None:
+        self._next_look = time.monotonic() + _LOOK_EVERY
+        if is_abandoned():
+            self._is_halted = True
+
     def may_go_on(self) -> bool:
-        if (now := time.monotonic()) > self._next_look:
-            self._next_look = now + _LOOK_EVERY
-            if self._run.is_abandoned():
-                self._is_halted = True
+        if time.monotonic() > self._next_look:
+            self.look_for_caller()
         return not self._is_halted
 
     def _new_pool(self) -> Executor:
