@@ -10,8 +10,9 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.prebuilt import ToolNode
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
 import agentpatterns as ap
@@ -389,3 +390,31 @@ def test_an_action_that_needed_no_review_exempts_no_other_gate(run):
         chat.send(None)
 
     assert (texts(chat.send(None))[1:], other.paid) == (["Paid 1200."], [])
+
+
+class OvertakenSaver(SqliteSaver):
+    """Calls `rival` just before the first decision is written."""
+
+    rival = None
+
+    def put_writes(self, config, writes, *args, **kwargs):
+        if self.rival and writes[0][0].startswith("verdict"):
+            rival, self.rival = self.rival, None
+            rival()
+        super().put_writes(config, writes, *args, **kwargs)
+
+
+@pytest.mark.parametrize("late", [APPROVE, REJECT])
+def test_a_decision_that_a_resume_overtakes_at_the_last_moment_is_stale(late):
+    def approve_directly():
+        with pytest.raises(ConnectionError):
+            chat.graph.invoke(Command(resume={id: APPROVE}), chat.config)
+
+    till = Till(ConnectionError())
+    with OvertakenSaver.from_conn_string(":memory:") as saver:
+        chat = Chat(parent(Shop, refund=till.gate(), checkpointer=saver))
+        chat.ask()
+        id, saver.rival = chat.request.id, approve_directly
+        with pytest.raises(ap.StaleApprovalError, match="already decided"):
+            chat.resolve(late)
+        assert (till.paid, chat.request.decision) == ([1200], APPROVE)

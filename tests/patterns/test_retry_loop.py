@@ -361,3 +361,15 @@ def test_a_check_finds_the_parsed_draft_wherever_the_class_is_listed(run, order)
     result = run(make_retry_loop(ScriptedChatModel(drafts), order([Order, in_stock])), user("Rye"))
     assert seen == [Order(item="rye", count=9), None, Order(item="rye", count=5)]
     assert result["structured_response"] == Order(item="rye", count=5)
+
+
+def test_the_updates_of_the_last_rejected_attempt_are_dropped_too(run):
+    class Draft(PatternState):
+        log: Annotated[list, operator.add]
+
+    def draft(state):
+        return {"messages": [AIMessage("A draft.")], "log": ["drafted"]}
+
+    graph = make_retry_loop(draft, lambda text, state: "No.", max_attempts=2, state_schema=Draft)
+    state = run(graph, user("Write", log=["asked"]))
+    assert (state["outcome"]["status"], state["log"]) == ("exhausted", ["asked"])
