@@ -64,6 +64,6 @@ def waits(monkeypatch):
 def clock(monkeypatch):
     """The time by which deadlines go. It stands still, so a slow machine misses none."""
     clock = Clock()
-    for module in ("_core.deadline", "_budget.meter", "_patterns.recovery"):
+    for module in ("_core.limits.deadline", "_budget.meter", "_patterns.recovery"):
         monkeypatch.setattr(f"agentpatterns.{module}.time", clock)
     return clock

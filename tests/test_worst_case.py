@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 import agentpatterns as ap
 from agentpatterns import Budget, Route, with_budget, worst_case
-from agentpatterns._core.outcome import Status
+from agentpatterns._base.outcome import Status
 from agentpatterns.testing import ScriptedChatModel
 from tests.nests import KINDS, Models, Nest, mapping, never_good, new_passages, retries
 from tests.support import Runner, parent, thread, user

@@ -9,7 +9,7 @@ from itertools import pairwise
 from langgraph.constants import END, START
 from langgraph.pregel import Pregel
 
-from agentpatterns._core.blueprint import blueprint_of
+from agentpatterns._core.steps.spec import spec_of
 from docs.tooling.layout import Edge, Slot, lay_out
 
 # Sizes in pixels.
@@ -24,8 +24,8 @@ BOOKKEEPING = {"chunked_map", "chunked_merge"}
 
 def draw_graph(graph: Pregel) -> str:
     """The graph's own nodes and edges. A graph inside it is one box."""
-    drawable, blueprint = graph.get_graph(), blueprint_of(graph)
-    steps = blueprint.children if blueprint else drawable.nodes
+    drawable, spec = graph.get_graph(), spec_of(graph)
+    steps = spec.children if spec else drawable.nodes
     kinds = {
         name: "terminal" if name in TERMINALS else "step" if name in steps else "own"
         for name in drawable.nodes

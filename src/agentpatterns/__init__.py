@@ -1,8 +1,7 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
 
 from agentpatterns import checks
-from agentpatterns._approval.errors import InvalidDecisionError, StaleApprovalError, ThreadBusyError
-from agentpatterns._approval.keys import idempotency_key
+from agentpatterns._approval.decisions import Decision, InvalidDecisionError, StaleApprovalError
 from agentpatterns._approval.reviewing import (
     ApprovalRequest,
     apending_approvals,
@@ -10,12 +9,20 @@ from agentpatterns._approval.reviewing import (
     pending_approvals,
     resolve_approval,
 )
+from agentpatterns._base.errors import (
+    AgentPatternsError,
+    InvalidInputError,
+    MisuseError,
+    ThreadBusyError,
+)
+from agentpatterns._base.outcome import Outcome, Status
 from agentpatterns._budget.budget import Budget
-from agentpatterns._core.errors import AgentPatternsError, InvalidInputError, MisuseError
-from agentpatterns._core.handoff import handoff_tool
-from agentpatterns._core.pattern import GraphOptions
-from agentpatterns._core.route import Route
+from agentpatterns._core.builder.pattern import GraphOptions
 from agentpatterns._core.state.keys import PatternState
+from agentpatterns._core.steps.handoff import handoff_tool
+from agentpatterns._core.steps.kinds import Step
+from agentpatterns._core.steps.route import Route
+from agentpatterns._core.turns.idempotency import idempotency_key
 from agentpatterns._evaluation import RoutedExample, RouterReport, aevaluate_router, evaluate_router
 from agentpatterns._patterns.approval_gate import make_approval_gate
 from agentpatterns._patterns.blackboard import make_blackboard
@@ -38,15 +45,19 @@ __all__ = [
     "AgentPatternsError",
     "ApprovalRequest",
     "Budget",
+    "Decision",
     "GraphOptions",
     "InvalidDecisionError",
     "InvalidInputError",
     "MisuseError",
+    "Outcome",
     "PatternState",
     "Route",
     "RoutedExample",
     "RouterReport",
     "StaleApprovalError",
+    "Status",
+    "Step",
     "StepTimeoutError",
     "ThreadBusyError",
     "WorstCase",

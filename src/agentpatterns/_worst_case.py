@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agentpatterns._core.blueprint import blueprint_of
-from agentpatterns._core.bounds import Bound
+from agentpatterns._base.bounds import Bound
 from agentpatterns._core.steps.kinds import Step, as_child
+from agentpatterns._core.steps.spec import spec_of
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ def worst_case(graph: Step) -> WorstCase:
     """
     name = getattr(graph, "name", None) or "graph"
     tree = as_child(name, graph, "graph").bound
-    blueprint = blueprint_of(graph)
+    spec = spec_of(graph)
     # Paths start below a pattern, as they do in its `outcomes`.
-    paths = blueprint.bound.unbounded if blueprint else tree.unbounded
+    paths = spec.bound.unbounded if spec else tree.unbounded
     return WorstCase(tree.model_calls, [path or name for path in paths], tree)
 
 

@@ -4,9 +4,9 @@ A check is `(text, state) -> None | list[str]`, the problems that it found. `for
 `grounded_in_tools` and `judge` each return one, and `tool_results` helps you to write your own.
 """
 
-from agentpatterns._checks.evidence import tool_results
 from agentpatterns._checks.forbidden import forbid
 from agentpatterns._checks.grounding import grounded_in_tools
 from agentpatterns._checks.judging import judge
+from agentpatterns._checks.tool_recorder import tool_results
 
 __all__ = ["forbid", "grounded_in_tools", "judge", "tool_results"]

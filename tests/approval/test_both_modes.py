@@ -365,7 +365,7 @@ def test_of_decisions_made_at_once_one_wins_even_while_its_action_runs(mode):
 @pytest.fixture
 def patient(monkeypatch):
     """However slow the decision before it is, the next one waits its turn."""
-    monkeypatch.setattr("agentpatterns._approval.resolution.PATIENCE", 60)
+    monkeypatch.setattr("agentpatterns._approval.thread_review.PATIENCE", 60)
 
 
 @pytest.mark.usefixtures("patient")

@@ -229,7 +229,7 @@ async def test_a_step_that_ignores_being_cancelled_is_left_behind():
 
 
 async def test_cancelling_the_run_cancels_the_step(blocker, monkeypatch):
-    monkeypatch.setattr("agentpatterns._core.deadline._SECONDS_TO_CANCEL", 10)
+    monkeypatch.setattr("agentpatterns._core.limits.deadline._SECONDS_TO_CANCEL", 10)
     reached = asyncio.Event()
 
     async def step(state):

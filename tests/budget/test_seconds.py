@@ -26,7 +26,7 @@ from agentpatterns import (
     with_budget,
     with_recovery,
 )
-from agentpatterns._core.steps.salvage import GraphRun
+from agentpatterns._core.steps.partial_output import GraphRun
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget.helpers import SOON, asks, assert_valid_for_a_provider, chatty, look
 from tests.support import parent, texts, thread, user

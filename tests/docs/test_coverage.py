@@ -59,6 +59,6 @@ def test_an_example_imports_all_that_it_needs_but_our_own_names(path, tmp_path, 
     """Doctest alone would also lend it whatever its module has imported."""
     monkeypatch.chdir(tmp_path)
     ours = {name.rpartition(".")[2]: pkgutil.resolve_name(name) for name in PUBLIC}
-    docstring = pkgutil.resolve_name(path).__doc__
+    docstring = pkgutil.resolve_name(path).__doc__ or ""
     example = doctest.DocTestParser().get_doctest(docstring, ours, path, None, None)
     assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed

@@ -7,15 +7,16 @@ import re
 import pytest
 from langgraph.types import Command, interrupt
 
-from tests.approval import kit, test_both_modes, test_filing, test_keys, test_pausing
+from tests.approval import kit, test_both_modes, test_filing, test_pausing
 from tests.approval.test_both_modes import patient  # noqa: F401
-from tests.approval.test_keys import agent  # noqa: F401
 from tests.approval.test_pausing import root  # noqa: F401
 from tests.budget import test_lasting
 from tests.budget.conftest import blocker  # noqa: F401
 from tests.contract import test_any_factory, test_any_step
 from tests.contract.factories import WORK, answer
-from tests.core.engine import test_notes
+from tests.core.turns import test_idempotency
+from tests.core.turns.test_idempotency import agent  # noqa: F401
+from tests.langgraph_canaries import test_task_log
 from tests.patterns.map_reduce import test_resuming
 from tests.patterns.tool_agent import test_durability, test_interrupt_on
 from tests.support import Runner, thread, user
@@ -71,9 +72,9 @@ TestAnyStep = again(test_any_step)
 TestApprovalsInBothModes = again(test_both_modes)
 TestFiledApprovals = again(test_filing)
 TestPausedApprovals = again(test_pausing)
-TestIdempotencyKeys = again(test_keys)
+TestIdempotencyKeys = again(test_idempotency)
 TestBudgets = again(test_lasting)
-TestNotes = again(test_notes)
+TestTaskLog = again(test_task_log)
 TestMap = again(test_resuming)
 TestTranscript = again(test_durability)
 TestToolReview = again(test_interrupt_on, every_test=True)

@@ -31,7 +31,7 @@ from agentpatterns import (
     with_recovery,
     wrap_foreign_subgraph,
 )
-from agentpatterns._streaming.narrator import Narrator
+from agentpatterns._streaming.reply_queue import ReplyQueue
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.support import parent, thread, user
 
@@ -286,8 +286,8 @@ def test_the_stream_mode_cannot_be_chosen(hear):
 @given(data=st.data())
 def test_reasoning_is_left_out_wherever_the_tokens_break(text, words, data):
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
-    narrator = Narrator()
+    queue = ReplyQueue()
     for start, end in pairwise(cuts):
-        narrator.token("call", text[start:end])
+        queue.token("call", text[start:end])
 
-    assert "".join(narrator.speak()) == words
+    assert "".join(queue.speak()) == words

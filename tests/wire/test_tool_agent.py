@@ -9,7 +9,7 @@ from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel
 
 from agentpatterns import make_tool_agent_subgraph
-from agentpatterns._models import transient
+from agentpatterns._core.models import transient
 from tests.patterns.tool_agent.kit import (
     APOLOGY,
     assert_each_call_answered,

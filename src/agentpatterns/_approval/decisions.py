@@ -4,14 +4,58 @@ import time
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NoReturn, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NoReturn, NotRequired, TypeAlias, TypedDict
 
-from agentpatterns._approval.errors import InvalidDecisionError
+from agentpatterns._base.errors import AgentPatternsError, MisuseError
+from agentpatterns._langgraph.pauses import mark_as_invalid_resume
 
-Decision: TypeAlias = dict[str, Any]
+
+class Approve(TypedDict):
+    type: Literal["approve"]
+
+
+class EditedAction(TypedDict):
+    name: NotRequired[str]
+    args: dict[str, Any]
+
+
+class Edit(TypedDict):
+    type: Literal["edit"]
+    edited_action: EditedAction
+
+
+class Reject(TypedDict):
+    type: Literal["reject"]
+    message: NotRequired[str | None]
+
+
+class Respond(TypedDict):
+    type: Literal["respond"]
+    message: str
+
+
+Decision: TypeAlias = Approve | Edit | Reject | Respond
+"""A reviewer's answer to a request."""
+
+CheckedDecision: TypeAlias = dict[str, Any]  # as recorded, so its type may also be `EXPIRED`
 
 DECISION_TYPES = ("approve", "edit", "reject", "respond")
 EXPIRED = "expired"  # the type of the decision that is recorded for a run resumed too late
+
+
+class StaleApprovalError(AgentPatternsError):
+    """A decision changed nothing: its request is decided, expired, cancelled or unknown.
+
+    A webhook handler can treat it as "already dealt with".
+    """
+
+
+class InvalidDecisionError(MisuseError, ValueError):
+    """A decision is malformed. Nothing ran, and the request is open for a corrected one."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        mark_as_invalid_resume(self)
 
 
 class Terms(TypedDict):
@@ -44,13 +88,13 @@ class Verdict(TypedDict):
     """A decision as recorded. `nonce` tells equal decisions apart, so that only one wins."""
 
     id: str
-    decision: Decision
+    decision: CheckedDecision
     by: Any
     at: str
     nonce: str
 
 
-def new_verdict(request_id: str, decision: Decision, by: Any = None) -> Verdict:
+def new_verdict(request_id: str, decision: CheckedDecision, by: Any = None) -> Verdict:
     at = datetime.now(UTC).isoformat()
     return {"id": request_id, "decision": decision, "by": by, "at": at, "nonce": uuid.uuid4().hex}
 
@@ -65,7 +109,7 @@ def has_expired(terms: Terms) -> bool:
     return terms["expires_at"] is not None and time.time() >= terms["expires_at"]
 
 
-def read_decision(answer: object, terms: Terms) -> Decision:
+def read_decision(answer: object, terms: Terms) -> CheckedDecision:
     """The decision that `answer` is, with nothing else in it. Nothing is guessed."""
     if isinstance(answer, Mapping) and "type" not in answer:
         batch = answer.get("decisions")

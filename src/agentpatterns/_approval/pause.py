@@ -1,6 +1,6 @@
-"""Pausing a task until its request is decided.
+"""Pausing a task until its request is decided, and acting on the verdict.
 
-A request's id is its interrupt's id. Its page in the ledger holds its terms and its position among
+A request's id is its interrupt's id. Its claims hold its terms and its position among
 parallel tasks, once it has been put to a person, and then the verdict, which stands whatever is
 sent later.
 """
@@ -10,27 +10,34 @@ from typing import Any
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from agentpatterns._approval.attempts import may_start_afresh
 from agentpatterns._approval.decisions import (
     EXPIRED,
-    Decision,
+    CheckedDecision,
+    InvalidDecisionError,
     Request,
     Verdict,
     has_expired,
     new_verdict,
     read_decision,
+    refuse,
     response_schema,
 )
-from agentpatterns._approval.errors import InvalidDecisionError
-from agentpatterns._approval.ledger import Page
-from agentpatterns._approval.thread import Thread
-from agentpatterns._core.engine.pauses import NO_ANSWER, FirstPause, enclosing_levels
-from agentpatterns._core.errors import MissingCheckpointerError
-from agentpatterns._core.flow import Flow
-
-PAYLOAD_TYPE = "tool_approval"
-TERMS, POSITION, VERDICT = "terms", "position", "verdict"
+from agentpatterns._base.errors import MissingCheckpointerError
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.outcome import Outcome, outcome
+from agentpatterns._base.stored import APPROVAL_PAYLOAD, POSITION, TERMS, VERDICT
+from agentpatterns._checks.tool_recorder import report_gate
+from agentpatterns._core.builder.node import NodeContext
+from agentpatterns._core.models.structured import problems_of
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.turns.attempts import attempt_at_action, may_start_afresh
+from agentpatterns._core.turns.idempotency import using_key
+from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
+from agentpatterns._langgraph.records import Claims, Thread
 
 
 def await_verdict(
@@ -44,7 +51,7 @@ def await_verdict(
         check_edit: Given an edit's arguments, calls `refuse` if they will not do.
     """
 
-    def read(answer: object) -> Decision:
+    def read(answer: object) -> CheckedDecision:
         decision = read_decision(answer, request["terms"])
         if decision["type"] == "edit":
             check_edit(decision["edited_action"]["args"])
@@ -53,18 +60,18 @@ def await_verdict(
     thread, pause = Thread.current(), FirstPause()
     if thread is None:
         raise MissingCheckpointerError
-    page = thread.page(pause.id)
-    record = yield from page.read()
+    claims = thread.claims(pause.id)
+    record = yield from claims.read()
     verdict: Verdict | None = record.get(VERDICT) or (yield from _earlier_verdict(thread, request))
     was_asked = TERMS in record
     answer = (yield from _take_answer(pause)) if was_asked else NO_ANSWER
     if verdict is None:
         if was_asked and has_expired(request["terms"]):
-            verdict = yield from page.claim(VERDICT, new_verdict(pause.id, {"type": EXPIRED}))
+            verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, {"type": EXPIRED}))
         elif answer is not NO_ANSWER:
-            verdict = yield from page.claim(VERDICT, new_verdict(pause.id, read(answer)))
+            verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, read(answer)))
         else:
-            yield from _enter(page, request)
+            yield from _enter(claims, request)
             schema = response_schema(request, args_schema)
             raise GraphInterrupt(
                 [Interrupt(_payload(request, pause.id), pause.id, response_schema=schema)]
@@ -74,7 +81,7 @@ def await_verdict(
         try:
             read(verdict["decision"])
         except InvalidDecisionError:  # `resolve_approval` could check only its shape
-            yield from page.release(VERDICT, verdict)
+            yield from claims.release(VERDICT, verdict)
             raise
     if may_start_afresh():
         yield from _keep_for_next_attempt(thread, request, verdict, pause)
@@ -82,17 +89,17 @@ def await_verdict(
     return verdict
 
 
-def _enter(page: Page, request: Request) -> Flow[None]:
+def _enter(claims: Claims, request: Request) -> Flow[None]:
     levels = enclosing_levels()
     if not all(level.is_checkpointed for level in levels):
         raise MissingCheckpointerError  # each resume would start afresh, and ask anew
-    yield from page.claim(POSITION, [level.position for level in levels])
-    yield from page.claim(TERMS, request["terms"])
+    yield from claims.claim(POSITION, [level.position for level in levels])
+    yield from claims.claim(TERMS, request["terms"])
 
 
 def _payload(request: Request, id: str) -> dict[str, Any]:
     shown = {key: value for key, value in request.items() if key not in ("key", "terms")}
-    return {"type": PAYLOAD_TYPE, "tool_call_id": id, **shown}
+    return {"type": APPROVAL_PAYLOAD, "tool_call_id": id, **shown}
 
 
 def _take_answer(pause: FirstPause) -> Flow[object]:
@@ -105,15 +112,55 @@ def _take_answer(pause: FirstPause) -> Flow[object]:
 def _earlier_verdict(thread: Thread, request: Request) -> Flow[Verdict | None]:
     if not may_start_afresh():
         return None
-    record = yield from thread.page(request["key"]).read()
+    record = yield from thread.claims(request["key"]).read()
     return record.get(VERDICT)
 
 
 def _keep_for_next_attempt(
     thread: Thread, request: Request, verdict: Verdict, pause: FirstPause
 ) -> Flow[None]:
-    yield from thread.page(request["key"]).claim(VERDICT, verdict)
+    yield from thread.claims(request["key"]).claim(VERDICT, verdict)
     if verdict["id"] != pause.id:
         # No interrupt shows it any more, and it must stay listed if this attempt fails too.
-        page = thread.page(pause.root_checkpoint_id)
-        yield from page.claim(verdict["id"], _payload(request, verdict["id"]))
+        claims = thread.claims(pause.root_checkpoint_id)
+        yield from claims.claim(verdict["id"], _payload(request, verdict["id"]))
+
+
+def rejection_in(decision: CheckedDecision) -> Outcome | None:
+    """How the gate ends, unless the decision lets the action run."""
+    if decision["type"] in ("approve", "edit"):
+        return None
+    return outcome("rejected", EXPIRED if decision["type"] == EXPIRED else decision.get("message"))
+
+
+def approved_args(keys: Keys, args: Mapping[str, Any], decision: CheckedDecision) -> dict[str, Any]:
+    return {**args, **_typed(keys, decision.get("edited_action", {}).get("args", {}))}
+
+
+def check_edit(keys: Keys, state: Mapping[str, Any], edits: Mapping[str, Any]) -> None:
+    """Refuse values that do not fit the state, while the reviewer can still correct it."""
+    try:
+        keys.view({**state, **_typed(keys, edits)})
+    except ValidationError as error:
+        refuse(f"The edited arguments do not fit the state: {'; '.join(problems_of(error))}")
+
+
+def run_action(ctx: NodeContext, key: str, overlay: Mapping[str, Any]) -> Flow[Result]:
+    report_gate()
+    with using_key(key), attempt_at_action(key):
+        return (yield from ctx.run(overlay))
+
+
+def _typed(keys: Keys, edits: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value in its key's type: a form sends `"600"` for an `int` or a `Decimal`."""
+    typed = dict(edits)
+    for key, value in edits.items():
+        try:
+            converted = TypeAdapter(keys.hints[key]).validate_python(value)
+        except PydanticUserError:  # a type that Pydantic cannot check
+            continue
+        except ValidationError as error:
+            refuse(f"The edited {key!r} does not fit the state: {'; '.join(problems_of(error))}")
+        is_int_for_float = isinstance(value, int) and isinstance(converted, float)
+        typed[key] = value if is_int_for_float else converted
+    return typed

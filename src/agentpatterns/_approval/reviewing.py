@@ -1,15 +1,14 @@
 """What a reviewer's program calls."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 
-from agentpatterns._approval.desk import Desk
-from agentpatterns._approval.resolution import Resolution
-from agentpatterns._core.flow import Flow, run_async, run_sync
-from agentpatterns._core.graph import Graph
+from agentpatterns._approval.decisions import Decision
+from agentpatterns._approval.thread_review import Resolution, ThreadReview
+from agentpatterns._base.flow import Flow, run_async, run_sync
+from agentpatterns._core.builder.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class ApprovalRequest:
     id: str
     description: str
     args: dict[str, Any]
-    decision: dict[str, Any] | None = None
+    decision: Decision | None = None
     name: str = ""
 
 
@@ -83,7 +82,7 @@ def resolve_approval(
     graph: Graph,
     config: RunnableConfig,
     request_id: str,
-    decision: Mapping[str, Any],
+    decision: Decision,
     *,
     by: Any = None,
     context: Any = None,
@@ -141,7 +140,9 @@ def resolve_approval(
         >>> result["messages"][-1].text, result["outcome"]["approvals"][0]["by"]
         ('Refunded.', 'manager')
     """
-    resolution = Resolution(Desk(graph, config), request_id, decision, by, context, retry, give_up)
+    resolution = Resolution(
+        ThreadReview(graph, config), request_id, decision, by, context, retry, give_up
+    )
     return run_sync(resolution.run())
 
 
@@ -149,7 +150,7 @@ async def aresolve_approval(
     graph: Graph,
     config: RunnableConfig,
     request_id: str,
-    decision: Mapping[str, Any],
+    decision: Decision,
     *,
     by: Any = None,
     context: Any = None,
@@ -169,18 +170,20 @@ async def aresolve_approval(
         >>> result["outcome"]["status"]
         'rejected'
     """
-    resolution = Resolution(Desk(graph, config), request_id, decision, by, context, retry, give_up)
+    resolution = Resolution(
+        ThreadReview(graph, config), request_id, decision, by, context, retry, give_up
+    )
     return await run_async(resolution.run())
 
 
 def _listing(graph: Graph, config: RunnableConfig) -> Flow[list[ApprovalRequest]]:
     return [
         ApprovalRequest(
-            id=case.id,
-            description=case.shown["description"],
-            args=case.shown["args"],
-            decision=case.verdict["decision"] if case.verdict else None,
-            name=case.shown["name"],
+            id=opened.id,
+            description=opened.shown["description"],
+            args=opened.shown["args"],
+            decision=cast(Decision, opened.verdict["decision"]) if opened.verdict else None,
+            name=opened.shown["name"],
         )
-        for case in (yield from Desk(graph, config).cases())
+        for opened in (yield from ThreadReview(graph, config).open_requests())
     ]

@@ -13,20 +13,26 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
 from pydantic import BaseModel, ValidationError
 
-from agentpatterns._approval.decisions import DECISION_TYPES, Decision, Request, details_of, refuse
-from agentpatterns._approval.keys import key_for_call
+from agentpatterns._approval.decisions import (
+    DECISION_TYPES,
+    CheckedDecision,
+    Request,
+    details_of,
+    refuse,
+)
 from agentpatterns._approval.pause import await_verdict
-from agentpatterns._core.arguments import require_function, require_instance
-from agentpatterns._core.errors import can_handle
-from agentpatterns._core.flow import Flow, call
-from agentpatterns._models.calls import bad_arguments, error_result
-from agentpatterns._models.structured import problems_of
+from agentpatterns._base.errors import can_handle
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.validation import require_function, require_instance
+from agentpatterns._core.messages.calls import bad_arguments, error_result
+from agentpatterns._core.models.structured import problems_of
+from agentpatterns._core.turns.idempotency import key_for_call
 
 # As in LangChain, `args_schema` is accepted and unused.
 _OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
 
 
-class Ticket(TypedDict):
+class CallPlan(TypedDict):
     """Plain data that goes with one call: its idempotency key and, if it needs one, its request.
 
     `problems` are those of arguments so wrong that the policy could not be applied to them.
@@ -44,7 +50,7 @@ class Clearance:
     Attributes:
         call: What to run, with the reviewer's arguments if they edited it.
         instead: The result to use without running the tool, if there is one.
-        details: For `turn.pass_up`.
+        details: For `ctx.pass_up`.
         edited: Whether the arguments are the reviewer's.
     """
 
@@ -89,9 +95,9 @@ class ToolReview:
             if config is not False:
                 self._policies[tools[name].name] = _read_policy(f"interrupt_on[{name!r}]", config)
 
-    def ticket(
+    def plan(
         self, tool_call: ToolCall, runtime: Callable[[], ToolRuntime[Any, Any]]
-    ) -> Flow[Ticket]:
+    ) -> Flow[CallPlan]:
         """Ask `when`, and make the call's key and request. Store it before the call's superstep.
 
         `runtime` gives what the tool would get. It is called only for a tool in `interrupt_on`.
@@ -128,13 +134,13 @@ class ToolReview:
         )
         return {"key": key, "request": request}
 
-    def clear(self, tool_call: ToolCall, ticket: Ticket) -> Flow[Clearance]:
+    def clear(self, tool_call: ToolCall, plan: CallPlan) -> Flow[Clearance]:
         """Pause for the call's decision, if it needs one. Each call needs a task of its own."""
-        if "problems" in ticket:
-            return Clearance(tool_call, error_result(tool_call, bad_arguments(ticket["problems"])))
-        if "request" not in ticket:
+        if "problems" in plan:
+            return Clearance(tool_call, error_result(tool_call, bad_arguments(plan["problems"])))
+        if "request" not in plan:
             return Clearance(tool_call)
-        request, schema = ticket["request"], self._tools[tool_call["name"]].tool_call_schema
+        request, schema = plan["request"], self._tools[tool_call["name"]].tool_call_schema
         shown = schema if isinstance(schema, dict) else schema.model_json_schema()  # type: ignore[union-attr]
         verdict = yield from await_verdict(request, shown, partial(_check_edit, schema))
         decision, details = verdict["decision"], details_of(verdict)
@@ -198,7 +204,7 @@ def _check_edit(schema: object, args: dict[str, Any]) -> None:
         refuse(f"The edited arguments do not fit the tool: {'; '.join(problems)}")
 
 
-def _in_place_of(tool_call: ToolCall, decision: Decision) -> ToolMessage:
+def _in_place_of(tool_call: ToolCall, decision: CheckedDecision) -> ToolMessage:
     """It names no call id, so that asking again for a rejected call counts as a repeat."""
     responds, message = decision["type"] == "respond", decision.get("message")
     rejection = f"A reviewer rejected this call to `{tool_call['name']}`, so it did not run. " + (

@@ -14,11 +14,11 @@ from langchain_core.runnables.config import run_in_executor
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from agentpatterns._base.flow import Flow, perform
+from agentpatterns._base.stored import BUDGET_NAMESPACE
 from agentpatterns._budget.meter import Amounts, Meter, total
-from agentpatterns._core.engine.graphs import items_in_memory
-from agentpatterns._core.flow import Flow, perform
+from agentpatterns._langgraph.savers import items_in_memory
 
-_ROOT = ("agentpatterns", "budget")
 _SUMMARISE_AT = 32  # finished runs
 _FIRST_PAGE = 256
 
@@ -35,7 +35,7 @@ class SharedLedger:
         self._store = store
         # Labels may not hold ".", and some stores match them by prefix or ignoring case.
         digest = hashlib.sha256(ascii(identity).encode()).hexdigest()
-        self._namespace = (*_ROOT, digest)
+        self._namespace = (*BUDGET_NAMESPACE, digest)
         self._key = uuid.uuid4().hex
         self._filed = total()
 
@@ -84,7 +84,7 @@ class TurnLedger:
 
     def __init__(self, store: BaseStore, task: str) -> None:
         self._store = store
-        self._address = ((*_ROOT, "turns"), task)
+        self._address = ((*BUDGET_NAMESPACE, "turns"), task)
         self._has_item = False
 
     def read(self) -> Flow[dict[str, Any] | None]:

@@ -1,22 +1,95 @@
-"""The arithmetic of one budget in one run. The gate holds a lock around every change."""
+"""One metered call, and the arithmetic of one budget in one run."""
 
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages.utils import count_tokens_approximately
+from langchain_core.outputs import LLMResult
 
-from agentpatterns._budget.budget import UNITS, Budget
-from agentpatterns._budget.calls import Call, Tokens
-from agentpatterns._budget.prices import Price, PriceList, UnpricedModelError
-from agentpatterns._core.stop import Latch
+from agentpatterns._budget.budget import UNITS, Budget, Price, PriceList, UnpricedModelError
+from agentpatterns._core.limits.stop import StopFlag
 
 Amounts = dict[str, float]
 
 _KNOWN_AFTERWARDS = ("tokens", "cost")
 _DIGITS = 12  # so that ten calls at 0.1 have spent 1.0
+
+
+class Tokens(NamedTuple):
+    input: int = 0
+    output: int = 0
+
+
+@dataclass(eq=False)
+class Call:
+    """A call of a model or a tool.
+
+    Attributes:
+        name: The model that was asked for, or the tool.
+        id: The id of a tool call, if a model made it.
+        prompt: What a model was sent, as messages or text, and `tools` what it was offered.
+        charged: The tokens that the meters have counted for it so far.
+    """
+
+    unit: Literal["model_calls", "tool_calls"]
+    name: str
+    id: str | None = None
+    prompt: Sequence[BaseMessage | str] = ()
+    tools: Any = None
+    charged: Tokens = field(default_factory=Tokens)
+    is_in_flight: bool = False
+
+    @property
+    def is_model(self) -> bool:
+        return self.unit == "model_calls"
+
+    @property
+    def key(self) -> str:
+        """The same for a tool call that runs again after a pause."""
+        return f"{self.name}:{self.id or ''}"
+
+    def tokens(self, usage: Mapping[str, Any] | None, reply: Sequence[BaseMessage | str]) -> Tokens:
+        """The usage as reported, with an estimate for each side that is missing."""
+        usage = usage or {}
+        input = usage.get("input_tokens") or usage.get("prompt_tokens")
+        input = input or _estimate([*self.prompt, *([str(self.tools)] if self.tools else [])])
+        output = usage.get("output_tokens") or usage.get("completion_tokens") or 0
+        rest = (usage.get("total_tokens") or 0) - input  # some count reasoning in the total alone
+        is_reported = output > 0 or rest >= 0
+        return Tokens(input, max(output, rest) if is_reported else _estimate(reply))
+
+
+class Reply(NamedTuple):
+    """What a model sent back, complete or not."""
+
+    content: list[BaseMessage | str]
+    usage: Mapping[str, Any] | None = None
+    model: str | None = None
+
+
+def read_reply(result: LLMResult) -> Reply:
+    generations = [generation for batch in result.generations for generation in batch]
+    content = [getattr(generation, "message", generation.text) for generation in generations]
+    first, extra = next(iter(content), None), result.llm_output or {}
+    details = {**extra, **getattr(first, "response_metadata", {})}
+    usage = getattr(first, "usage_metadata", None) or extra.get("token_usage")
+    return Reply(content, usage, details.get("model_name") or details.get("model"))
+
+
+def has_begun(reply: Reply) -> bool:
+    """Whether the model produced anything before it failed."""
+    parts = (getattr(part, "content", part) for part in reply.content)
+    calls = (getattr(part, "tool_call_chunks", None) for part in reply.content)
+    return bool(reply.usage) or any(parts) or any(calls)
+
+
+def _estimate(content: Sequence[BaseMessage | str]) -> int:
+    return count_tokens_approximately(content)
 
 
 def total(*amounts: Mapping[str, float]) -> Amounts:
@@ -43,7 +116,7 @@ class Meter:
         used: Mapping[str, float] | None = None,
     ) -> None:
         saved = before_pause or {}
-        self.latch = Latch(saved.get("first_stop"))
+        self.stop_flag = StopFlag(saved.get("first_stop"))
         self.in_flight: set[Call] = set()
         self.results: dict[str, ToolMessage] = {}
         self.error: UnpricedModelError | None = None
@@ -62,7 +135,7 @@ class Meter:
 
     @property
     def ran_out(self) -> str | None:
-        return self.latch.first_stop["reason"] if self.latch.first_stop else None
+        return self.stop_flag.first_stop["reason"] if self.stop_flag.first_stop else None
 
     @property
     def ends_at(self) -> float | None:
@@ -83,7 +156,7 @@ class Meter:
     def to_data(self) -> dict[str, Any]:
         return {
             "spent": total(self._earlier, self.this_run()),
-            "first_stop": self.latch.first_stop,
+            "first_stop": self.stop_flag.first_stop,
             "is_cost_known": self._is_cost_known,
             "paused_tools": list(self._paused_tools.elements()),
         }
@@ -93,8 +166,8 @@ class Meter:
 
     def check(self, call: Call) -> None:
         """Raise `Stop` if there is nothing left for `call`."""
-        if self.latch.reason:
-            raise self.latch.trip(self.latch.reason)
+        if self.stop_flag.reason:
+            raise self.stop_flag.trip(self.stop_flag.reason)
         if call.is_model and "cost" in self._limits and self._price(call.name) is None:
             self.error = UnpricedModelError(call.name)
             raise self.error
@@ -102,7 +175,7 @@ class Meter:
             return
         for unit in (call.unit, *(_KNOWN_AFTERWARDS if call.is_model else ())):
             if self._left(unit) <= 0:
-                raise self.latch.trip(unit)
+                raise self.stop_flag.trip(unit)
 
     def is_crowded(self) -> bool:
         """Whether the model calls in flight might spend what is left."""

@@ -1,4 +1,4 @@
-"""The callback handler that shows a gate every model and tool call below it, foreign ones too."""
+"""The callback handler that shows the meters every model and tool call, foreign ones too."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,23 +12,22 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
-from agentpatterns._budget.calls import Call, Reply, has_begun, read_reply
-from agentpatterns._budget.gate import Gate
-from agentpatterns._budget.meter import Meter
-from agentpatterns._core.config import configured, setting
-from agentpatterns._core.deadline import raise_if_abandoned
-from agentpatterns._core.engine.callbacks import EagerCallback, Later, hide_refusals
-from agentpatterns._core.flow import in_event_loop, run_async, run_sync
-from agentpatterns._core.stop import Stop
+from agentpatterns._base.flow import in_event_loop, run_async, run_sync
+from agentpatterns._base.scope import ScopeKey, configured
+from agentpatterns._budget.admission import Admission
+from agentpatterns._budget.meter import Call, Meter, Reply, has_begun, read_reply
+from agentpatterns._core.limits.deadline import raise_if_abandoned
+from agentpatterns._core.limits.stop import Stop
+from agentpatterns._langgraph.callbacks import EagerCallback, Later, hide_refusals
 
-_WATCHER = "__agentpatterns_watcher"
+_WATCHER: "ScopeKey[BudgetWatcher | None]" = ScopeKey(None)
 
 _innermost: ContextVar["BudgetWatcher | None"] = ContextVar("watcher", default=None)
 _own_call: ContextVar[Call | None] = ContextVar("own_call", default=None)
 
 
 class BudgetWatcher(BaseCallbackHandler):
-    """Only the innermost one listens: its gate includes the meters of those around it.
+    """Only the innermost one listens: its `Admission` has the meters of those around it.
 
     Args:
         meter: The meter of this scope.
@@ -42,8 +41,8 @@ class BudgetWatcher(BaseCallbackHandler):
     def __init__(
         self, meter: Meter, *, is_async: bool, record: Callable[[], Later] | None = None
     ) -> None:
-        outer: BudgetWatcher | None = _innermost.get() or setting(_WATCHER)
-        self.gate: Gate = Gate(meter, outer.gate if outer else None)
+        outer: BudgetWatcher | None = _innermost.get() or _WATCHER.get()
+        self.admission: Admission = Admission(meter, outer.admission if outer else None)
         # A thread that waited could be the one that an async call in flight needs.
         self._may_block: bool = not is_async and (outer is None or outer._may_block)
         self._recorders: list[Callable[[], Later]] = [
@@ -59,14 +58,14 @@ class BudgetWatcher(BaseCallbackHandler):
         token = _innermost.set(self)
         try:
             with configured(
-                configurable={_WATCHER: self},
+                configurable=_WATCHER.setting(self),
                 callbacks=[self],
                 keep_callback=lambda other: other is self or not isinstance(other, BudgetWatcher),
             ):
                 yield
         finally:
             _innermost.reset(token)
-            self.gate.close()
+            self.admission.close()
 
     @EagerCallback
     def on_chat_model_start(
@@ -124,15 +123,15 @@ class BudgetWatcher(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         self._give_up_below(run_id)
         if call := self._calls.pop(run_id, None):
-            self.gate.end_tool(call, output)
+            self.admission.end_tool(call, output)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._give_up_below(run_id)
         if call := self._calls.pop(run_id, None):
-            self.gate.end_tool(call, is_paused=isinstance(error, GraphInterrupt))
+            self.admission.end_tool(call, is_paused=isinstance(error, GraphInterrupt))
 
     def _start(self, run_id: UUID, call: Call, details: Mapping[str, Any]) -> Later:
-        must_wait = self.gate.enter(call)
+        must_wait = self.admission.enter(call)
         self._calls[run_id] = call
         if parent := details.get("parent_run_id"):
             self._calls_below.setdefault(parent, []).append(call)
@@ -143,24 +142,24 @@ class BudgetWatcher(BaseCallbackHandler):
         if must_wait:
             if in_event_loop() or not self._may_block:
                 return partial(self._wait_and_record, call)
-            run_sync(self.gate.queue(call))
+            run_sync(self.admission.queue(call))
         return self._record()
 
     async def _wait_and_record(self, call: Call) -> None:
-        await run_async(self.gate.queue(call))
+        await run_async(self.admission.queue(call))
         if recorded := self._record():
             await recorded()
 
     def _end_model(self, run_id: UUID, reply: Reply | None, *, is_whole: bool) -> Later:
         if (call := self._calls.pop(run_id, None)) is None:
             return None
-        self.gate.end_model(call, reply, is_whole=is_whole)
+        self.admission.end_model(call, reply, is_whole=is_whole)
         return self._record()
 
     def _give_up_below(self, run_id: UUID) -> None:
         """A call that another handler refused, or a stream that was left open, reports no end."""
         if unfinished := [call for call in self._calls_below.pop(run_id, ()) if call.is_in_flight]:
-            self.gate.give_up(unfinished)
+            self.admission.give_up(unfinished)
 
     def _record(self) -> Later:
         pending = [later for record in self._recorders if (later := record())]

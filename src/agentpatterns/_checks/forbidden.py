@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from agentpatterns._core.arguments import require_instance
-from agentpatterns._models.history import shorten
+from agentpatterns._base.validation import require_instance
+from agentpatterns._core.messages.history import shorten
 
 _GAP_IN_PHRASE = re.compile(r" |(?<=\w)-(?=\w)")
 _GAP_IN_TEXT = r"[ *_~`-]{1,8}"  # a space or a hyphen, and any Markdown emphasis around it

@@ -7,11 +7,11 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from agentpatterns._checks.witness import tool_results
-from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.state.keys import fields_of
-from agentpatterns._core.state.messages import identified
-from agentpatterns._models.history import shorten, without_feedback
+from agentpatterns._base.validation import require_instance
+from agentpatterns._base.values import fields_of
+from agentpatterns._checks.tool_recorder import known_results
+from agentpatterns._core.messages.history import shorten, without_feedback
+from agentpatterns._core.state.message_changes import identified
 
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")  # as in a result that was written as JSON
 _MAX_PROBLEMS = 20
@@ -60,7 +60,7 @@ def grounded_in_tools(regex: str | re.Pattern[str]) -> Callable[[str, Any], list
 
 def _ungrounded(pattern: re.Pattern[str], claims: Iterable[str], state: Any) -> Iterable[str]:
     messages = without_feedback(identified((fields_of(state) or {}).get("messages", [])))
-    results = tool_results(messages)
+    results = known_results(messages)
     errors = [result for result in results if result["is_error"]]
     any_case = re.compile(pattern.pattern, pattern.flags | re.IGNORECASE)
     found = _Source(pattern, (result["result"] for result in results if not result["is_error"]))

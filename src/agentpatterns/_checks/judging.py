@@ -8,16 +8,16 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.validation import require_instance
+from agentpatterns._base.values import fields_of
 from agentpatterns._checks.kinds import ModelCheck
-from agentpatterns._checks.witness import ToolResult, tool_results
-from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.state.keys import fields_of
-from agentpatterns._core.state.messages import identified
-from agentpatterns._models.chat import ChatModel, Model, as_chat_model, ask
-from agentpatterns._models.history import conversation_text, shorten
-from agentpatterns._models.replies import reply_text, unfinished
-from agentpatterns._models.structured import read_json
+from agentpatterns._checks.tool_recorder import ToolResult, known_results
+from agentpatterns._core.messages.history import conversation_text, shorten
+from agentpatterns._core.messages.replies import reply_text, unfinished
+from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, ask
+from agentpatterns._core.models.structured import read_json
+from agentpatterns._core.state.message_changes import identified
 
 UNREADABLE = "The judge's verdict could not be read."
 NO_REASON = "The text breaks the policy."
@@ -92,7 +92,7 @@ class _Judge(ModelCheck):
         )
         case = {
             "conversation": context.splitlines(),
-            "tool_results": _latest(tool_results(messages)),
+            "tool_results": _latest(known_results(messages)),
             "under_review": list(texts),
         }
         return [

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
-from agentpatterns._core.arguments import require_text_and_state
-from agentpatterns._core.bounds import Bound, calls
-from agentpatterns._core.errors import MisuseError
-from agentpatterns._core.flow import Flow, call, run_sync
+from agentpatterns._base.bounds import Bound, calls
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.flow import Flow, call, run_sync
+from agentpatterns._base.validation import require_text_and_state
+from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.models.structured import parse_into
 from agentpatterns._core.state.reducers import Write
-from agentpatterns._core.voice import held
-from agentpatterns._models.structured import parse_into
 
 Problems: TypeAlias = str | list[str] | None
 Check: TypeAlias = Callable[[str, Any], Problems | Awaitable[Problems]] | type[BaseModel]

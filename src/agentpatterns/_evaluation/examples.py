@@ -10,9 +10,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from agentpatterns._core.state.keys import Keys
-from agentpatterns._core.state.messages import identified
+from agentpatterns._core.state.message_changes import identified
 from agentpatterns._patterns.router.decision import FALLBACK
-from agentpatterns._patterns.router.labels import Labels
+from agentpatterns._patterns.router.reading import Labels
 
 _BETWEEN_LABELS = re.compile(r"[,;|/+\n]")
 

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 
-from agentpatterns._core.arguments import require_count, require_function
-from agentpatterns._core.blueprint import Blueprint, blueprint_of
-from agentpatterns._core.config import configured, current_config, using
-from agentpatterns._core.flow import Flow, in_parallel, run_async, run_sync
-from agentpatterns._core.graph import Graph
+from agentpatterns._base.flow import Flow, in_parallel, run_async, run_sync
+from agentpatterns._base.scope import configured, current_config, using
+from agentpatterns._base.validation import require_count, require_function
+from agentpatterns._core.builder.graph import Graph
+from agentpatterns._core.steps.spec import PatternSpec, spec_of
 from agentpatterns._evaluation.examples import Example, read_examples
 from agentpatterns._evaluation.report import RoutedExample, RouterReport
 from agentpatterns._patterns.router.cascade import Cascade
@@ -144,9 +144,9 @@ def _evaluate(
 ) -> Flow[RouterReport]:
     require_count("max_concurrency", max_concurrency)
     require_function("progress", progress, "(done, total) -> None")
-    blueprint = _the_router(router)
-    cascade: Cascade = blueprint.handle
-    examples = read_examples(pairs, cascade.labels, blueprint.keys)
+    spec = _the_router(router)
+    cascade: Cascade = spec.handle
+    examples = read_examples(pairs, cascade.labels, spec.keys)
     tally = _Tally(len(examples), progress)
     with using(config or current_config()), configured(callbacks=[tally]):
         flows = (_routed(cascade, example, tally) for example in examples)
@@ -169,8 +169,8 @@ def _routed(cascade: Cascade, example: Example, tally: _Tally) -> Flow[RoutedExa
     )
 
 
-def _the_router(graph: object) -> Blueprint:
-    routers = _outermost_routers(blueprint_of(graph))
+def _the_router(graph: object) -> PatternSpec:
+    routers = _outermost_routers(spec_of(graph))
     if not routers:
         raise TypeError("router must be what make_router returned, or a pattern around that.")
     if len(routers) > 1:
@@ -178,11 +178,11 @@ def _the_router(graph: object) -> Blueprint:
     return routers[0]
 
 
-def _outermost_routers(blueprint: Blueprint | None) -> list[Blueprint]:
-    if blueprint is None:
+def _outermost_routers(spec: PatternSpec | None) -> list[PatternSpec]:
+    if spec is None:
         return []
-    if isinstance(blueprint.handle, Cascade):
-        return [blueprint]
-    is_wrapper = "step" in blueprint.rewrap
-    children = [blueprint.children["step"]] if is_wrapper else blueprint.children.values()
-    return [router for child in children for router in _outermost_routers(child.blueprint)]
+    if isinstance(spec.handle, Cascade):
+        return [spec]
+    is_wrapper = "step" in spec.rewrap
+    children = [spec.children["step"]] if is_wrapper else spec.children.values()
+    return [router for child in children for router in _outermost_routers(child.spec)]

@@ -9,30 +9,37 @@ from typing import Any, Literal, Unpack
 from langgraph.constants import END
 from langgraph.runtime import get_runtime
 
-from agentpatterns._approval.action import approved_args, check_edit, rejection_in, run_action
-from agentpatterns._approval.attempts import lasting_identity
 from agentpatterns._approval.decisions import Request, Terms, details_of
-from agentpatterns._approval.filing import Cabinet
-from agentpatterns._approval.keys import key_in_task
-from agentpatterns._approval.pause import await_verdict
-from agentpatterns._approval.thread import Thread
-from agentpatterns._approval.trail import ACTION, GATE, ON_REJECTED, trail_to_here
-from agentpatterns._core.arguments import require_choice, require_function, require_number
-from agentpatterns._core.bounds import any_of
-from agentpatterns._core.errors import MisuseError
-from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.outcome import outcome
-from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._approval.filing import FiledRequests
+from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here
+from agentpatterns._approval.pause import (
+    approved_args,
+    await_verdict,
+    check_edit,
+    rejection_in,
+    run_action,
+)
+from agentpatterns._base.bounds import any_of
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.validation import require_choice, require_function, require_number
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.steps.kinds import Step, as_child
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._models.history import last_user_message
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._core.turns.attempts import lasting_identity
+from agentpatterns._core.turns.idempotency import key_in_task
+from agentpatterns._langgraph.records import Thread
 
 REVIEW, ON_PENDING = "review", "on_pending"
 
-_KEY = "_key"
-_REQUEST = "_request"  # None if the action needs no approval
-_EXEMPTED_BY = "_exempted_by"  # the name of the gate whose `when` said so
+_KEY = Var[Any]("_key", None)
+_REQUEST = Var[Request | None]("_request", None)  # None if the action needs no approval
+# The name of the gate whose `when` said so.
+_EXEMPTED_BY = Var[str | None]("_exempted_by", None)
 
 
 def make_approval_gate(
@@ -44,8 +51,8 @@ def make_approval_gate(
     expires_after: float | None = None,
     on_rejected: Step = "Sorry, that was not approved.",
     on_pending: Step = "That needs approval, so I have passed it on. You will hear back here.",
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Run `action` only after a person approves it, with exactly what they saw or edited.
 
     List requests with `pending_approvals`, and decide them with `resolve_approval`. A paused run
@@ -110,12 +117,10 @@ def make_approval_gate(
     require_function("describe", describe, "state -> str | dict")
     require_choice("mode", mode, ("interrupt", "pending"))
     require_number("expires_after", expires_after, above=0)
-    pattern = Pattern(GATE, options)
+    pattern = Pattern(GATE, **options)
     name = options.get("name") or _name_of(action)
     review = _Review(name, when, describe, expires_after, files=mode == "pending")
-    pattern.scratch(_KEY)
-    pattern.scratch(_REQUEST)
-    pattern.scratch(_EXEMPTED_BY)
+    pattern.declare(_KEY, _REQUEST, _EXEMPTED_BY)
     pattern.node(REVIEW, review.begin, to=[ACTION, ON_PENDING] if review.files else [ACTION])
     steps = [
         pattern.step(ACTION, action, partial(_act, name), to=[ON_REJECTED, END]),
@@ -138,34 +143,34 @@ class _Review:
     expires_after: float | None
     files: bool
 
-    def begin(self, turn: Turn) -> Flow[Next]:
+    def begin(self, ctx: NodeContext) -> Flow[Next]:
         # Even with no decision in it, the detail keeps a guard from running the action again.
-        turn.pass_up({"approvals": []})
-        if self.when and (yield from call(self.when, turn.view())) is False:
-            turn.write(_KEY, (yield from _key(turn)))
-            turn.write(_EXEMPTED_BY, self.name)
+        ctx.pass_up({"approvals": []})
+        if self.when and (yield from call(self.when, ctx.view())) is False:
+            ctx[_KEY] = yield from _key(ctx)
+            ctx[_EXEMPTED_BY] = self.name
             return ACTION
-        request = yield from self._request(turn)
+        request = yield from self._request(ctx)
         if self.files:
-            request_id = yield from _cabinet().file(request, trail_to_here())
-            return turn.close_with(ON_PENDING, outcome("pending", request_id=request_id))
-        turn.write(_KEY, request["key"])
-        turn.write(_REQUEST, request)
+            request_id = yield from _filed_requests().file(request, path_to_here())
+            return ctx.close_with(ON_PENDING, outcome("pending", request_id=request_id))
+        ctx[_KEY] = request["key"]
+        ctx[_REQUEST] = request
         return ACTION
 
-    def _request(self, turn: Turn) -> Flow[Request]:
-        description, args = yield from self._described(turn)
+    def _request(self, ctx: NodeContext) -> Flow[Request]:
+        description, args = yield from self._described(ctx)
         terms = Terms(
             allowed=["approve", "edit", "reject"] if args else ["approve", "reject"],
             name=None if self.files else self.name,  # a filed request has no payload to match
             editable=list(args),
             expires_at=self.expires_after and time.time() + self.expires_after,
         )
-        key = yield from _key(turn, description, args)
+        key = yield from _key(ctx, description, args)
         return Request(key=key, name=self.name, args=args, description=description, terms=terms)
 
-    def _described(self, turn: Turn) -> Flow[tuple[str, dict[str, Any]]]:
-        described = (yield from call(self.describe, turn.view())) if self.describe else {}
+    def _described(self, ctx: NodeContext) -> Flow[tuple[str, dict[str, Any]]]:
+        described = (yield from call(self.describe, ctx.view())) if self.describe else {}
         if isinstance(described, str):
             return described, {}
         if not isinstance(described, Mapping):
@@ -173,29 +178,29 @@ class _Review:
                 f"describe returned a {type(described).__name__}. "
                 "Return a str, or a dict of state keys."
             )
-        if unknown := [key for key in described if key not in turn.keys.hints]:
-            raise turn.keys.unknown(unknown[0])
+        if unknown := [key for key in described if key not in ctx.keys.hints]:
+            raise ctx.keys.unknown(unknown[0])
         shown = f"\nArgs: {dict(described)}" if described else ""
         return f"Action requires approval\n\nAction: {self.name}{shown}", dict(described)
 
 
-def _act(name: str, turn: Turn) -> Flow[Next]:
+def _act(name: str, ctx: NodeContext) -> Flow[Next]:
     # The pause and the action share a task, so the request is listed until the action has ended,
     # and a rewind finds no checkpoint that is approved and not yet paid.
     args: dict[str, Any] = {}
-    if request := turn[_REQUEST]:
+    if request := ctx[_REQUEST]:
         schema = _schema_of(request["args"])
-        check = partial(check_edit, turn.keys, {**turn.state, **request["args"]})
+        check = partial(check_edit, ctx.keys, {**ctx.state, **request["args"]})
         verdict = yield from await_verdict(request, schema, check)
         _require_same_gate(request["name"], name)
-        turn.pass_up(details_of(verdict))
+        ctx.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
-            return turn.close_with(ON_REJECTED, rejection)
-        args = approved_args(turn.keys, request["args"], verdict["decision"])
-    elif exempted_by := turn[_EXEMPTED_BY]:  # not every stored run has it
+            return ctx.close_with(ON_REJECTED, rejection)
+        args = approved_args(ctx.keys, request["args"], verdict["decision"])
+    elif exempted_by := ctx[_EXEMPTED_BY]:  # not every stored run has it
         _require_same_gate(exempted_by, name)
-    result = yield from run_action(turn, turn[_KEY], args)
-    turn.commit(result)
+    result = yield from run_action(ctx, ctx[_KEY], args)
+    ctx.keep(result)
     return result.ending()
 
 
@@ -209,21 +214,21 @@ def _require_same_gate(stopped_in: str, resumed_in: str) -> None:
         )
 
 
-def _key(turn: Turn, *shown: object) -> Flow[str]:
+def _key(ctx: NodeContext, *shown: object) -> Flow[str]:
     """In a retry, it is the same request if all is equal but what models have said on the way."""
-    asked = last_user_message(turn.messages)
-    state = {key: value for key, value in turn.state.items() if key not in ("messages", "outcomes")}
+    asked = last_user_message(ctx.messages)
+    state = {key: value for key, value in ctx.state.items() if key not in ("messages", "outcomes")}
     return lasting_identity([shown, state, asked and asked.text], key_in_task())
 
 
-def _cabinet() -> Cabinet:
+def _filed_requests() -> FiledRequests:
     thread, store = Thread.current(), get_runtime().store
     if thread is None or store is None:
         raise MisuseError(
             'A gate with mode="pending" needs a checkpointer and a store. Pass '
             f"{'checkpointer=' if thread is None else 'store='} to the outermost graph."
         )
-    return Cabinet(store, thread)
+    return FiledRequests(store, thread)
 
 
 def _schema_of(args: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,27 +5,28 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Unpack
 
-from agentpatterns._core.bounds import in_sequence
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.outcome import outcome
-from agentpatterns._core.parallel import (
+from agentpatterns._base.bounds import in_sequence
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.outcome import amended, outcome
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.parallel import (
     commit_together,
     declare_results,
     hold_result,
     refuse_conflicts,
     take_results,
 )
-from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.rounds import ROUNDS, Rounds, Until
-from agentpatterns._core.route import Route, free_name, node_names, require_routes, rule_holds
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.rounds import ROUNDS, Rounds, Until
+from agentpatterns._core.limits.stop import raise_if_stopped
+from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.stop import raise_if_stopped
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.voice import muted
+from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes, rule_holds
+from agentpatterns._core.steps.spec import Var
 
-_READY = "_ready"  # the nodes of this round
-_LATEST = "_latest"  # the status and reason of the last round
+_READY = Var[list[str]]("_ready", [])  # the nodes of this round
+_LATEST = Var("_latest", outcome("ok"))  # the status and reason of the last round
 
 
 def make_blackboard(
@@ -34,8 +35,8 @@ def make_blackboard(
     until: Until | None = None,
     max_rounds: int = 10,
     on_exhausted: Step | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Each round, run in parallel the agents whose `when` holds; end when none does.
 
     No model chooses among them. The agents of a round see the same state, and their updates and
@@ -89,9 +90,8 @@ def make_blackboard(
     choose, merge = free_name("choose", routes), free_name("merge", routes)
     board = _Board(routes, rounds)
 
-    pattern = Pattern("blackboard", options)
-    pattern.scratch(_READY, [])
-    pattern.scratch(_LATEST, outcome("ok"))
+    pattern = Pattern("blackboard", **options)
+    pattern.declare(_READY, _LATEST)
     declare_results(pattern)
     pattern.node(choose, board.choose, to=[*routes, *rounds.exits])
     bounds = []
@@ -111,34 +111,34 @@ class _Board:
     routes: Mapping[str, Route]
     rounds: Rounds
 
-    def choose(self, turn: Turn) -> Flow[Next]:
+    def choose(self, ctx: NodeContext) -> Flow[Next]:
         raise_if_stopped()
-        completed = turn[ROUNDS]
-        finished = {**turn[_LATEST], "rounds": completed}
-        if completed and (yield from self.rounds.is_done(turn)):
+        completed = ctx[ROUNDS]
+        finished = amended(ctx[_LATEST], rounds=completed)
+        if completed and (yield from self.rounds.is_done(ctx)):
             return finished
         ready = []
         for node, route in self.routes.items():
-            if route.when is None or (yield from rule_holds(route.when, turn)):
+            if route.when is None or (yield from rule_holds(route.when, ctx)):
                 ready.append(node)
         if completed == self.rounds.limit and (ready or self.rounds.until):
-            return self.rounds.exhausted(turn)
-        turn.write(_READY, ready)
+            return self.rounds.exhausted(ctx)
+        ctx[_READY] = ready
         return ready or finished
 
-    def merge(self, turn: Turn) -> Next:
-        results = take_results(turn, self.routes)
+    def merge(self, ctx: NodeContext) -> Next:
+        results = take_results(ctx, self.routes)
         updates = [(node, result.writes) for node, result in results.items()]
-        refuse_conflicts(turn.keys, updates, "make their `when`s exclude each other")
-        commit_together(turn, [*results.values()])
+        refuse_conflicts(ctx.keys, updates, "make their `when`s exclude each other")
+        commit_together(ctx, [*results.values()])
         first, *others = results.values()
         agree = all(other.status == first.status for other in others)
-        turn.write(_LATEST, first.ending() if agree else outcome("partial"))
-        turn.write(ROUNDS, turn[ROUNDS] + 1)
+        ctx[_LATEST] = first.ending() if agree else outcome("partial")
+        ctx[ROUNDS] = ctx[ROUNDS] + 1
         return None
 
 
-def _run(turn: Turn) -> Flow[Next]:
-    with muted() if len(turn[_READY]) > 1 else nullcontext():  # or their tokens would interleave
-        hold_result(turn, (yield from turn.run_step()))
+def _run(ctx: NodeContext) -> Flow[Next]:
+    with muted() if len(ctx[_READY]) > 1 else nullcontext():  # or their tokens would interleave
+        hold_result(ctx, (yield from ctx.run()))
     return None

@@ -10,24 +10,23 @@ from typing import Unpack
 from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.constants import END
 
+from agentpatterns._base.bounds import capped, in_sequence
+from agentpatterns._base.errors import can_handle
+from agentpatterns._base.flow import Flow, event_loop, running_out
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.validation import require_instance
 from agentpatterns._budget.account import open_account
 from agentpatterns._budget.budget import Budget
-from agentpatterns._budget.calls import Call
-from agentpatterns._budget.meter import Meter
+from agentpatterns._budget.meter import Call, Meter
 from agentpatterns._budget.watcher import BudgetWatcher
-from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.bounds import capped, in_sequence
-from agentpatterns._core.deadline import Deadline, within
-from agentpatterns._core.errors import can_handle
-from agentpatterns._core.flow import Flow, event_loop, running_out
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.outcome import outcome
-from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.state.messages import with_id
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.limits.deadline import Deadline, within
+from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.kinds import NOT_RUN, Step
 from agentpatterns._core.steps.result import Result
-from agentpatterns._core.stop import Stop
-from agentpatterns._core.turn import Next, Turn
 
 logger = logging.getLogger("agentpatterns")
 
@@ -35,8 +34,12 @@ _SECONDS_TO_END_IN_ORDER = 1.0
 
 
 def with_budget(
-    step: Step, budget: Budget, *, on_exhausted: Step = APOLOGY, **options: Unpack[GraphOptions]
-) -> Graph:
+    step: Step,
+    budget: Budget,
+    *,
+    on_exhausted: Step = APOLOGY,
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Limit the model calls, tool calls, tokens, cost and time of everything that a step runs.
 
     One meter covers all that is below it in this process: nested, parallel, retried and foreign
@@ -95,7 +98,7 @@ def with_budget(
         ('model_calls', 3)
     """
     require_instance("budget", budget, Budget, "a Budget, such as Budget(model_calls=10)")
-    pattern = Pattern("budget", options)
+    pattern = Pattern("budget", **options)
     name = options.get("name") or ""
     if budget.per != "turn" and not name:
         raise ValueError(
@@ -114,34 +117,34 @@ def with_budget(
     )
 
 
-def _spend(turn: Turn, budget: Budget, name: str) -> Flow[Next]:
+def _spend(ctx: NodeContext, budget: Budget, name: str) -> Flow[Next]:
     loop = yield from event_loop()
-    account = yield from open_account(turn, budget, name, loop)
+    account = yield from open_account(ctx, budget, name, loop)
     meter = account.meter
     watcher = BudgetWatcher(meter, is_async=bool(loop), record=account.record)
-    work = _run_step(turn, meter, watcher)
+    work = _run_step(ctx, meter, watcher)
     if meter.ends_at is not None:
-        deadline = Deadline(meter.ends_at, meter.latch, "seconds")
+        deadline = Deadline(meter.ends_at, meter.stop_flag, "seconds")
         work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
     try:
-        with account.in_use(), watcher.watching(), meter.latch.guarding():
+        with account.in_use(), watcher.watching(), meter.stop_flag.guarding():
             result = yield from work
     except (Exception, CancelledError, KeyboardInterrupt):
         yield from running_out(account.close(may_resume=True))
         raise
     yield from running_out(account.close(may_resume=False))
-    turn.commit(result)
+    ctx.keep(result)
     if meter.ran_out:
         ending = outcome("exhausted", meter.ran_out, usage=meter.usage())
-        return turn.close_with("on_exhausted", ending)
+        return ctx.close_with("on_exhausted", ending)
     return result.ending(usage=meter.usage())
 
 
-def _run_step(turn: Turn, meter: Meter, watcher: BudgetWatcher) -> Flow[Result]:
+def _run_step(ctx: NodeContext, meter: Meter, watcher: BudgetWatcher) -> Flow[Result]:
     try:
-        result = yield from turn.run_step()
+        result = yield from ctx.run()
     except Exception as error:
-        if not (meter.latch.reason and can_handle(error)):
+        if not (meter.stop_flag.reason and can_handle(error)):
             raise
         # Most likely, foreign code made an error of its own out of the refusal.
         logger.warning("A step failed after its budget ran out.", exc_info=error)
@@ -151,7 +154,7 @@ def _run_step(turn: Turn, meter: Meter, watcher: BudgetWatcher) -> Flow[Result]:
     if result.status != "exhausted":
         return result
     with suppress(Stop):
-        yield from watcher.gate.let_tools_finish()
+        yield from watcher.admission.let_tools_finish()
     return replace(result, messages=[_real_result(m, meter) for m in result.messages])
 
 

@@ -9,22 +9,22 @@ from typing import Any, Unpack
 from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.constants import END
 
+from agentpatterns._base.bounds import in_sequence
+from agentpatterns._base.errors import InvalidStepResultError
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.validation import require_count, require_text_and_state
 from agentpatterns._checks.attempts import CHECK, Attempts, state_before_reply, withhold
 from agentpatterns._checks.kinds import Check, Checks
-from agentpatterns._core.arguments import require_count, require_text_and_state
-from agentpatterns._core.bounds import in_sequence
-from agentpatterns._core.errors import InvalidStepResultError
-from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import ENDING, Next, NodeContext
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.messages.history import without_feedback
 from agentpatterns._core.steps.drafts import spoken_text, tool_records, with_text, words_in
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
-from agentpatterns._core.stop import Stop
-from agentpatterns._core.turn import ENDING, Next, Turn
-from agentpatterns._core.voice import held
-from agentpatterns._models.history import without_feedback
 
 BLOCKED = "Sorry, I cannot help with that."
 
@@ -37,8 +37,8 @@ def make_guardrails(
     max_attempts: int = 1,
     finalize: Callable[[str, Any], Any] | None = None,
     on_blocked: Step = BLOCKED,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Give a step a single exit, through which nothing leaves unchecked.
 
     The step's output is held until it passes, so a guarded reply is streamed whole. Blocked text
@@ -95,16 +95,16 @@ def make_guardrails(
     attempts = Attempts("step", Checks("output_checks", output_checks), max_attempts)
     guard = _Guard(Checks("input_checks", input_checks), attempts, finalize)
 
-    pattern = Pattern("guardrails", options)
+    pattern = Pattern("guardrails", **options)
     attempts.declare(pattern)
     if guard.input_checks.schemas:
         pattern.parses(guard.input_checks.schemas[-1])
     if guard.input_checks:
         pattern.node("admit", guard.admit, to=["step", "on_blocked"])
-    child = pattern.step("step", step, attempts.run_step, to=[CHECK])
+    child = pattern.step("step", step, attempts.run, to=[CHECK])
     again = ["step"] if max_attempts > 1 else []
     pattern.node(CHECK, guard.check, to=[*again, "on_blocked", END])
-    pattern.scratch(ENDING)
+    pattern.declare(ENDING)
     blocked = pattern.step("on_blocked", on_blocked, guard.block)
 
     finalized = partial(make_guardrails, finalize=finalize, **options)
@@ -125,44 +125,43 @@ class _Guard:
     attempts: Attempts
     finalize: Callable[[str, Any], Any] | None
 
-    def admit(self, turn: Turn) -> Flow[Next]:
-        texts = _latest_user_texts(turn.messages) or [""]
+    def admit(self, ctx: NodeContext) -> Flow[Next]:
+        texts = _latest_user_texts(ctx.messages) or [""]
         problems, writes = yield from self.input_checks.run(
-            texts, lambda parsed: turn.view(Result(writes=parsed)), parse=texts[-1]
+            texts, lambda parsed: ctx.view(Result(writes=parsed)), parse=texts[-1]
         )
         if problems:
             ending = outcome("rejected", "input_checks", attempts=0, problems=problems)
-            return turn.close_with("on_blocked", ending)
-        turn.commit(Result(writes=writes))
+            return ctx.close_with("on_blocked", ending)
+        ctx.keep(Result(writes=writes))
         return "step"
 
-    def check(self, turn: Turn) -> Flow[Next]:
-        attempt = self.attempts.latest(turn)
-        texts = words_in(attempt.result, turn.messages)
-        attempt = yield from self.attempts.review(turn, attempt, texts)
+    def check(self, ctx: NodeContext) -> Flow[Next]:
+        attempt = self.attempts.latest(ctx)
+        texts = words_in(attempt.result, ctx.messages)
+        attempt = yield from self.attempts.review(ctx, attempt, texts)
         if not attempt.problems:
-            yield from self._release(turn, attempt.result)
+            yield from self._release(ctx, attempt.result)
             return attempt.ending()
         if self.attempts.may_repeat(attempt):
-            return self.attempts.repeat(turn, attempt)
-        withhold(turn, attempt, keep_writes=True)
-        return turn.close_with("on_blocked", attempt.ending("rejected", "output_checks"))
+            return self.attempts.repeat(ctx, attempt)
+        withhold(ctx, attempt, keep_writes=True)
+        return ctx.close_with("on_blocked", attempt.ending("rejected", "output_checks"))
 
-    def block(self, turn: Turn) -> Flow[Next]:
+    def block(self, ctx: NodeContext) -> Flow[Next]:
         with held():
-            result = yield from turn.run_step()
-        yield from self._release(turn, result)
-        ending: Outcome = turn[ENDING]
-        return ending
+            result = yield from ctx.run()
+        yield from self._release(ctx, result)
+        return ctx[ENDING]
 
-    def _release(self, turn: Turn, result: Result) -> Flow[None]:
+    def _release(self, ctx: NodeContext, result: Result) -> Flow[None]:
         if self.finalize and (reply := result.reply):
-            state = state_before_reply(turn, result)
+            state = state_before_reply(ctx, result)
             try:
                 with held():
                     text = yield from call(self.finalize, spoken_text(reply), state)
             except Stop:  # it called a model that a budget refused
-                turn.commit(replace(result, messages=tool_records(result.messages)))
+                ctx.keep(replace(result, messages=tool_records(result.messages)))
                 raise
             if not isinstance(text, str):
                 raise InvalidStepResultError(
@@ -170,7 +169,7 @@ class _Guard:
                 )
             final = with_text(reply, text)
             result = replace(result, messages=[final if m is reply else m for m in result.messages])
-        turn.commit(result)
+        ctx.keep(result)
 
 
 def _latest_user_texts(messages: Sequence[BaseMessage]) -> list[str]:

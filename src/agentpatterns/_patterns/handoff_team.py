@@ -7,20 +7,22 @@ from typing import Annotated, Unpack
 
 from langgraph.constants import END
 
-from agentpatterns._core.arguments import require_choice, require_count
-from agentpatterns._core.bounds import any_of, in_sequence, repeated
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.handoff import handoffs_made
-from agentpatterns._core.outcome import outcome
-from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.route import Route, free_name, node_names, require_routes
+from agentpatterns._base.bounds import any_of, in_sequence, repeated
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.validation import require_choice, require_count
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.state.reducers import latest
+from agentpatterns._core.steps.handoff import handoffs_made
 from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.turn import Next, Turn
+from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
+from agentpatterns._core.steps.spec import Var
 
 _ACTIVE = "active_agent"
-_HELD_BY = "_held_by"  # the agents that have had the conversation this turn, before this one
+# The agents that have had the conversation this turn, before this one.
+_HELD_BY = Var[list[str]]("_held_by", [])
 
 
 def make_handoff_team(
@@ -29,8 +31,8 @@ def make_handoff_team(
     start: str,
     max_handoffs: int = 5,
     on_exhausted: Step = APOLOGY,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Let one agent at a time answer, and pass the conversation on with a `handoff_tool`.
 
     All agents read and add to the same `messages`. The state key `active_agent` names the one
@@ -88,10 +90,10 @@ def make_handoff_team(
     members = [*nodes.values()]
     team = _Team(nodes, start, max_handoffs, free_name("on_exhausted", members))
 
-    pattern = Pattern("handoff_team", options)
+    pattern = Pattern("handoff_team", **options)
     # With a reducer, so that teams that run side by side, or one inside another, do not collide.
     pattern.keys.declare(_ACTIVE, Annotated[str | None, latest])
-    pattern.scratch(_HELD_BY, [])
+    pattern.declare(_HELD_BY)
     pattern.node(free_name("choose", members), team.choose, to=members)
     bounds = []
     for name, node in nodes.items():
@@ -119,30 +121,30 @@ class _Team:
     max_handoffs: int
     closing: str
 
-    def choose(self, turn: Turn) -> Next:
-        active = turn.state.get(_ACTIVE, self.start)
-        return self._give_to(active if active in self.nodes else self.start, turn)
+    def choose(self, ctx: NodeContext) -> Next:
+        active = ctx.state.get(_ACTIVE, self.start)
+        return self._give_to(active if active in self.nodes else self.start, ctx)
 
-    def run(self, name: str, turn: Turn) -> Flow[Next]:
-        result = yield from turn.run_step()
-        turn.commit(result.without_detail("handoff"))
+    def run(self, name: str, ctx: NodeContext) -> Flow[Next]:
+        result = yield from ctx.run()
+        ctx.keep(result.without_detail("handoff"))
         target = result.outcome.get("handoff")
         if any(key == _ACTIVE for key, _ in result.writes):  # a team, which followed its own
-            turn.write(_ACTIVE, name)
+            ctx.write(_ACTIVE, name)
         elif target is None:  # code that knows nothing of handoffs may have spoken after one
             others = self.nodes.keys() - {name}
             target = next((to for to in handoffs_made(result.messages) if to in others), None)
-        agents = [*turn[_HELD_BY], name]
+        agents = [*ctx[_HELD_BY], name]
         if target is None or result.status != "ok":
             return result.ending(agents=agents)
         if target not in self.nodes:
-            return turn.close_with(self.closing, outcome("failed", "unknown_agent", agents=agents))
+            return ctx.close_with(self.closing, outcome("failed", "unknown_agent", agents=agents))
         if len(agents) > self.max_handoffs:
             ending = outcome("exhausted", "max_handoffs", agents=agents)
-            return turn.close_with(self.closing, ending)
-        turn.write(_HELD_BY, agents)
-        return self._give_to(target, turn)
+            return ctx.close_with(self.closing, ending)
+        ctx[_HELD_BY] = agents
+        return self._give_to(target, ctx)
 
-    def _give_to(self, name: str, turn: Turn) -> str:
-        turn.write(_ACTIVE, name)
+    def _give_to(self, name: str, ctx: NodeContext) -> str:
+        ctx.write(_ACTIVE, name)
         return self.nodes[name]

@@ -6,18 +6,20 @@ from typing import Unpack
 
 from langgraph.constants import END
 
-from agentpatterns._core.arguments import require_instance
-from agentpatterns._core.bounds import in_sequence
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.rounds import ROUNDS, Rounds, Until
-from agentpatterns._core.route import Route, free_name, node_names, require_routes, rule_holds
+from agentpatterns._base.bounds import in_sequence
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.outcome import Outcome, outcome
+from agentpatterns._base.validation import require_instance
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.rounds import ROUNDS, Rounds, Until
 from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.turn import Next, Turn
+from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes, rule_holds
+from agentpatterns._core.steps.spec import Var
 
-_LATEST = "_latest"  # the status and reason of the last step that ran
+# The status and reason of the last step that ran.
+_LATEST = Var("_latest", outcome("ok"))
 _STOPS_IT = frozenset({"rejected", "pending", "failed", "exhausted"})
 
 
@@ -27,8 +29,8 @@ def make_pipeline(
     until: Until | None = None,
     max_rounds: int = 1,
     on_exhausted: Step | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Run steps in order, each on the state that those before it left; optionally, in rounds.
 
     A step that ends `rejected`, `pending`, `failed` or `exhausted` stops the pipeline. A compiled
@@ -79,8 +81,8 @@ def make_pipeline(
         for name, route in routes.items()
     ]
 
-    pattern = Pattern("pipeline", options)
-    pattern.scratch(_LATEST, outcome("ok"))
+    pattern = Pattern("pipeline", **options)
+    pattern.declare(_LATEST)
     bounds = []
     for name, entrance, after in zip(
         routes, entrances, [*entrances[1:], end_of_round], strict=True
@@ -109,29 +111,29 @@ def _as_routes(steps: Mapping[str, Step | Route]) -> dict[str, Route]:
     return routes
 
 
-def _enter(route: Route, node: str, after: str, turn: Turn) -> Flow[Next]:
-    if route.when is None or (yield from rule_holds(route.when, turn)):
+def _enter(route: Route, node: str, after: str, ctx: NodeContext) -> Flow[Next]:
+    if route.when is None or (yield from rule_holds(route.when, ctx)):
         return node
-    return _ending(turn, turn[_LATEST]) if after == END else after
+    return _ending(ctx, ctx[_LATEST]) if after == END else after
 
 
-def _run(after: str, turn: Turn) -> Flow[Next]:
-    result = yield from turn.run_step()
-    turn.commit(result)
+def _run(after: str, ctx: NodeContext) -> Flow[Next]:
+    result = yield from ctx.run()
+    ctx.keep(result)
     if after == END or result.status in _STOPS_IT:
-        return _ending(turn, result.ending())
-    turn.write(_LATEST, result.ending())
+        return _ending(ctx, result.ending())
+    ctx[_LATEST] = result.ending()
     return after
 
 
-def _end_round(rounds: Rounds, first: str, turn: Turn) -> Flow[Next]:
-    if (yield from rounds.is_done(turn)):
-        return _ending(turn, turn[_LATEST])
-    if turn[ROUNDS] + 1 < rounds.limit:
-        turn.write(ROUNDS, turn[ROUNDS] + 1)
+def _end_round(rounds: Rounds, first: str, ctx: NodeContext) -> Flow[Next]:
+    if (yield from rounds.is_done(ctx)):
+        return _ending(ctx, ctx[_LATEST])
+    if ctx[ROUNDS] + 1 < rounds.limit:
+        ctx[ROUNDS] = ctx[ROUNDS] + 1
         return first
-    return _ending(turn, turn[_LATEST]) if rounds.until is None else rounds.exhausted(turn)
+    return _ending(ctx, ctx[_LATEST]) if rounds.until is None else rounds.exhausted(ctx)
 
 
-def _ending(turn: Turn, latest: Outcome) -> Outcome:
-    return {**latest, "rounds": turn[ROUNDS] + 1}
+def _ending(ctx: NodeContext, latest: Outcome) -> Outcome:
+    return {**latest, "rounds": ctx[ROUNDS] + 1}

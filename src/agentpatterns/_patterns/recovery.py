@@ -5,35 +5,37 @@ import math
 import time
 from dataclasses import dataclass
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from langgraph.constants import END
 from langgraph.errors import GraphInterrupt
 from langgraph.types import RetryPolicy
 
-from agentpatterns._approval.attempts import attempt
+from agentpatterns._base.bounds import in_sequence, repeated
+from agentpatterns._base.errors import AgentPatternsError, can_handle
+from agentpatterns._base.flow import Flow, event_loop, sleep
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.stored import SECONDS_MEMO
+from agentpatterns._base.validation import require_count, require_instance, require_number
 from agentpatterns._budget.budget import Budget
 from agentpatterns._budget.meter import Meter
 from agentpatterns._budget.watcher import BudgetWatcher
-from agentpatterns._core.arguments import require_count, require_instance, require_number
-from agentpatterns._core.bounds import in_sequence, repeated
-from agentpatterns._core.config import setting
-from agentpatterns._core.deadline import Deadline, within
-from agentpatterns._core.errors import AgentPatternsError, can_handle
-from agentpatterns._core.flow import Flow, event_loop, sleep
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.notes import recall, remember
-from agentpatterns._core.outcome import outcome
-from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.task_memo import recall, remember
+from agentpatterns._core.limits.deadline import Deadline, within
+from agentpatterns._core.limits.stop import raise_if_stopped
+from agentpatterns._core.models.transient import retry_delay
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
-from agentpatterns._core.stop import raise_if_stopped
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._models.transient import retry_delay
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._core.turns.attempts import attempt
+from agentpatterns._langgraph.tasks import task_namespace
 
 logger = logging.getLogger("agentpatterns")
 
-_PROGRESS = "_progress"
+_PROGRESS = Var[dict[str, Any]]("_progress", {"attempts": 0, "seconds": 0, "series": None})
 _NO_LIMITS = Budget()
 
 
@@ -47,8 +49,8 @@ def with_recovery(
     retry_policy: RetryPolicy | None = None,
     timeout: float | None = None,
     on_error: Step | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Retry a step after a transient error, give up on it in time, and fall back gracefully.
 
     A failed attempt leaves nothing in the state. A retry starts the step afresh, **so its tools may
@@ -111,8 +113,8 @@ def with_recovery(
     attempts = retry_policy.max_attempts if retry_policy else 1
     require_count("retry_policy.max_attempts", attempts)
 
-    pattern = Pattern("recovery", options)
-    pattern.scratch(_PROGRESS, {"attempts": 0, "seconds": 0, "series": None})
+    pattern = Pattern("recovery", **options)
+    pattern.declare(_PROGRESS)
     recovery = _Recovery(retry_policy, timeout, falls_back=on_error is not None)
     to = [*(["step"] if attempts > 1 else []), *(["on_error"] if recovery.falls_back else []), END]
     bound = pattern.step("step", step, recovery.run_attempt, to=to).bound
@@ -132,48 +134,48 @@ class _Recovery:
     timeout: float | None
     falls_back: bool
 
-    def run_attempt(self, turn: Turn) -> Flow[Next]:
+    def run_attempt(self, ctx: NodeContext) -> Flow[Next]:
         """Each attempt is a task of its own, so a graph below it finds no checkpoint to resume."""
-        progress = turn[_PROGRESS]
+        progress = ctx[_PROGRESS]
         number = progress["attempts"] + 1
-        began = time.monotonic() - ((yield from recall("seconds")) or progress["seconds"])
+        began = time.monotonic() - ((yield from recall(SECONDS_MEMO)) or progress["seconds"])
         ends_at = began + (self.timeout or math.inf)
-        series = progress["series"] or setting("checkpoint_ns")
+        series = progress["series"] or task_namespace()
         try:
             with attempt(series, number):
-                work = self._on_time(turn, ends_at) if self.timeout else turn.run_step()
+                work = self._on_time(ctx, ends_at) if self.timeout else ctx.run()
                 result = yield from work
         except GraphInterrupt:
             if self.timeout:
-                yield from remember("seconds", time.monotonic() - began)
+                yield from remember(SECONDS_MEMO, time.monotonic() - began)
             raise
         except Exception as error:
             delay = retry_delay(self.policy, error, number) if self.policy else None
             if delay is None or time.monotonic() + delay >= ends_at:
-                return self._give_up(turn, error, number)
+                return self._give_up(ctx, error, number)
             logger.info("Attempt %d failed with %r. Next in %.1f s.", number, error, delay)
         else:
-            turn.commit(result)
+            ctx.keep(result)
             return result.ending(attempts=number)
         raise_if_stopped()
         yield from sleep(delay)
         seconds = time.monotonic() - began
-        turn.write(_PROGRESS, {"attempts": number, "seconds": seconds, "series": series})
+        ctx[_PROGRESS] = {"attempts": number, "seconds": seconds, "series": series}
         return "step"
 
-    def _on_time(self, turn: Turn, ends_at: float) -> Flow[Result]:
+    def _on_time(self, ctx: NodeContext, ends_at: float) -> Flow[Result]:
         meter = Meter(_NO_LIMITS)  # only for its watcher, which keeps abandoned work from going on
         watcher = BudgetWatcher(meter, is_async=bool((yield from event_loop())))
-        deadline = Deadline(ends_at, meter.latch, "timeout")
-        with watcher.watching(), meter.latch.guarding():
-            result = yield from within(deadline, turn.run_step(), grace=0)
+        deadline = Deadline(ends_at, meter.stop_flag, "timeout")
+        with watcher.watching(), meter.stop_flag.guarding():
+            result = yield from within(deadline, ctx.run(), grace=0)
         if meter.ran_out:
             raise StepTimeoutError(f"The step did not end within its timeout of {self.timeout} s.")
         return result
 
-    def _give_up(self, turn: Turn, error: Exception, attempts: int) -> Next:
+    def _give_up(self, ctx: NodeContext, error: Exception, attempts: int) -> Next:
         if not (self.falls_back and can_handle(error)):
             raise error
         logger.error("A step failed, and on_error runs in its place.", exc_info=error)
         reason = "TimeoutError" if isinstance(error, StepTimeoutError) else type(error).__name__
-        return turn.close_with("on_error", outcome("failed", reason, attempts=attempts))
+        return ctx.close_with("on_error", outcome("failed", reason, attempts=attempts))

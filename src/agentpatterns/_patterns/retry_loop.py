@@ -9,22 +9,19 @@ from typing import Unpack
 from langchain_core.messages import SystemMessage
 from langgraph.constants import END
 
+from agentpatterns._base.bounds import calls, in_sequence
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.validation import require_count, require_function
 from agentpatterns._checks.attempts import CHECK, Attempts, withhold
 from agentpatterns._checks.kinds import Check, Checks
-from agentpatterns._core.arguments import require_count, require_function
-from agentpatterns._core.bounds import calls, in_sequence
-from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.outcome import outcome
-from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.state.messages import with_id
-from agentpatterns._core.steps.drafts import spoken_text
-from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.steps.result import Result
-from agentpatterns._core.stop import Stop
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.voice import held
-from agentpatterns._models.chat import (
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.messages.history import prepare_history
+from agentpatterns._core.models.chat import (
     ChatModel,
     Model,
     TrimHistory,
@@ -34,9 +31,12 @@ from agentpatterns._models.chat import (
     require_trim_history,
     trimmed,
 )
-from agentpatterns._models.history import prepare_history
-from agentpatterns._models.structured import format_instructions
-from agentpatterns._models.tool_use import SystemPrompt, as_system_message
+from agentpatterns._core.models.structured import format_instructions
+from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message
+from agentpatterns._core.state.message_changes import with_id
+from agentpatterns._core.steps.drafts import spoken_text
+from agentpatterns._core.steps.kinds import Step
+from agentpatterns._core.steps.result import Result
 
 _MODEL_NAME = re.compile(r"[a-z_]+:\S+")
 _NO_WORDS = "The reply was empty, or called a tool. Answer in words."
@@ -50,8 +50,8 @@ def make_retry_loop(
     system_prompt: SystemPrompt = None,
     on_exhausted: Step = APOLOGY,
     trim_history: TrimHistory | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Generate a reply, validate it, and try again until one passes.
 
     Each new attempt sees the rejected drafts, each followed by its problems as a user message.
@@ -106,7 +106,7 @@ def make_retry_loop(
     if not attempts.checks:
         raise ValueError("validate is empty: give at least one check.")
 
-    pattern = Pattern("retry_loop", options)
+    pattern = Pattern("retry_loop", **options)
     attempts.declare(pattern)
     is_model = is_chat_model(generate) or (
         isinstance(generate, str) and _MODEL_NAME.fullmatch(generate) is not None
@@ -116,7 +116,7 @@ def make_retry_loop(
         pattern.node("generate", writer.draft, to=[CHECK])
         one_draft = calls(1, "draft")
     elif system_prompt is None and trim_history is None:
-        one_draft = pattern.step("generate", generate, attempts.run_step, to=[CHECK]).bound
+        one_draft = pattern.step("generate", generate, attempts.run, to=[CHECK]).bound
     else:
         raise ValueError(
             "system_prompt and trim_history apply only when generate is a model. "
@@ -144,11 +144,11 @@ class _Writer:
     trim_history: TrimHistory | None
     attempts: Attempts
 
-    def draft(self, turn: Turn) -> Flow[Next]:
+    def draft(self, ctx: NodeContext) -> Flow[Next]:
         prompt = self.system_prompt
         with held():  # either hook may call a model
-            prompt = (yield from call(prompt, turn.view())) if callable(prompt) else prompt
-            history = yield from trimmed(self.trim_history, self.attempts.conversation(turn))
+            prompt = (yield from call(prompt, ctx.view())) if callable(prompt) else prompt
+            history = yield from trimmed(self.trim_history, self.attempts.conversation(ctx))
         parts = [prompt, *map(format_instructions, self.attempts.checks.schemas)]
         system = map(as_system_message, parts)
         request = prepare_history([*system, *history], system=None, tools_bound=False)
@@ -156,24 +156,24 @@ class _Writer:
             result = Result([with_id((yield from ask(self.model, request)))])
         except Stop as stop:
             result = Result(outcome=outcome("exhausted", stop.reason))
-        return self.attempts.hold(turn, result)
+        return self.attempts.hold(ctx, result)
 
 
-def _check(attempts: Attempts, turn: Turn, *, needs_words: bool) -> Flow[Next]:
-    attempt = attempts.latest(turn)
+def _check(attempts: Attempts, ctx: NodeContext, *, needs_words: bool) -> Flow[Next]:
+    attempt = attempts.latest(ctx)
     result = attempt.result
     draft = spoken_text(result.reply) if result.reply else ""
     is_finished = result.status == "ok" and "handoff" not in result.outcome
     if draft or is_finished:
         faults = [_NO_WORDS] if needs_words and not draft else []
-        attempt = yield from attempts.review(turn, attempt, [draft], faults)
+        attempt = yield from attempts.review(ctx, attempt, [draft], faults)
     if not attempt.problems:
-        turn.commit(attempt.result)
+        ctx.keep(attempt.result)
         return attempt.ending()
     if attempts.may_repeat(attempt):
-        return attempts.repeat(turn, attempt)
-    withhold(turn, attempt, keep_writes=attempt.had_effects)
+        return attempts.repeat(ctx, attempt)
+    withhold(ctx, attempt, keep_writes=attempt.had_effects)
     if result.status != "ok":
-        return turn.close_with("on_exhausted", attempt.ending())
+        return ctx.close_with("on_exhausted", attempt.ending())
     reason = "approval" if attempt.saw_gate else "max_attempts"
-    return turn.close_with("on_exhausted", attempt.ending("exhausted", reason))
+    return ctx.close_with("on_exhausted", attempt.ending("exhausted", reason))

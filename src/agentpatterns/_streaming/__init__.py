@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
-from agentpatterns._core.arguments import require_instance
+from agentpatterns._base.validation import require_instance
 from agentpatterns._streaming.reader import STREAM_OPTIONS, Reader, listening
 
 

@@ -1,25 +1,106 @@
-"""Reading a run's streams for what the customer is to see."""
+"""Reading a run's streams for what the customer is to see.
 
-from collections.abc import Hashable, Iterator
-from typing import Any
+The `messages` stream has the tokens too, but says neither when a call ends nor whether a tool made
+it.
+"""
 
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.config import get_stream_writer
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
-from agentpatterns._core.engine.graphs import Path, is_subgraph_node, overwritten, started_by
-from agentpatterns._core.state.keys import fields_of
-from agentpatterns._core.voice import LISTENING, SPOKEN, VOICE
-from agentpatterns._models.portable import standard
-from agentpatterns._streaming.listener import CallEnded, Listener, Token, VoiceChanged
-from agentpatterns._streaming.narrator import Narrator
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.limits.visibility import LISTENING, SPOKEN, VISIBILITY
+from agentpatterns._core.messages.portable import standard
+from agentpatterns._langgraph.graphs import is_subgraph_node, overwritten
+from agentpatterns._langgraph.tasks import Path, effective_config, started_by, task_path
+from agentpatterns._streaming.reply_queue import ReplyQueue
 
 STREAM_OPTIONS: dict[str, Any] = {
     "stream_mode": ["custom", "values", "updates", "messages"],  # the last only makes models stream
     "subgraphs": True,
     "version": "v1",
 }
+
+
+class Token(NamedTuple):
+    call: UUID
+    text: str
+
+
+class CallEnded(NamedTuple):
+    """`reply` is None if the call broke off."""
+
+    call: UUID
+    reply: BaseMessage | None
+
+
+class VisibilityChanged(NamedTuple):
+    """From now on, a graph that the task at `path` runs has this visibility."""
+
+    path: Path
+    visibility: str | None
+
+
+class Listener(BaseCallbackHandler):
+    """Listens to one run."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._visibilities: dict[Path, str | None] = {}
+        self._in_tools: set[UUID | None] = set()  # a foreign agent does not mute its tools
+        self._speaking: dict[UUID, UUID | None] = {}  # each answering call, and what made it
+
+    def on_tool_start(self, *_: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._in_tools.add(run_id)
+
+    def on_retriever_start(self, *_: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._in_tools.add(run_id)
+
+    def on_chain_start(
+        self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
+    ) -> None:
+        metadata = kwargs.get("metadata") or {}
+        if parent_run_id in self._in_tools:
+            self._in_tools.add(run_id)
+        path, visibility = task_path(metadata), self._visibility(parent_run_id, metadata)
+        if path and visibility != self._visibilities.get(path):
+            self._visibilities[path] = visibility
+            get_stream_writer()(VisibilityChanged(path, visibility))
+
+    def on_chat_model_start(
+        self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
+    ) -> None:
+        is_private = TAG_NOSTREAM in (kwargs.get("tags") or ())
+        if not is_private and self._visibility(parent_run_id, kwargs["metadata"]) == "speaking":
+            self._speaking[run_id] = parent_run_id
+
+    def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
+        if run_id in self._speaking and chunk and chunk.message.text:
+            get_stream_writer()(Token(run_id, str(chunk.message.text)))
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        self._end(run_id, getattr(response.generations[0][0], "message", None))
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._end(run_id, None)
+
+    def _end(self, call: UUID, reply: BaseMessage | None) -> None:
+        if call in self._speaking:
+            del self._speaking[call]
+            get_stream_writer()(CallEnded(call, reply))
+
+    def _visibility(self, parent: UUID | None, metadata: Mapping[str, Any]) -> str | None:
+        return "muted" if parent in self._in_tools else metadata.get(VISIBILITY)
 
 
 class Reader:
@@ -32,8 +113,8 @@ class Reader:
     def __init__(self, graph: object, input: Any) -> None:
         self._graph = graph
         self._is_resume = input is None or isinstance(input, Command)
-        self._narrator = Narrator()
-        self._voices: dict[Path, str | None] = {}
+        self._queue = ReplyQueue()
+        self._visibilities: dict[Path, str | None] = {}
         self._begun: set[Path] = set()
 
     def read(self, path: Path, mode: str, chunk: Any) -> Iterator[str]:
@@ -45,22 +126,22 @@ class Reader:
             for update in chunk.values():  # of a node that finished before the pause
                 if self._is_resume and self._was_heard(path, update):
                     self._skip(path, update)
-        return self._narrator.speak()
+        return self._queue.speak()
 
     def rest(self) -> Iterator[str]:
-        return self._narrator.speak(to_the_end=True)
+        return self._queue.speak(to_the_end=True)
 
     def _read_event(self, path: Path, event: Any) -> None:
         if isinstance(event, Token):
-            self._narrator.token(*event)
+            self._queue.token(*event)
         elif isinstance(event, CallEnded):
-            self._narrator.end_call(*event)
-        elif isinstance(event, VoiceChanged):
-            self._voices[event.path] = event.voice
-        elif isinstance(event, dict) and self._voice(path) != "muted":
-            self._narrator.skip(*event.get(SPOKEN, ()))
-            if VOICE in event:
-                self._narrator.publish(event[VOICE])
+            self._queue.end_call(*event)
+        elif isinstance(event, VisibilityChanged):
+            self._visibilities[event.path] = event.visibility
+        elif isinstance(event, dict) and self._visibility(path) != "muted":
+            self._queue.skip(*event.get(SPOKEN, ()))
+            if VISIBILITY in event:
+                self._queue.publish(event[VISIBILITY])
 
     def _read_state(self, path: Path, state: Any) -> None:
         if path not in self._begun:  # the history, and what was said before a pause
@@ -69,26 +150,27 @@ class Reader:
                 self._skip(path, state)
         elif self._is_heard(path):
             for message, place in _replies(path, state):
-                self._narrator.publish(message, place)
+                self._queue.publish(message, place)
 
     def _skip(self, path: Path, state: Any) -> None:
-        self._narrator.skip(*(message.id or place for message, place in _replies(path, state)))
+        self._queue.skip(*(message.id or place for message, place in _replies(path, state)))
 
     def _is_heard(self, path: Path) -> bool:
-        return self._voice(path) == "speaking" or is_subgraph_node(self._graph, path)
+        return self._visibility(path) == "speaking" or is_subgraph_node(self._graph, path)
 
     def _was_heard(self, path: Path, state: Any) -> bool:
         is_pattern = isinstance(state, dict) and "outcome" in state
-        has_announced = self._is_resume and is_pattern and self._voice(path) != "muted"
+        has_announced = self._is_resume and is_pattern and self._visibility(path) != "muted"
         return has_announced or self._is_heard(path)
 
-    def _voice(self, path: Path) -> str | None:
-        return self._voices.get(started_by(path))
+    def _visibility(self, path: Path) -> str | None:
+        return self._visibilities.get(started_by(path))
 
 
 def listening(config: RunnableConfig | None) -> RunnableConfig:
     """`config` with what makes a run report its replies. A full merge would set other defaults."""
-    merged = merge_configs(config, {"callbacks": [Listener()], "configurable": {LISTENING: True}})
+    scope = LISTENING.setting(True, effective_config(config))
+    merged = merge_configs(config, {"callbacks": [Listener()], "configurable": scope})
     return {
         **(config or {}),
         "callbacks": merged["callbacks"],

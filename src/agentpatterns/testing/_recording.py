@@ -13,7 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from agentpatterns._models.chat import is_chat_model
+from agentpatterns._core.models.chat import is_chat_model
 from agentpatterns.testing._calls import Json, describe_reply, describe_request
 from agentpatterns.testing._recording_file import Call, CallWriter, writer_for
 

@@ -18,7 +18,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 
-from agentpatterns._core.errors import MisuseError
+from agentpatterns._base.errors import MisuseError
 from agentpatterns.testing._calls import Json, describe_request, fingerprint
 from agentpatterns.testing._recording_file import Call, read_calls
 

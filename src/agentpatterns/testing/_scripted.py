@@ -1,6 +1,8 @@
-"""A chat model that answers from a script."""
+"""A chat model that follows a script, whole or in chunks."""
 
 import asyncio
+import json
+import re
 import threading
 import time
 import uuid
@@ -10,15 +12,23 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, UsageMetadata
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    InvalidToolCall,
+    ToolMessage,
+    UsageMetadata,
+)
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field, PrivateAttr
 
-from agentpatterns._core.errors import MisuseError
-from agentpatterns.testing._chunks import reply_chunks
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._core.messages.replies import unfinished
 from agentpatterns.testing._provider_rules import ThinkingLedger, request_problems
 
 Reply: TypeAlias = str | AIMessage | list[Any] | BaseException | Callable[[list[BaseMessage]], Any]
@@ -27,6 +37,8 @@ Usage: TypeAlias = Literal["estimate"] | tuple[int, int] | Mapping[str, Any] | N
 _GENERATED_ID = "call_scripted_"
 _FINISH_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason")
 _END: Any = object()
+
+_WORD = re.compile(r"\s*\S+\s*|\s+")
 
 
 class ScriptExhaustedError(MisuseError, AssertionError):
@@ -314,3 +326,53 @@ def _new_call_id() -> str:
 def _tool_name(tool: Mapping[str, Any]) -> str:
     """A provider's built-in tool may have only a type."""
     return str(tool.get("function", tool).get("name") or tool.get("type"))
+
+
+def reply_chunks(reply: AIMessage) -> Iterator[AIMessageChunk]:
+    """Words, then tool calls, then one last chunk with the metadata and usage."""
+    for content in _content_pieces(reply):
+        yield AIMessageChunk(content=content)
+
+    calls = [(call["name"], call["id"], json.dumps(call["args"])) for call in reply.tool_calls]
+    invalid = [(c["name"], c["id"], _invalid_args(c, reply)) for c in reply.invalid_tool_calls]
+    for index, (name, call_id, args) in enumerate([*calls, *invalid]):
+        for piece in (
+            tool_call_chunk(name=name, id=call_id, args="", index=index),
+            tool_call_chunk(args=args, index=index),
+        ):
+            yield AIMessageChunk(content=reply.content[:0], tool_call_chunks=[piece])
+
+    yield AIMessageChunk(
+        content=reply.content[:0],
+        additional_kwargs={k: v for k, v in reply.additional_kwargs.items() if k != "tool_calls"},
+        response_metadata=reply.response_metadata,
+        usage_metadata=reply.usage_metadata,
+        chunk_position="last",
+    )
+
+
+def _content_pieces(reply: AIMessage) -> Iterator[str | list[str | dict[str, Any]]]:
+    if isinstance(reply.content, str):
+        yield from _WORD.findall(reply.content)
+        return
+    for index, part in enumerate(reply.content):
+        block = {"type": "text", "text": part} if isinstance(part, str) else part
+        words = _WORD.findall(block["text"]) if block.get("type") == "text" else []
+        if len(words) < 2:
+            yield [block]
+            continue
+        # Blocks with one index are joined again by whoever adds up the chunks.
+        yield [{**block, "text": words[0], "index": index}]
+        for word in words[1:]:
+            yield [{"type": "text", "text": word, "index": index}]
+
+
+def _invalid_args(call: InvalidToolCall, reply: AIMessage) -> str:
+    """Arguments that keep the call invalid once the chunks are added up.
+
+    LangChain repairs any streamed text that starts like a JSON object, so such text is quoted.
+    A cut-off reply is left to be repaired, as tests must be able to meet that danger.
+    """
+    args = call["args"] or ""
+    repairable = not args or args.lstrip().startswith("{")
+    return json.dumps(args) if repairable and unfinished(reply) != "cut_off" else args

@@ -5,8 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentpatterns._patterns.retrieval import follow_up
-from agentpatterns._patterns.retrieval.prompts import standalone_request
-from agentpatterns._patterns.retrieval.reading import read_query, reason_to_withhold, says_yes
+from agentpatterns._patterns.retrieval.prompts import (
+    read_query,
+    reason_to_withhold,
+    says_yes,
+    standalone_request,
+)
 
 PASSAGES = ["Almonds.", "Read sys.argv[0] first."]
 FRAGMENTS = [

@@ -8,8 +8,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 
+from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.steps.kinds import NOT_RUN
-from agentpatterns._core.stop import Stop
 from agentpatterns.testing import tool_call
 from tests.patterns.tool_agent.kit import (
     Shop,

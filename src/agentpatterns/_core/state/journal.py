@@ -15,13 +15,11 @@ from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command
 
-from agentpatterns._core.engine.graphs import overwritten
-from agentpatterns._core.errors import MisuseError
-from agentpatterns._core.outcome import under
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.outcome import under
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.reducers import Write, fold, invert, reducer_of
-
-JOURNAL = "_journal"
+from agentpatterns._langgraph.graphs import overwritten
 
 
 class JournalTap(BinaryOperatorAggregate[list[Any]]):

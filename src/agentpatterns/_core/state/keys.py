@@ -3,19 +3,20 @@
 import dataclasses
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, NoReturn, get_type_hints
+from typing import Annotated, Any, NoReturn, NotRequired, get_type_hints
 
 from langchain_core.messages import AnyMessage
 from langgraph.graph import StateGraph, add_messages
 from pydantic import BaseModel
 from typing_extensions import TypedDict, is_typeddict
 
-from agentpatterns._core.errors import UnknownKeyError
-from agentpatterns._core.outcome import merge_outcomes
-from agentpatterns._core.state.reducers import Reducer, Write, own_copy, reduce, reducer_of
+from agentpatterns._base.errors import UnknownKeyError
+from agentpatterns._base.outcome import Outcome, merge_outcomes
+from agentpatterns._base.values import fields_of, own_copy, typed_dict
+from agentpatterns._core.state.reducers import Reducer, Write, reduce, reducer_of
 
 MESSAGES = Annotated[list[AnyMessage], add_messages]
-OUTCOMES = Annotated[dict[str, dict[str, Any]], merge_outcomes]
+OUTCOMES = Annotated[dict[str, Outcome], merge_outcomes]
 
 
 class PatternState(TypedDict):
@@ -36,7 +37,7 @@ class PatternState(TypedDict):
     """
 
     messages: MESSAGES
-    outcomes: OUTCOMES
+    outcomes: NotRequired[OUTCOMES]
 
 
 class StateView(dict[str, Any]):
@@ -115,21 +116,6 @@ class Keys:
         for key, write in writes:
             after[key] = reduce(reducers[key] if key in after else None, after.get(key), [write])
         return after
-
-
-def typed_dict(name: str, hints: Mapping[str, Any]) -> Any:
-    return TypedDict(name, dict(hints), total=False)  # type: ignore[operator]
-
-
-def fields_of(state: object) -> dict[str, Any] | None:
-    """A state's values by key, whichever kind of schema it has; None if it is no state."""
-    if isinstance(state, Mapping):
-        return dict(state)
-    if isinstance(state, BaseModel):
-        return {key: getattr(state, key) for key in type(state).model_fields}
-    if dataclasses.is_dataclass(state):
-        return {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
-    return None
 
 
 def _read(schema: type[Any]) -> tuple[dict[str, Any], set[str]]:

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.graph import add_messages
 
-from agentpatterns._core.engine.graphs import overwrite, overwritten
+from agentpatterns._base.values import own_copy, same
+from agentpatterns._langgraph.graphs import overwrite, overwritten
 
 Reducer: TypeAlias = Callable[[Any, Any], Any]
 Write: TypeAlias = tuple[str, Any]
@@ -39,20 +40,6 @@ def seed(channel: object, value: Any) -> Any:
         isinstance(channel, BinaryOperatorAggregate) and channel.is_available()
     )
     return overwrite(own_copy(value)) if reduces else value
-
-
-def same(left: Any, right: Any) -> bool:
-    if left is right:
-        return True
-    try:
-        return type(left) is type(right) and bool(left == right)
-    except (TypeError, ValueError, RuntimeError):  # arrays and tensors have no single truth value
-        return False
-
-
-def own_copy(value: Any) -> Any:
-    """A container that can be changed without changing the state; any other value as it is."""
-    return value.copy() if type(value) in (list, dict, set) else value
 
 
 def reduce(reducer: Reducer | None, value: Any, writes: Iterable[Any]) -> Any:

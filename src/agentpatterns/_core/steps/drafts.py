@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from agentpatterns._core.messages.calls import close_open_calls, pair_results
+from agentpatterns._core.messages.portable import portable_reply, standard
+from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.steps.result import Result
-from agentpatterns._models.calls import close_open_calls, pair_results
-from agentpatterns._models.portable import portable_reply, standard
-from agentpatterns._models.replies import reply_text
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 

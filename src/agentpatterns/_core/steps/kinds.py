@@ -16,30 +16,36 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 from langgraph.runtime import get_runtime
 
-from agentpatterns._core.blueprint import Blueprint, blueprint_of
-from agentpatterns._core.bounds import Bound, calls, in_sequence, unknown
-from agentpatterns._core.config import current_config
-from agentpatterns._core.engine.graphs import tools_of
-from agentpatterns._core.errors import can_handle
-from agentpatterns._core.flow import Flow, call, invoke
-from agentpatterns._core.handoff import ends_at_handoff, handoff_targets
-from agentpatterns._core.state.keys import Keys, fields_of
-from agentpatterns._core.state.messages import identified
+from agentpatterns._base.bounds import Bound, calls, in_sequence, unknown
+from agentpatterns._base.errors import can_handle
+from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.outcome import amended
+from agentpatterns._base.scope import current_config
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.limits.visibility import muted, speaking
+from agentpatterns._core.messages.calls import close_open_calls
+from agentpatterns._core.models.chat import is_chat_model
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import reducer_of, seed
 from agentpatterns._core.steps.discovery import find_graph
-from agentpatterns._core.steps.foreign import own_recursion_limit, run_graph
-from agentpatterns._core.steps.result import Result
-from agentpatterns._core.steps.stand_ins import history_for, with_originals, without_stand_ins
-from agentpatterns._core.steps.updates import (
+from agentpatterns._core.steps.handoff import ends_at_handoff, handoff_targets
+from agentpatterns._core.steps.partial_output import own_recursion_limit, run_graph
+from agentpatterns._core.steps.result import (
+    Result,
     Shown,
     read_final_state,
     read_returned,
     read_writes,
     writes_of,
 )
-from agentpatterns._core.voice import muted, speaking
-from agentpatterns._models.calls import close_open_calls
-from agentpatterns._models.chat import is_chat_model
+from agentpatterns._core.steps.spec import PatternSpec, spec_of
+from agentpatterns._core.steps.synthetic_messages import (
+    history_for,
+    with_originals,
+    without_synthetic,
+)
+from agentpatterns._langgraph.tools import tools_of
 
 T = TypeVar("T")
 
@@ -62,14 +68,14 @@ class Child(ABC):
     Attributes:
         step: The step as the user gave it.
         graph: The graph that x-ray shows for it, if any.
-        blueprint: That graph's blueprint, if it is a pattern.
+        spec: That graph's spec, if it is a pattern.
     """
 
     def __init__(self, node: str, step: Any) -> None:
         self.node = node
         self.step = step
         self.graph = find_graph(step)
-        self.blueprint: Blueprint | None = blueprint_of(self.graph)
+        self.spec: PatternSpec | None = spec_of(self.graph)
 
     @property
     def bound(self) -> Bound:
@@ -78,7 +84,7 @@ class Child(ABC):
     @property
     def handoffs(self) -> tuple[str, ...]:
         """The agents that it is known to be able to hand the conversation to."""
-        return self.blueprint.handoffs if self.blueprint else handoff_targets(tools_of(self.graph))
+        return self.spec.handoffs if self.spec else handoff_targets(tools_of(self.graph))
 
     @abstractmethod
     def _bound(self) -> Bound: ...
@@ -119,10 +125,10 @@ class Function(Child):
 
 
 class NestedPattern(Child):
-    blueprint: Blueprint
+    spec: PatternSpec
 
     def _bound(self) -> Bound:
-        return self.blueprint.bound
+        return self.spec.bound
 
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
         with own_recursion_limit():
@@ -153,13 +159,13 @@ class ForeignGraph(Child):
                 final, stopped, below = run.output, run.stopped, run.transcripts_below()
             else:
                 final, stopped, below = (yield from invoke(self.step, input)), None, iter(())
-        before, after = without_stand_ins(given), without_stand_ins(fields_of(final) or {})
+        before, after = without_synthetic(given), without_synthetic(fields_of(final) or {})
         result = with_originals(read_final_state(after, keys, before, self.node), shown, real)
         if stopped is None:
             return result
         parts = ([*part, *close_open_calls(part, NOT_RUN)] for part in (result.messages, *below))
         closed = identified([message for part in parts for message in part])
-        ended = {**result.outcome, "status": "exhausted", "reason": stopped}
+        ended = amended(result.outcome, status="exhausted", reason=stopped)
         return replace(result, messages=closed, outcome=ended)
 
     def _seed(self, key: str, value: Any) -> Any:
@@ -214,9 +220,9 @@ def as_child(node: str, step: object, argument: str | None = None) -> Child:
         inner = inner.bound
     if isinstance(step, str):
         return FixedReply(node, step)
-    if blueprint_of(step):
+    if spec_of(step):
         return NestedPattern(node, step)
-    if isinstance(inner, CompiledStateGraph) and not blueprint_of(inner):
+    if isinstance(inner, CompiledStateGraph) and not spec_of(inner):
         return ForeignGraph(node, step)
     if fix := _fix_for(inner):
         raise TypeError(f"{argument or node} must be a step, not a {type(step).__name__}: {fix}.")

@@ -1,13 +1,32 @@
-"""What a step did, held back until the pattern decides to commit it."""
+"""What a step did, read from what it returned and held back until the pattern keeps it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import reduce
+from typing import Any, NamedTuple, Self, get_args
 
 from langchain_core.messages import AIMessage, BaseMessage
+from langgraph.types import Command
+from pydantic import BaseModel
 
-from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.state.reducers import Write
+from agentpatterns._base.errors import InvalidStepResultError
+from agentpatterns._base.outcome import Outcome, Status, merge_details, outcome, under
+from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.values import fields_of, same
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.message_changes import (
+    Change,
+    change_between,
+    change_from_write,
+    identified,
+    with_id,
+)
+from agentpatterns._core.state.reducers import Write, invert
+from agentpatterns._core.steps.handoff import handoff_in
+from agentpatterns._langgraph.graphs import overwritten
+
+_LAID_OVER = ScopeKey[tuple[str, ...]](())
 
 
 @dataclass(frozen=True)
@@ -27,8 +46,8 @@ class Result:
     outcome: Outcome = field(default_factory=lambda: outcome("ok"))
 
     @property
-    def status(self) -> str:
-        return str(self.outcome["status"])
+    def status(self) -> Status:
+        return self.outcome["status"]
 
     @property
     def reply(self) -> AIMessage | None:
@@ -42,16 +61,183 @@ class Result:
 
     def without_detail(self, name: str) -> Self:
         """This result with a detail that was acted on here, and so must not pass further up."""
-        return replace(self, outcome={k: v for k, v in self.outcome.items() if k != name})
+        kept: Any = {key: value for key, value in self.outcome.items() if key != name}
+        return replace(self, outcome=kept)
 
     def all_writes(self) -> list[Write]:
         written = [*self.edits, *self.messages]
         return [("messages", written), *self.writes] if written else list(self.writes)
 
     def to_data(self) -> dict[str, Any]:
-        """Plain data for a scratch key. Inside a dict, messages stay off the `messages` stream."""
+        """Plain data for a `Var`. Inside a dict, messages stay off the `messages` stream."""
         return {**vars(self), "writes": [list(write) for write in self.writes]}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
         return cls(**{**data, "writes": [(key, value) for key, value in data["writes"]]})
+
+
+class Shown(NamedTuple):
+    """The state that a function was given, before the function could assign to it."""
+
+    type: type[Any]
+    values: Mapping[str, Any]
+
+
+def read_returned(
+    returned: Any, keys: Keys, state: Mapping[str, Any], node: str, shown: Shown | None = None
+) -> Result:
+    """Read an update or a reply. A function may echo what it was `shown`."""
+    if isinstance(returned, str):
+        returned = AIMessage(returned)
+    if isinstance(returned, BaseMessage):
+        is_used = any(message.id == returned.id for message in state.get("messages", ()))
+        returned = {"messages": [with_id(returned) if is_used else returned]}
+    elif shown and isinstance(returned, shown.type):
+        returned = _set_fields(returned)
+    writes = writes_of(returned, node)
+    if shown:
+        writes = _without_echoes(writes, keys, state, shown.values)
+    return _with_handoff(read_writes(writes, keys, state, node))
+
+
+def writes_of(update: Any, node: str) -> list[Write]:
+    """The writes in a dict, a `Command`, or a list of those."""
+    if update is None:
+        return []
+    if isinstance(update, Mapping):
+        return list(update.items())
+    if isinstance(update, Command):
+        if update.goto or update.graph or update.resume is not None:
+            raise InvalidStepResultError(
+                f"Step {node!r} returned a Command that does more than update. The pattern decides "
+                "what runs next: return Command(update=...) or a dict."
+            )
+        is_pairs = isinstance(update.update, list | tuple)
+        return list(update.update or ()) if is_pairs else writes_of(fields_of(update.update), node)
+    if isinstance(update, list) and all(isinstance(part, Command | Mapping) for part in update):
+        return [write for part in update for write in writes_of(part, node)]
+    raise InvalidStepResultError(
+        f"Step {node!r} returned a {type(update).__name__}. "
+        "Return an update (a dict), a reply (a str or an AIMessage) or None."
+    )
+
+
+def read_writes(writes: Iterable[Write], keys: Keys, state: Mapping[str, Any], node: str) -> Result:
+    ended = outcome("ok")
+    change = Change([], [])
+    others: list[Write] = []
+    for key, value in writes:
+        if key == "outcome" and _is_outcome(value):
+            ended = value
+        elif key == "outcomes":
+            ended = value.get(node, ended)
+            others.append((key, value))
+        elif key not in keys.hints:
+            raise keys.unknown(key)
+        elif key == "messages":
+            history = [*state.get("messages", ()), *change.added]
+            replaces, written = overwritten(value)
+            edits, added = (
+                change_between(history, identified(written))
+                if replaces
+                else change_from_write(history, written)
+            )
+            change = Change(change.edits + edits, change.added + added)
+        else:
+            others.append((key, value))
+    return Result(change.added, change.edits, others, ended)
+
+
+def read_final_state(
+    final: Mapping[str, Any], keys: Keys, state: Mapping[str, Any], node: str
+) -> Result:
+    """Read the whole state of a graph that was given `state`. Its private keys stay its own."""
+    change = Change([], [])
+    writes: list[Write] = []
+    for key, after in final.items():
+        if key == "messages" and key in keys.hints:
+            change = change_between(state.get(key, []), identified(after))
+        elif key in keys.hints:
+            changes = invert(keys.reducers[key], state[key], after) if key in state else [after]
+            writes.extend((key, write) for write in changes)
+    passed_up, ended = outcomes_in(final, node)
+    return _with_handoff(Result(change.added, change.edits, [*writes, *passed_up], ended))
+
+
+def outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
+    """What a hand-written graph knows of the patterns in it: as a write, and as its own outcome."""
+    inner = (fields_of(output) or {}).get("outcomes")
+    if not (isinstance(inner, dict) and inner and all(map(_is_outcome, inner.values()))):
+        return [], outcome("ok")
+    outermost = [ended for path, ended in inner.items() if path.rpartition("/")[0] not in inner]
+    details: dict[str, Any] = reduce(merge_details, outermost, {})
+    return [("outcomes", under(node, inner))], outcome("ok", **details)
+
+
+def own_outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
+    """`outcomes_in`, for the whole state of a graph that may itself be a pattern."""
+    fields = fields_of(output) or {}
+    if not (_is_outcome(fields.get("outcome")) and "outcomes" in fields):
+        return outcomes_in(output, node)
+    ended: Outcome = fields["outcome"]
+    return [("outcomes", {node: ended, **under(node, fields["outcomes"])})], ended
+
+
+def _with_handoff(result: Result) -> Result:
+    """A step that is no pattern has no outcome to report a handoff in, but its messages show it."""
+    target = handoff_in(result.messages)
+    return replace(result, outcome={"handoff": target, **result.outcome}) if target else result
+
+
+def _set_fields(state: object) -> dict[str, Any] | None:
+    if isinstance(state, BaseModel):
+        return {key: getattr(state, key) for key in state.model_fields_set}
+    return fields_of(state)
+
+
+def _is_outcome(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("status") in get_args(Status)
+
+
+def laid_over(keys: Iterable[str]) -> AbstractContextManager[None]:
+    """Say which keys the block is shown other values of, so that returning one is a change."""
+    laid = (*_LAID_OVER.get(), *keys)
+    return _LAID_OVER.set(laid) if laid else nullcontext()
+
+
+def _without_echoes(
+    writes: list[Write], keys: Keys, state: Mapping[str, Any], given: Mapping[str, Any]
+) -> list[Write]:
+    """Keep only the change, where a function returns what it was given, as `{**state}` does."""
+    returned = dict(writes)
+    echoed = {
+        key
+        for key, value in given.items()
+        if isinstance(value, list | dict | set) and returned.get(key) is value
+    }
+    # A number that equals the old one may be an increment. It is an echo only amid a whole state.
+    is_whole_state = _echoes_state(returned, given, echoed)
+    kept: list[Write] = []
+    for key, value in writes:
+        reducer = keys.reducers.get(key)
+        may_matter = reducer or key in _LAID_OVER.get()
+        if key == "messages" or key not in given:
+            kept.append((key, value))
+        elif key in echoed or (is_whole_state and _extends(given[key], value)):
+            kept.extend((key, w) for w in invert(reducer, state.get(key, type(value)()), value))
+        elif not same(given[key], value) or (may_matter and not is_whole_state):
+            kept.append((key, value))
+    return kept
+
+
+def _echoes_state(returned: Mapping[str, Any], given: Mapping[str, Any], echoed: set[str]) -> bool:
+    has_every_key = all(key in returned for key in given if key != "outcomes")
+    return has_every_key and bool(
+        echoed or _extends(given.get("messages"), returned.get("messages"))
+    )
+
+
+def _extends(before: Any, after: Any) -> bool:
+    both_lists = isinstance(before, list) and isinstance(after, list)
+    return both_lists and bool(before) and same(after[: len(before)], before)

@@ -15,23 +15,23 @@ from langgraph.errors import (
 )
 from langgraph.runtime import get_runtime
 
-from agentpatterns._approval.keys import as_item, has_key
-from agentpatterns._core.config import current_config, using
-from agentpatterns._core.deadline import under_any_deadline
-from agentpatterns._core.engine.graphs import checkpointer_of
-from agentpatterns._core.engine.tasks import never_resumed
-from agentpatterns._core.errors import (
+from agentpatterns._base.errors import (
     MissingCheckpointerError,
     MisuseError,
     ParentCommandError,
     can_handle,
 )
-from agentpatterns._core.flow import Flow, in_parallel, on_threads, running_out
-from agentpatterns._core.run import whole_state
-from agentpatterns._core.stop import Stop, raise_if_stopped
-from agentpatterns._core.voice import muted
-from agentpatterns._patterns.map_reduce.tally import Tally, failed, joined, stopped
-from agentpatterns._patterns.map_reduce.traffic import Traffic
+from agentpatterns._base.flow import Flow, in_parallel, on_threads, running_out
+from agentpatterns._base.scope import current_config, using
+from agentpatterns._core.builder.invocation import whole_state
+from agentpatterns._core.limits.deadline import under_any_deadline
+from agentpatterns._core.limits.stop import Stop, raise_if_stopped
+from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.turns.idempotency import as_item, has_key
+from agentpatterns._langgraph.fan_out import never_resumed
+from agentpatterns._langgraph.tasks import checkpointer_of
+from agentpatterns._patterns.map_reduce.progress import Tally, failed, joined, stopped
+from agentpatterns._patterns.map_reduce.scheduler import Scheduler
 from agentpatterns._patterns.map_reduce.worker import Worker
 
 HALTED = "the map was halted"
@@ -46,9 +46,9 @@ class PauseInBatchError(MisuseError):
 
 
 @contextmanager
-def working(traffic: Traffic) -> Iterator[None]:
+def working(scheduler: Scheduler) -> Iterator[None]:
     """The setting that a mapper or a reducer runs in."""
-    with muted(), whole_state(), on_threads(traffic.threads):
+    with muted(), whole_state(), on_threads(scheduler.threads):
         yield
 
 
@@ -57,13 +57,13 @@ class Job:
     """How the items of one stage are worked on.
 
     Attributes:
-        traffic: Makes what a run's tasks share, for `Run.shared`.
+        scheduler: Makes what a run's tasks share, for `Invocation.shared`.
         collects: Whether an item's error is listed, and not raised.
         is_mapping: Whether the items are the user's, and so count as progress.
     """
 
     worker: Worker
-    traffic: Callable[[], Traffic]
+    scheduler: Callable[[], Scheduler]
     cap: int
     batch_size: int
     collects: bool = False
@@ -76,7 +76,7 @@ class Batch:
     def __init__(
         self,
         job: Job,
-        traffic: Traffic,
+        scheduler: Scheduler,
         start: int,
         items: Sequence[Any],
         *,
@@ -84,7 +84,7 @@ class Batch:
     ) -> None:
         self._in_chunk = in_chunk
         self._job = job
-        self._traffic = traffic
+        self._scheduler = scheduler
         self._indices = range(start, start + len(items))
         self._queue = enumerate(items, start)
         # No tally for each value: so many containers would set off full garbage collections.
@@ -95,8 +95,8 @@ class Batch:
         self._has_key = has_key()
 
     def run(self) -> Flow[Tally]:
-        self._traffic.look_for_caller()  # this may be the first task of its graph
-        with working(self._traffic):
+        self._scheduler.look_for_caller()  # this may be the first task of its graph
+        with working(self._scheduler):
             yield from self._lane() if self._job.batch_size == 1 else self._lanes()
         if self._whole is None:
             # LangGraph leaves a drained task to be run again, and reports an error before it.
@@ -105,52 +105,52 @@ class Batch:
 
     def _lanes(self) -> Flow[None]:
         count = min(self._job.cap, len(self._indices))
-        yield from self._traffic.batches.enter(self._indices)
+        yield from self._scheduler.batches.enter(self._indices)
         try:
-            self._traffic.batches.expect_all()
+            self._scheduler.batches.expect_all()
             with using(never_resumed(current_config())):
                 # A deadline cuts off each lane's item, and not the batch, which keeps its values.
                 lanes = [under_any_deadline(self._lane()) for _ in range(count)]
                 yield from running_out(in_parallel(lanes, limit=count))
         finally:
-            self._traffic.batches.leave(self._indices)
+            self._scheduler.batches.leave(self._indices)
 
     def _lane(self) -> Flow[None]:
-        traffic = self._traffic
-        yield from traffic.calls.take(self._indices.start)
+        scheduler = self._scheduler
+        yield from scheduler.calls.take(self._indices.start)
         began = time.monotonic()
         try:
             for index, item in self._queue:
-                if not traffic.may_go_on() or self._runtime.drain_requested:
+                if not scheduler.may_go_on() or self._runtime.drain_requested:
                     return
-                traffic.batches.started(index)
-                traffic.chunks.started(index)
+                scheduler.batches.started(index)
+                scheduler.chunks.started(index)
                 yield from self._item(index, item)
                 if len(self._values) + len(self._setbacks) == len(self._indices):
                     yield from self._finish(time.monotonic() - began)
         except BaseException as error:
             if _ends_the_run(error):
-                traffic.halt(error)
+                scheduler.halt(error)
             raise
         finally:
-            traffic.calls.give_back()
+            scheduler.calls.give_back()
 
     def _finish(self, seconds: float) -> Flow[None]:
         values = [self._values[index] for index in sorted(self._values)]
         self._whole = {**joined(self._setbacks, self._indices.start), "values": values}
         if self._in_chunk:  # while the slot is held, so that the work never outruns the saver
-            yield from self._traffic.ledger.record(self._whole, seconds)
+            yield from self._scheduler.progress.record(self._whole, seconds)
 
     def _item(self, index: int, item: Any) -> Flow[None]:
-        job, traffic = self._job, self._traffic
+        job, scheduler = self._job, self._scheduler
         try:
-            if traffic.stopped_by:
-                raise Stop(traffic.stopped_by)
+            if scheduler.stopped_by:
+                raise Stop(scheduler.stopped_by)
             work = job.worker.run(item)
             value = yield from as_item(index, work) if self._has_key else work
             self._values[index] = unless_stopped(value)
         except Stop as stop:
-            traffic.stopped_by = stop.reason
+            scheduler.stopped_by = stop.reason
             self._setbacks.append(stopped(range(index, index + 1), stop.reason))
             return
         except ParentCommand:
@@ -162,7 +162,7 @@ class Batch:
                 raise
             self._setbacks.append(failed(index, error))
         if job.is_mapping:
-            traffic.ledger.count_item()
+            scheduler.progress.count_item()
 
 
 def unless_stopped(value: Any) -> Any:

@@ -9,15 +9,14 @@ from langchain_core.runnables import Runnable
 from langgraph.constants import END
 from langgraph.types import RetryPolicy
 
-from agentpatterns._core.arguments import require_choice, require_count, require_instance
-from agentpatterns._core.bounds import in_sequence, repeated
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._base.bounds import in_sequence, repeated
+from agentpatterns._base.validation import require_choice, require_count, require_instance
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._patterns.map_reduce.batch import Job
-from agentpatterns._patterns.map_reduce.items import read_input
-from agentpatterns._patterns.map_reduce.nodes import MAPPED, MERGED, MapReduce, Tree
+from agentpatterns._patterns.map_reduce.nodes import MAPPED, MERGED, MapReduce, Tree, read_input
+from agentpatterns._patterns.map_reduce.scheduler import Scheduler
 from agentpatterns._patterns.map_reduce.stage import Stage, width
-from agentpatterns._patterns.map_reduce.traffic import Traffic
 from agentpatterns._patterns.map_reduce.worker import Worker
 
 
@@ -34,8 +33,8 @@ def make_map_reduce(
     max_items: int = 1_000_000,
     input_key: str = "items",
     output_key: str = "result",
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Run `mapper` on each item, a few at a time, and give `reducer` the values in input order.
 
     Each item is a task of its own, so a mapper may call `interrupt()`. With a checkpointer, values
@@ -109,8 +108,8 @@ def make_map_reduce(
     if fan_in and reducer is None:
         raise ValueError("fan_in needs a reducer. Pass one, or leave out fan_in=.")
 
-    traffic = partial(Traffic, max_concurrency)
-    job = partial(Job, traffic=traffic, cap=max_concurrency, batch_size=batch_size)
+    scheduler = partial(Scheduler, max_concurrency)
+    job = partial(Job, scheduler=scheduler, cap=max_concurrency, batch_size=batch_size)
     maps = Worker("mapper", mapper, retry_policy, executor=executor)
     mapping = Stage("map", MAPPED, job(maps, collects=on_error == "collect", is_mapping=True))
     bounds = [repeated(max_items, maps.bound.at("map"), "max_items")]
@@ -121,9 +120,9 @@ def make_map_reduce(
         once = reduces.bound.at("reduce")
         bounds.append(repeated(sum(levels) + 1, once, "fan_in") if fan_in else once)
         tree = Tree(Stage("merge", MERGED, job(reduces)), fan_in) if fan_in else None
-    nodes = MapReduce(mapping, reduces, tree, traffic, max_items, input_key, output_key)
+    nodes = MapReduce(mapping, reduces, tree, scheduler, max_items, input_key, output_key)
 
-    pattern = Pattern("map_reduce", options, has_messages=False)
+    pattern = Pattern("map_reduce", has_messages=False, **options)
     pattern.reads(input_key, partial(read_input, key=input_key, max_items=max_items))
     pattern.keys.declare(output_key)
     pattern.node("split", nodes.split, to=[*mapping.nodes, "reduce"])
@@ -150,7 +149,7 @@ def _level_sizes(count: int, fan_in: int | None) -> list[int]:
 
 def _require_key(argument: str, key: str) -> None:
     require_instance(argument, key, str, "the name of a state key")
-    if key in ("", "outcome", "outcomes", MAPPED, MERGED) or key.startswith("__"):
+    if key in ("", "outcome", "outcomes", MAPPED.key, MERGED.key) or key.startswith("__"):
         raise ValueError(
             f"{argument}={key!r} cannot name a state key: it is reserved. Choose another."
         )

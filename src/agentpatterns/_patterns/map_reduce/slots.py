@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 from typing import TypeVar
 
-from agentpatterns._core.flow import Flow, result_of, running_out
+from agentpatterns._base.flow import Flow, result_of, running_out
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Slots:
             self._free += 1
 
 
-class Relay:
+class StretchQueue:
     """Admits one stretch of items at a time, and the next as soon as this one's have all started.
 
     So few items wait, and yet a slow one holds up nothing.

@@ -1,7 +1,11 @@
-"""The user's mapper or reducer: how it is called, and what a call may cost."""
+"""The user's mapper or reducer: how and where it is called, and what a call may cost."""
 
+import contextvars
 import inspect
-from concurrent.futures import Executor
+import pickle
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,18 +15,17 @@ from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import RetryPolicy
 
-from agentpatterns._approval.attempts import in_attempts
-from agentpatterns._core.blueprint import blueprint_of
-from agentpatterns._core.bounds import Bound, calls, in_sequence, repeated, unknown
-from agentpatterns._core.config import current_config, using
-from agentpatterns._core.engine.tasks import asking_again
-from agentpatterns._core.flow import Flow, call, invoke
+from agentpatterns._base.bounds import Bound, calls, in_sequence, repeated, unknown
+from agentpatterns._base.flow import Flow, call, invoke, is_async, result_of
+from agentpatterns._base.scope import current_config, using
+from agentpatterns._core.limits.stop import raise_if_stopped, stop_reason
+from agentpatterns._core.models.chat import is_chat_model
 from agentpatterns._core.steps.discovery import find_graph
-from agentpatterns._core.steps.foreign import own_recursion_limit
 from agentpatterns._core.steps.kinds import falling_back
-from agentpatterns._core.stop import raise_if_stopped, stop_reason
-from agentpatterns._models.chat import is_chat_model
-from agentpatterns._patterns.map_reduce.shipping import require_shippable, ship
+from agentpatterns._core.steps.partial_output import own_recursion_limit
+from agentpatterns._core.steps.spec import spec_of
+from agentpatterns._core.turns.attempts import in_attempts
+from agentpatterns._langgraph.fan_out import asking_again
 
 
 class Worker:
@@ -43,7 +46,7 @@ class Worker:
     ) -> None:
         _require_callable(argument, work)
         if executor is not None:
-            require_shippable(work, executor)
+            require_submittable(work, executor)
         self.argument = argument
         self.graph = find_graph(work)
         self._work = work
@@ -73,7 +76,7 @@ class Worker:
 
     def _attempt(self, input: Any) -> Flow[Any]:
         if self._executor is not None:
-            return ship(self._executor, self._work, input)
+            return submit(self._executor, self._work, input)
         if self._chain:
             return falling_back(self._work, (link.run(input) for link in self._chain))
         if not self._is_runnable:
@@ -89,8 +92,8 @@ class Worker:
     @property
     def bound(self) -> Bound:
         """The most model calls for one input."""
-        if blueprint := blueprint_of(self._work):
-            once = blueprint.bound
+        if spec := spec_of(self._work):
+            once = spec.bound
         elif self._chain:
             once = in_sequence(*(link.bound for link in self._chain))
         elif is_chat_model(self._work):
@@ -140,3 +143,51 @@ def _takes_one_argument(function: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+class ExecutorCall:
+    """One call. It keeps the run's context while it stays in this process.
+
+    Dask merges calls that look alike, and reads lists and tuples among the arguments as task
+    graphs. So the item is wrapped, with an id that no other call has.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], item: Any) -> None:
+        self._call = partial(function, item)
+        self._id = uuid.uuid4().hex
+        self._context: contextvars.Context | None = contextvars.copy_context()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_context": None}
+
+    def __call__(self) -> Any:
+        # An empty context, or a forked worker would act as the task that it was forked from.
+        return (self._context or contextvars.Context()).run(self._call)
+
+
+def submit(executor: Executor, mapper: Any, item: Any) -> Flow[Any]:
+    function = mapper.invoke if isinstance(mapper, Runnable) else mapper
+    return (yield from result_of(executor.submit(ExecutorCall(function, item))))
+
+
+def require_submittable(mapper: Any, executor: Executor) -> None:
+    if callable(mapper) and is_async(mapper):
+        raise TypeError(
+            "mapper is async, and an executor runs only plain functions. Leave out executor=, "
+            "or pass a function that calls asyncio.run()."
+        )
+    if isinstance(executor, ThreadPoolExecutor):
+        return
+    if isinstance(mapper, Runnable) and find_graph(mapper):
+        raise TypeError(
+            "mapper is a compiled graph, which cannot be sent to the executor's processes. "
+            "Pass a function that builds the graph there and invokes it."
+        )
+    if isinstance(executor, ProcessPoolExecutor):
+        try:
+            pickle.dumps(mapper)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise TypeError(
+                f"mapper cannot be sent to the executor's processes ({error}). "
+                "Pass a function that is defined at the top level of a module."
+            ) from error

@@ -4,17 +4,16 @@ from typing import Any, Unpack
 
 from langgraph.constants import END
 
-from agentpatterns._core.arguments import (
+from agentpatterns._base.bounds import Bound, calls, in_sequence, repeated
+from agentpatterns._base.validation import (
     require_count,
     require_function,
     require_instance,
     require_number,
 )
-from agentpatterns._core.bounds import Bound, calls, in_sequence, repeated
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.steps.kinds import Step
-from agentpatterns._models.chat import (
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.models.chat import (
     ChatModel,
     Model,
     TrimHistory,
@@ -22,6 +21,7 @@ from agentpatterns._models.chat import (
     is_chat_model,
     require_trim_history,
 )
+from agentpatterns._core.steps.kinds import Step
 from agentpatterns._patterns.retrieval.branch import (
     ELIGIBLE,
     QUERIES,
@@ -46,8 +46,8 @@ def make_retrieval_branch(
     require_citations: bool = False,
     on_abstain: Step = "I could not find that.",
     trim_history: TrimHistory | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Search, keep what is evidence, and answer only from that; with no evidence, abstain.
 
     The search is not the model's choice: it always happens. `min_score` and `grade` judge each
@@ -131,10 +131,8 @@ def make_retrieval_branch(
         trim_history=trim_history,
     )
 
-    pattern = Pattern("retrieval_branch", options)
-    pattern.scratch(QUESTION)
-    for key in (QUERIES, ELIGIBLE, REJECTED, SOURCES):
-        pattern.scratch(key, [])
+    pattern = Pattern("retrieval_branch", **options)
+    pattern.declare(QUESTION, QUERIES, ELIGIBLE, REJECTED, SOURCES)
     again = "search" if model is None else "rewrite"
     pattern.node("question", branch.question, to=["search", "on_abstain"])
     pattern.node("search", branch.search, to=["answer", again, "on_abstain"])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from agentpatterns._models.history import split_turn
+from agentpatterns._core.messages.history import split_turn
 
 _WORD = re.compile(r"\w+")
 _PRONOUNS = {"it", "its", "they", "them", "their", "he", "him", "his", "she", "her"}

@@ -10,10 +10,10 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
 
-from agentpatterns._core.errors import MisuseError
-from agentpatterns._core.flow import Flow, call, invoke, method
-from agentpatterns._core.voice import held
-from agentpatterns._models.chat import is_chat_model
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.flow import Flow, call, invoke, method
+from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.models.chat import is_chat_model
 
 Retriever: TypeAlias = VectorStore | Runnable[str, Any] | Callable[[str], Any]
 Scored: TypeAlias = list[tuple[Document, float]]

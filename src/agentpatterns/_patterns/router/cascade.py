@@ -8,13 +8,13 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import Runnable
 
-from agentpatterns._core.bounds import Bound, in_sequence
-from agentpatterns._core.errors import can_handle
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.route import Conversation
-from agentpatterns._core.voice import held
-from agentpatterns._models.chat import as_chat_model, is_chat_model
+from agentpatterns._base.bounds import Bound, in_sequence
+from agentpatterns._base.errors import can_handle
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.outcome import Outcome, outcome
+from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.models.chat import as_chat_model, is_chat_model
+from agentpatterns._core.steps.route import Conversation
 from agentpatterns._patterns.router.classifiers import (
     DecisionModelClassifier,
     FunctionClassifier,

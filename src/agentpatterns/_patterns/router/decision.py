@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from agentpatterns._core.bounds import Bound
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.route import Conversation
-from agentpatterns._models.history import last_user_message
+from agentpatterns._base.bounds import Bound
+from agentpatterns._base.flow import Flow
+from agentpatterns._core.messages.history import last_user_message
+from agentpatterns._core.steps.route import Conversation
 
 FALLBACK = "fallback"
 

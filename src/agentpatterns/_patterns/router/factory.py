@@ -8,18 +8,17 @@ from langchain_core.embeddings import Embeddings
 from langgraph.constants import END
 from pydantic import BaseModel
 
-from agentpatterns._core.arguments import require_function
-from agentpatterns._core.bounds import any_of, in_sequence
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.parallel import declare_results
-from agentpatterns._core.pattern import GraphOptions, Pattern
-from agentpatterns._core.route import Route
+from agentpatterns._base.bounds import any_of, in_sequence
+from agentpatterns._base.validation import require_function
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.parallel import declare_results
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.models.chat import Model, TrimHistory
 from agentpatterns._core.steps.kinds import Step
-from agentpatterns._models.chat import Model, TrimHistory
+from agentpatterns._core.steps.route import Route
 from agentpatterns._patterns.router.cascade import Cascade
 from agentpatterns._patterns.router.decision import FALLBACK
-from agentpatterns._patterns.router.joining import Combine
-from agentpatterns._patterns.router.nodes import PLAN, Nodes
+from agentpatterns._patterns.router.nodes import PLAN, Combine, Nodes
 from agentpatterns._patterns.router.settings import Settings
 
 AnyClassifier: TypeAlias = Model | Embeddings | Callable[[Any], Any] | None
@@ -38,8 +37,8 @@ def make_router(
     combine: Combine | None = None,
     on_error: Literal["raise", "fallback"] = "raise",
     trim_history: TrimHistory | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Send each message to the route that it belongs to, or to several at once.
 
     The routes' `when` rules run first. If any match, those routes are taken in order of
@@ -126,8 +125,8 @@ def make_router(
     nodes = Nodes(cascade, combine)
     falls_back_too = on_error == "fallback" or any(c.finds_leftovers for c in cascade.classifiers)
 
-    pattern = Pattern("router", options)
-    pattern.scratch(PLAN)
+    pattern = Pattern("router", **options)
+    pattern.declare(PLAN)
     declare_results(pattern)
     if response_format:
         pattern.parses(response_format)

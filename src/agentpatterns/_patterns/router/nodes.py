@@ -1,34 +1,52 @@
-"""The router's nodes.
+"""The router's nodes: choosing routes, running them, and joining their replies.
 
 One route takes two supersteps and replies for itself: `classify -> route`. Several are held back
 until all have ended: `classify -> routes -> join`. The fallback comes last, so that it runs once
 for everything that was left over or failed.
 """
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.parallel import held_results, hold_result
-from agentpatterns._core.route import free_name, node_names
+from agentpatterns._base.errors import InvalidStepResultError
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.outcome import Outcome, amended, outcome
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.parallel import (
+    commit_together,
+    held_results,
+    hold_result,
+    refuse_conflicts,
+)
+from agentpatterns._core.limits.stop import Stop, raise_if_stopped
+from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.messages.calls import (
+    calls_of,
+    close_open_calls,
+    pair_results,
+    with_distinct_call_ids,
+)
+from agentpatterns._core.messages.history import NO_RESULT, last_user_message
+from agentpatterns._core.messages.portable import is_blank, join_contents, portable_reply
+from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
-from agentpatterns._core.stop import Stop, raise_if_stopped
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.voice import held
-from agentpatterns._models.history import last_user_message
-from agentpatterns._models.portable import join_contents
+from agentpatterns._core.steps.route import free_name, node_names
+from agentpatterns._core.steps.spec import Var
 from agentpatterns._patterns.router.cascade import Cascade, handled, joined_parts
 from agentpatterns._patterns.router.decision import FALLBACK
-from agentpatterns._patterns.router.joining import Combine, commit_as_one, shared_ending
 from agentpatterns._patterns.router.wording import points_back
 
-PLAN = "_plan"  # a Routing's `parts`, its `decided_by` as `by` and, if it needs it, `unplaced`
+# A Routing's `parts`, its `decided_by` as `by` and, if it needs it, `unplaced`.
+PLAN = Var[Any]("_plan", None)
 _RAISED = "raised"  # a detail that marks the held result of a route that the fallback takes over
+
+Combine: TypeAlias = Callable[[dict[str, str]], Any]
+
+_GAP = "\n\n"
 
 
 class Nodes:
@@ -42,82 +60,80 @@ class Nodes:
         has_join = cascade.settings.max_routes > 1
         self.after_route = free_name("join", self.of_route) if has_join else FALLBACK
 
-    def classify(self, turn: Turn) -> Flow[Next]:
+    def classify(self, ctx: NodeContext) -> Flow[Next]:
         try:
             raise_if_stopped()
-            routing = yield from self._cascade.route(turn)
+            routing = yield from self._cascade.route(ctx)
         except Stop as stop:
             return outcome("exhausted", stop.reason, routes=[], decided_by=None)
         if routing.parsed is not None:
-            turn.write("structured_response", routing.parsed)
+            ctx.write("structured_response", routing.parsed)
         # Pairs, because not every database keeps the order of a dict.
         plan = {"parts": [list(pair) for pair in routing.parts.items()], "by": routing.decided_by}
-        turn.write(
-            PLAN, {**plan, "unplaced": routing.unplaced} if FALLBACK in routing.parts else plan
-        )
+        ctx[PLAN] = {**plan, "unplaced": routing.unplaced} if FALLBACK in routing.parts else plan
         return [self.of_route[name] for name in routing.parts if name != FALLBACK] or FALLBACK
 
-    def route(self, name: str, turn: Turn) -> Flow[Next]:
-        parts = _parts(turn)
+    def route(self, name: str, ctx: NodeContext) -> Flow[Next]:
+        parts = _parts(ctx)
         try:
-            result = yield from _run(turn, parts[name], alone=len(parts) == 1)
+            result = yield from _run(ctx, parts[name], alone=len(parts) == 1)
         except Exception as error:
             failure = handled(error, f"route {name!r}", self._cascade.settings)
-            hold_result(turn, Result(outcome={**failure, _RAISED: True}))
+            hold_result(ctx, Result(outcome=amended(failure, **{_RAISED: True})))
             return self.after_route
-        result = _filed_under(name, result, turn.node)
+        result = _filed_under(name, result, ctx.node)
         if len(parts) == 1:
-            turn.commit(result)
-            return result.ending(**_details(turn))
-        hold_result(turn, result)
+            ctx.keep(result)
+            return result.ending(**_details(ctx))
+        hold_result(ctx, result)
         return self.after_route
 
-    def join(self, turn: Turn) -> Flow[Next]:
-        results = self._results(turn)
-        if _answered(results).keys() != _parts(turn).keys():
+    def join(self, ctx: NodeContext) -> Flow[Next]:
+        results = self._results(ctx)
+        if _answered(results).keys() != _parts(ctx).keys():
             return FALLBACK
-        yield from commit_as_one(turn, results, self._combine)
-        return shared_ending([result.outcome for result in results.values()]) | _details(turn)
+        yield from commit_as_one(ctx, results, self._combine)
+        return amended(shared_ending([r.outcome for r in results.values()]), **_details(ctx))
 
-    def fallback(self, turn: Turn) -> Flow[Next]:
-        parts, results = _parts(turn), self._results(turn)
+    def fallback(self, ctx: NodeContext) -> Flow[Next]:
+        parts, results = _parts(ctx), self._results(ctx)
         answered = _answered(results)
         rest = joined_parts(part for name, part in parts.items() if name not in answered)
-        own = yield from _run(turn, rest if answered else None, alone=not answered)
+        own = yield from _run(ctx, rest if answered else None, alone=not answered)
         if answered:
-            yield from commit_as_one(turn, {**answered, FALLBACK: own}, self._combine)
+            yield from commit_as_one(ctx, {**answered, FALLBACK: own}, self._combine)
         else:
-            turn.commit(own)
+            ctx.keep(own)
         endings = [result.outcome for result in results.values()]
         if _was_stopped(own):
             endings.append(own.outcome)
         elif FALLBACK in parts:
-            endings.append(turn[PLAN]["unplaced"])
-        return shared_ending(endings) | _details(turn)
+            endings.append(ctx[PLAN]["unplaced"])
+        return amended(shared_ending(endings), **_details(ctx))
 
-    def _results(self, turn: Turn) -> dict[str, Result]:
+    def _results(self, ctx: NodeContext) -> dict[str, Result]:
         """What the routes did, in the order chosen."""
-        names = {self.of_route[name]: name for name in _parts(turn) if name != FALLBACK}
-        return {names[node]: result for node, result in held_results(turn, names).items()}
+        names = {self.of_route[name]: name for name in _parts(ctx) if name != FALLBACK}
+        return {names[node]: result for node, result in held_results(ctx, names).items()}
 
 
 def _answered(results: Mapping[str, Result]) -> dict[str, Result]:
     return {name: result for name, result in results.items() if _RAISED not in result.outcome}
 
 
-def _parts(turn: Turn) -> dict[str, str | None]:
-    return dict(turn[PLAN]["parts"])
+def _parts(ctx: NodeContext) -> dict[str, str | None]:
+    return dict(ctx[PLAN]["parts"])
 
 
-def _details(turn: Turn) -> dict[str, Any]:
-    routes = [name for name in _parts(turn) if name != FALLBACK]
-    return {"routes": routes, "decided_by": turn[PLAN]["by"]}
+def _details(ctx: NodeContext) -> dict[str, Any]:
+    routes = [name for name in _parts(ctx) if name != FALLBACK]
+    return {"routes": routes, "decided_by": ctx[PLAN]["by"]}
 
 
-def _run(turn: Turn, part: str | None, *, alone: bool) -> Flow[Result]:
-    overlay = None if part is None else {"messages": _asking_only(part, turn.messages)}
+def _run(ctx: NodeContext, part: str | None, *, alone: bool) -> Flow[Result]:
+    overlay = None if part is None else {"messages": _asking_only(part, ctx.messages)}
     with nullcontext() if alone else held():
-        return (yield from turn.run_step(overlay))
+        return (yield from ctx.run(overlay))
 
 
 def _asking_only(part: str, messages: list[BaseMessage]) -> list[BaseMessage]:
@@ -156,3 +172,76 @@ def _was_stopped(result: Result) -> bool:
     except Stop:
         return result.status == "exhausted"
     return False
+
+
+def commit_as_one(
+    ctx: NodeContext, results: Mapping[str, Result], combine: Combine | None
+) -> Flow[None]:
+    """Commit each route's writes and tool records in order, then one reply for them all."""
+    # The library writes `structured_response`, so there the last route's stands.
+    updates = {
+        name: [write for write in result.writes if write[0] != "structured_response"]
+        for name, result in results.items()
+    }
+    refuse_conflicts(ctx.keys, updates.items(), "give each route a key of its own")
+    call_ids = {c["id"] or "" for message in ctx.messages for c in calls_of(message)}
+    message_ids: set[str | None] = set()
+    unspoken: list[Result] = []
+    replies: dict[str, AIMessage] = {}
+    for name, result in results.items():
+        records, reply = _split(result.messages)
+        records = [with_id(m) if m.id in message_ids else m for m in _settled(records, call_ids)]
+        message_ids.update(message.id for message in records)
+        unspoken.append(replace(result, messages=records))
+        if not is_blank(reply):
+            replies[name] = reply
+    commit_together(ctx, unspoken)
+    if replies:
+        ctx.publish([(yield from _combined(replies, combine))])
+
+
+def shared_ending(endings: Sequence[Outcome]) -> Outcome:
+    """The status that all share, else `partial`, with the first reason that any gives."""
+    statuses = {ending["status"] for ending in endings}
+    reason = next(filter(None, (ending.get("reason") for ending in endings)), None)
+    return outcome(statuses.pop() if len(statuses) == 1 else "partial", reason)
+
+
+def _split(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], AIMessage]:
+    """What led up to a route's closing words, and those words as one message."""
+    records, closing = list(messages), []
+    while records and isinstance(last := records[-1], AIMessage) and not calls_of(last):
+        closing.append(portable_reply(last, keep_calls=False))
+        records.pop()
+    return records, _concatenated(reversed(closing))
+
+
+def _settled(records: list[BaseMessage], call_ids: set[str]) -> Iterator[BaseMessage]:
+    """Records in which each call has a result, and an id that is not yet among `call_ids`."""
+    records = [*records, *close_open_calls(records, NO_RESULT)]
+    answers, _ = pair_results(records)
+    paired = {id(answer) for answer in answers.values()}
+    for position, message in enumerate(records):
+        if isinstance(message, AIMessage):
+            yield (renamed := with_distinct_call_ids(message, call_ids))
+            for number, tool_call in enumerate(calls_of(renamed)):
+                call_ids.add(tool_call["id"] or "")
+                yield answers[position, number].model_copy(update={"tool_call_id": tool_call["id"]})
+        elif id(message) not in paired:
+            yield message
+
+
+def _combined(replies: Mapping[str, AIMessage], combine: Combine | None) -> Flow[AIMessage]:
+    if combine is not None:
+        with suppress(Stop), held():  # a limit that stops `combine` must not lose the replies
+            text = yield from call(combine, {name: str(m.text) for name, m in replies.items()})
+            if not isinstance(text, str):
+                raise InvalidStepResultError(
+                    f"combine returned a {type(text).__name__}. Return the reply as a str."
+                )
+            return AIMessage(text)
+    return _concatenated(replies.values())
+
+
+def _concatenated(replies: Iterable[AIMessage]) -> AIMessage:
+    return AIMessage(join_contents([reply.content for reply in replies], _GAP))

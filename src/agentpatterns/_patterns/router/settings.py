@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agentpatterns._core.arguments import (
+from agentpatterns._base.validation import (
     require_choice,
     require_count,
     require_function,
@@ -15,10 +15,10 @@ from agentpatterns._core.arguments import (
     require_number,
     require_pydantic,
 )
-from agentpatterns._core.route import Route, require_routes
-from agentpatterns._models.chat import TrimHistory, require_trim_history
+from agentpatterns._core.models.chat import TrimHistory, require_trim_history
+from agentpatterns._core.steps.route import Route, require_routes
 from agentpatterns._patterns.router.decision import FALLBACK
-from agentpatterns._patterns.router.labels import Labels
+from agentpatterns._patterns.router.reading import Labels
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel, ValidationError, create_model
 
-from agentpatterns._models.structured import problems_of
+from agentpatterns._core.models.structured import problems_of
 
 _TAKEN_BY_RUN = frozenset({"self", "config", "callbacks", "run_manager"})
 _MANGLED = {"v__args": "args", "v__kwargs": "kwargs"}

@@ -10,26 +10,25 @@ from langgraph.types import RetryPolicy
 from pydantic import BaseModel
 
 from agentpatterns._approval.tool_review import ToolReview
-from agentpatterns._core.arguments import (
+from agentpatterns._base.bounds import calls, in_sequence, repeated
+from agentpatterns._base.validation import (
     require_choice,
     require_count,
     require_function,
     require_instance,
     require_pydantic,
 )
-from agentpatterns._core.bounds import calls, in_sequence, repeated
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.handoff import handoff_targets
-from agentpatterns._core.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.models.chat import Model, TrimHistory, as_chat_model, require_trim_history
+from agentpatterns._core.models.structured import format_instructions
+from agentpatterns._core.models.tool_use import SystemPrompt, bind_tools
+from agentpatterns._core.steps.handoff import handoff_targets
 from agentpatterns._core.steps.kinds import Step
-from agentpatterns._models.chat import Model, TrimHistory, as_chat_model, require_trim_history
-from agentpatterns._models.structured import format_instructions
-from agentpatterns._models.tool_use import SystemPrompt, bind_tools
 from agentpatterns._patterns.tool_agent.loop import BEGUN, MODEL, ON_EXHAUSTED, TOOLS, Loop
 from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import OnToolError, Toolbox
-from agentpatterns._patterns.tool_agent.transcript import ENTRIES, TRANSCRIPT
-from agentpatterns._patterns.tool_agent.updates import HELD, UPDATES
+from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, UPDATES
 
 _MOST_CALLS_A_REPLY = 100_000  # more than any model can write; in order, each takes supersteps
 
@@ -50,8 +49,8 @@ def make_tool_agent_subgraph(
     max_result_chars: int | None = 50_000,
     on_exhausted: Step = APOLOGY,
     trim_history: TrimHistory | None = None,
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """A model that calls tools until it can answer, within limits.
 
     Every tool call gets exactly one result, on every path. Bad arguments, unknown tools and a
@@ -152,12 +151,10 @@ def make_tool_agent_subgraph(
         publishes_transcript=output_mode == "full_history",
     )
 
-    pattern = Pattern("tool_agent", options)
+    pattern = Pattern("tool_agent", **options)
     if response_format:
         pattern.parses(response_format)
-    pattern.scratch(BEGUN, False)
-    pattern.scratch(TRANSCRIPT, [], ENTRIES, kept_if_abandoned=True)
-    pattern.scratch(UPDATES, [], HELD, kept_if_abandoned=True)
+    pattern.declare(BEGUN, TRANSCRIPT, UPDATES)
     pattern.node(MODEL, loop.decide, to=[TOOLS, ON_EXHAUSTED, END])
     pattern.node(TOOLS, loop.run_call, to=[MODEL])
     closing = pattern.closing(ON_EXHAUSTED, on_exhausted)

@@ -10,32 +10,44 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
 
-from agentpatterns._approval.keys import using_key
 from agentpatterns._approval.tool_review import ToolReview
-from agentpatterns._core.flow import Flow
-from agentpatterns._core.handoff import handoff_in
-from agentpatterns._core.outcome import Outcome, outcome
-from agentpatterns._core.state.messages import with_id
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.outcome import Outcome, outcome
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.limits.visibility import mark_spoken, muted
+from agentpatterns._core.messages.calls import calls_of
+from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.models.chat import ChatModel, answer, ask
+from agentpatterns._core.models.streamed_calls import unrepaired
+from agentpatterns._core.models.structured import parse_into
+from agentpatterns._core.models.tool_use import (
+    cut,
+    distinct_reply,
+    fault_of,
+    is_repeating,
+    refusals,
+)
+from agentpatterns._core.models.transient import retrying
+from agentpatterns._core.state.message_changes import with_id
+from agentpatterns._core.steps.handoff import handoff_in
 from agentpatterns._core.steps.kinds import NOT_RUN
-from agentpatterns._core.stop import Stop
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._core.voice import mark_spoken, muted
-from agentpatterns._models.calls import calls_of
-from agentpatterns._models.chat import ChatModel, answer, ask
-from agentpatterns._models.replies import reply_text
-from agentpatterns._models.streamed_calls import unrepaired
-from agentpatterns._models.structured import parse_into
-from agentpatterns._models.tool_use import cut, distinct_reply, fault_of, is_repeating, refusals
-from agentpatterns._models.transient import retrying
-from agentpatterns._patterns.tool_agent import updates
-from agentpatterns._patterns.tool_agent.abandoned import recover
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._core.turns.idempotency import using_key
 from agentpatterns._patterns.tool_agent.prompt import Prompt
-from agentpatterns._patterns.tool_agent.results import read_output
-from agentpatterns._patterns.tool_agent.toolbox import Toolbox
-from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, Transcript, write_entries
+from agentpatterns._patterns.tool_agent.toolbox import Toolbox, read_output
+from agentpatterns._patterns.tool_agent.transcript import (
+    TRANSCRIPT,
+    UPDATES,
+    Transcript,
+    commit_updates,
+    hold_updates,
+    recover,
+    write_entries,
+)
 
 MODEL, TOOLS, ON_EXHAUSTED = "model", "tools", "on_exhausted"
-BEGUN = "_begun"  # whether the transcript is this turn's
+BEGUN = Var("_begun", False)  # whether the transcript is this turn's
 
 
 @dataclass(frozen=True)
@@ -52,127 +64,127 @@ class Loop:
     parallel_tools: bool
     publishes_transcript: bool
 
-    def decide(self, turn: Turn) -> Flow[Next]:
-        if turn[TRANSCRIPT] and not turn[BEGUN]:
-            yield from recover(turn, publish=self.publishes_transcript)
+    def decide(self, ctx: NodeContext) -> Flow[Next]:
+        if ctx[TRANSCRIPT] and not ctx[BEGUN]:
+            yield from recover(ctx, publish=self.publishes_transcript)
             return MODEL
-        if turn[updates.UPDATES]:
-            updates.commit(turn)
+        if ctx[UPDATES]:
+            commit_updates(ctx)
             return MODEL
-        transcript = Transcript.of(turn)
+        transcript = Transcript.of(ctx)
         try:
             if limit := transcript.notes.get("stopped"):
                 raise Stop(limit)
             if transcript.open_calls():
-                return (yield from self._dispatch(turn, transcript))
-            return self._ending(turn, transcript) or (yield from self._ask(turn, transcript))
+                return (yield from self._dispatch(ctx, transcript))
+            return self._ending(ctx, transcript) or (yield from self._ask(ctx, transcript))
         except Stop as stop:
             transcript.close(NOT_RUN)
-            self._publish(turn, transcript)
+            self._publish(ctx, transcript)
             return outcome("exhausted", stop.reason)
 
-    def run_call(self, turn: Turn) -> Flow[Next]:
-        call, ticket = turn.payload["call"], turn.payload["ticket"]
+    def run_call(self, ctx: NodeContext) -> Flow[Next]:
+        call, plan = ctx.payload["call"], ctx.payload["ticket"]
 
         @cache  # it is as long as the conversation, and most tools never ask
         def state() -> dict[str, Any]:
-            return Transcript(turn[TRANSCRIPT]).laid_over(turn.state)
+            return Transcript(ctx[TRANSCRIPT]).laid_over(ctx.state)
 
         try:
-            cleared = yield from self.review.clear(call, ticket)
-            turn.pass_up(cleared.details)
-            with using_key(ticket["key"], call["id"]):
+            cleared = yield from self.review.clear(call, plan)
+            ctx.pass_up(cleared.details)
+            with using_key(plan["key"], call["id"]):
                 output = cleared.instead or (
-                    yield from self.toolbox.run(cleared.call, lambda: turn.keys.view(state()))
+                    yield from self.toolbox.run(cleared.call, lambda: ctx.keys.view(state()))
                 )
         except Stop as stop:
-            write_entries(turn, {"stopped": stop.reason})
+            write_entries(ctx, {"stopped": stop.reason})
             return MODEL
-        result, changes = read_output(output, call, turn.keys, state)
+        result, changes = read_output(output, call, ctx.keys, state)
         entries: list[Any] = [cleared.annotated(cut(result, self.max_result_chars))]
         if changes.messages or changes.edits:
             entries.append({"call": call["id"], "added": changes.messages, "edits": changes.edits})
-        write_entries(turn, *entries)
-        updates.hold(turn, call["name"], changes.writes)
+        write_entries(ctx, *entries)
+        hold_updates(ctx, call["name"], changes.writes)
         return MODEL
 
-    def _ending(self, turn: Turn, transcript: Transcript) -> Next:
+    def _ending(self, ctx: NodeContext, transcript: Transcript) -> Next:
         """How the loop ends after the round that has just finished, if it does."""
         if not transcript.rounds:
             return None
         last = transcript.rounds[-1]
         results = last.results_in_order()
         if target := handoff_in([last.reply, *results]):
-            self._publish(turn, transcript)
+            self._publish(ctx, transcript)
             return outcome("ok", handoff=target)
         if results and all(map(self.toolbox.is_final, results)):
-            self._publish(turn, transcript, AIMessage("\n\n".join(r.text for r in results)))
+            self._publish(ctx, transcript, AIMessage("\n\n".join(r.text for r in results)))
             return outcome("ok")
         if self.max_repeats is not None and is_repeating(
             transcript.exchanges, latest=len(results), times=self.max_repeats
         ):
-            return self._give_up(turn, transcript, outcome("exhausted", "max_repeats"))
+            return self._give_up(ctx, transcript, outcome("exhausted", "max_repeats"))
         if len(transcript.rounds) >= self.max_model_calls:
-            return self._give_up(turn, transcript, outcome("exhausted", "max_model_calls"))
+            return self._give_up(ctx, transcript, outcome("exhausted", "max_model_calls"))
         return None
 
-    def _ask(self, turn: Turn, transcript: Transcript) -> Flow[Next]:
-        request = yield from self.prompt.request(turn, transcript)
+    def _ask(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
+        request = yield from self.prompt.request(ctx, transcript)
         speak = ask if self.response_format else answer  # what must parse is a draft until it does
         reply = yield from retrying(
             self.retry_policy, lambda: unrepaired(speak(self.model, request))
         )
         reply = distinct_reply(
-            reply, [*turn.messages, *(round.reply for round in transcript.rounds)]
+            reply, [*ctx.messages, *(round.reply for round in transcript.rounds)]
         )
         if fault := fault_of(reply):
-            return self._give_up(turn, transcript, outcome("failed", fault))
+            return self._give_up(ctx, transcript, outcome("failed", fault))
         if not calls_of(reply):
-            return self._accept(turn, transcript, reply)
+            return self._accept(ctx, transcript, reply)
         errors = [with_id(error) for error in refusals(reply, self.toolbox.by_name)]
-        _record(turn, transcript, reply, *errors)
-        return (yield from self._dispatch(turn, transcript))
+        _record(ctx, transcript, reply, *errors)
+        return (yield from self._dispatch(ctx, transcript))
 
-    def _accept(self, turn: Turn, transcript: Transcript, reply: AIMessage) -> Next:
+    def _accept(self, ctx: NodeContext, transcript: Transcript, reply: AIMessage) -> Next:
         if self.response_format:
             parsed, problems = parse_into(self.response_format, reply_text(reply))
             if problems:
                 feedback = "\n".join(["That reply cannot be used:", *problems])
-                _record(turn, transcript, {"draft": reply, "feedback": feedback})
+                _record(ctx, transcript, {"draft": reply, "feedback": feedback})
                 return MODEL
-            turn.write("structured_response", parsed)
-        self._publish(turn, transcript, reply)
+            ctx.write("structured_response", parsed)
+        self._publish(ctx, transcript, reply)
         return outcome("ok")
 
-    def _dispatch(self, turn: Turn, transcript: Transcript) -> Flow[Next]:
+    def _dispatch(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
         """Start the open calls. Whether one needs review is settled here, before it can pause."""
 
         def runtime_for(call: ToolCall) -> ToolRuntime[Any, Any]:
-            return self.toolbox.runtime_for(call, turn.keys.view(transcript.laid_over(turn.state)))
+            return self.toolbox.runtime_for(call, ctx.keys.view(transcript.laid_over(ctx.state)))
 
         sends = []
         for call in transcript.open_calls()[: None if self.parallel_tools else 1]:
             with muted():
-                ticket = yield from self.review.ticket(call, partial(runtime_for, call))
-            sends.append(Send(TOOLS, {"call": call, "ticket": ticket}))
+                plan = yield from self.review.plan(call, partial(runtime_for, call))
+            sends.append(Send(TOOLS, {"call": call, "ticket": plan}))
         return sends or MODEL
 
-    def _give_up(self, turn: Turn, transcript: Transcript, ending: Outcome) -> str:
-        self._publish(turn, transcript)
-        turn.reset(TRANSCRIPT)
-        return turn.close_with(ON_EXHAUSTED, ending)
+    def _give_up(self, ctx: NodeContext, transcript: Transcript, ending: Outcome) -> str:
+        self._publish(ctx, transcript)
+        ctx.reset(TRANSCRIPT)
+        return ctx.close_with(ON_EXHAUSTED, ending)
 
-    def _publish(self, turn: Turn, transcript: Transcript, *reply: AIMessage) -> None:
+    def _publish(self, ctx: NodeContext, transcript: Transcript, *reply: AIMessage) -> None:
         if transcript.edits:  # only of earlier messages: the loop's own are a record
-            editable = {REMOVE_ALL_MESSAGES, *(message.id for message in turn.messages)}
-            turn.write("messages", [edit for edit in transcript.edits if edit.id in editable])
+            editable = {REMOVE_ALL_MESSAGES, *(message.id for message in ctx.messages)}
+            ctx.write("messages", [edit for edit in transcript.edits if edit.id in editable])
         if not self.response_format:
             mark_spoken([round.reply for round in transcript.rounds])
-        turn.publish([*(transcript.messages() if self.publishes_transcript else ()), *reply])
+        ctx.publish([*(transcript.messages() if self.publishes_transcript else ()), *reply])
 
 
-def _record(turn: Turn, transcript: Transcript, *entries: Any) -> None:
-    if not turn[BEGUN]:
-        turn.write(BEGUN, True)
-        transcript.record(turn, {"after": turn.messages[-1].id if turn.messages else None})
-    transcript.record(turn, *entries)
+def _record(ctx: NodeContext, transcript: Transcript, *entries: Any) -> None:
+    if not ctx[BEGUN]:
+        ctx[BEGUN] = True
+        transcript.record(ctx, {"after": ctx.messages[-1].id if ctx.messages else None})
+    transcript.record(ctx, *entries)

@@ -9,13 +9,17 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.turn import Turn
-from agentpatterns._core.voice import muted
-from agentpatterns._models.chat import TrimHistory, trimmed
-from agentpatterns._models.history import OPENING_PROMPT, prepare_history
-from agentpatterns._models.portable import has_reasoning, with_valid_name, with_well_formed_calls
-from agentpatterns._models.tool_use import SystemPrompt, as_system_message
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._core.builder.node import NodeContext
+from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.messages.history import OPENING_PROMPT, prepare_history
+from agentpatterns._core.messages.portable import (
+    has_reasoning,
+    with_valid_name,
+    with_well_formed_calls,
+)
+from agentpatterns._core.models.chat import TrimHistory, trimmed
+from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message
 from agentpatterns._patterns.tool_agent.transcript import Round, Transcript
 
 
@@ -36,11 +40,11 @@ class Prompt:
     trim: TrimHistory | None
     tools_bound: bool
 
-    def request(self, turn: Turn, transcript: Transcript) -> Flow[list[BaseMessage]]:
-        sent = turn.run.shared(_Sent)
-        system = yield from self._system(turn, transcript)
+    def request(self, ctx: NodeContext, transcript: Transcript) -> Flow[list[BaseMessage]]:
+        sent = ctx.invocation.shared(_Sent)
+        system = yield from self._system(ctx, transcript)
         if sent.system is None or system.content != sent.system.content:
-            history = yield from self._history(turn, transcript)
+            history = yield from self._history(ctx, transcript)
             opening = [system, SystemMessage(self.answer_format), *history]
             sent.system = system
             sent.opening = prepare_history(opening, system=None, tools_bound=self.tools_bound)
@@ -52,27 +56,27 @@ class Prompt:
             return prepare_history(request, system=None, tools_bound=False)
         return request
 
-    def _system(self, turn: Turn, transcript: Transcript) -> Flow[BaseMessage]:
+    def _system(self, ctx: NodeContext, transcript: Transcript) -> Flow[BaseMessage]:
         if not callable(self.system):
             return as_system_message(self.system)
         used: BaseMessage | None = transcript.notes.get("system")
         if used is not None and any(has_reasoning(round.reply) for round in transcript.rounds):
             return used
-        state = transcript.laid_over(turn.state)
+        state = transcript.laid_over(ctx.state)
         with muted():
-            system = as_system_message((yield from call(self.system, turn.keys.view(state))))
+            system = as_system_message((yield from call(self.system, ctx.keys.view(state))))
         if used is None or system.content != used.content:
-            transcript.record(turn, {"system": system})
+            transcript.record(ctx, {"system": system})
         return system
 
-    def _history(self, turn: Turn, transcript: Transcript) -> Flow[list[BaseMessage]]:
+    def _history(self, ctx: NodeContext, transcript: Transcript) -> Flow[list[BaseMessage]]:
         if self.trim is None:
-            return turn.messages
+            return ctx.messages
         history: list[BaseMessage] | None = transcript.notes.get("history")
         if history is None:
             with muted():
-                history = yield from trimmed(self.trim, turn.messages)
-            transcript.record(turn, {"history": history})
+                history = yield from trimmed(self.trim, ctx.messages)
+            transcript.record(ctx, {"history": history})
         return history
 
 

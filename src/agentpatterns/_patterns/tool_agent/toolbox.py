@@ -1,24 +1,28 @@
-"""The agent's tools: what the model is told of them, and running one call."""
+"""The agent's tools: what the model is told of them, running one call, and reading its output."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import get_runtime
-from langgraph.types import RetryPolicy
+from langgraph.types import Command, RetryPolicy
 
-from agentpatterns._approval.attempts import in_attempts
-from agentpatterns._core.config import current_config
-from agentpatterns._core.engine.graphs import sees_state, with_injected_arguments
-from agentpatterns._core.engine.tool_calls import as_tool_call
-from agentpatterns._core.errors import MisuseError, can_handle
-from agentpatterns._core.flow import Flow, call, invoke
-from agentpatterns._core.voice import muted
-from agentpatterns._models.calls import bad_arguments, error_result
-from agentpatterns._models.portable import valid_name
+from agentpatterns._base.errors import InvalidStepResultError, MisuseError, can_handle
+from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.scope import current_config
+from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.messages.calls import bad_arguments, calls_of, error_result
+from agentpatterns._core.messages.portable import valid_name
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.message_changes import with_id
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.result import Result, read_writes, writes_of
+from agentpatterns._core.turns.attempts import in_attempts
+from agentpatterns._langgraph.tools import as_tool_call, sees_state, with_injected_arguments
 from agentpatterns._patterns.tool_agent.arguments import (
     argument_problems,
     shielded,
@@ -30,6 +34,8 @@ OnToolError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
 FAILED = "The tool failed."
 
 logger = logging.getLogger("agentpatterns")
+
+DONE = "Done."
 
 
 class Toolbox:
@@ -123,3 +129,40 @@ def _as_tool(tool: Any) -> BaseTool:
     except (ValueError, TypeError) as error:
         raise ValueError(f"tools: {tool!r} cannot be made a tool. {error}") from error
     return shielded(converted)
+
+
+def read_output(
+    output: Any, call: ToolCall, keys: Keys, state: Callable[[], Mapping[str, Any]]
+) -> tuple[ToolMessage, Result]:
+    """The call's result, and the tool's other changes to the state."""
+    if isinstance(output, ToolMessage):
+        return _answering(call, output), Result()
+    parts = output if isinstance(output, list) else [output]
+    writes = [write for part in parts for write in _writes(part, call)]
+    changes = read_writes(writes, keys, state(), call["name"])
+    results = [message for message in changes.messages if isinstance(message, ToolMessage)]
+    result = next((r for r in results if r.tool_call_id == call["id"]), None)
+    if result is None:
+        only_results = results and len(results) == len(changes.messages)
+        result = results[0] if only_results else ToolMessage(DONE, tool_call_id="")
+    # A further result stays only beside its call, as in the transcript of an agent that it ran.
+    own_calls = {c["id"] for m in changes.messages for c in calls_of(m)} - {call["id"]}
+    others = [
+        m for m in changes.messages if not isinstance(m, ToolMessage) or m.tool_call_id in own_calls
+    ]
+    return _answering(call, result), replace(changes, messages=others)
+
+
+def _writes(part: Any, call: ToolCall) -> list[Write]:
+    if isinstance(part, ToolMessage):
+        return [("messages", [with_id(part)])]
+    if isinstance(part, Command) and (part.goto or part.graph):
+        raise InvalidStepResultError(
+            f"Tool {call['name']!r} returned a Command with goto or graph, which would leave calls "
+            "unanswered. Return Command(update=...), and to pass control on, use handoff_tool()."
+        )
+    return writes_of(part, call["name"])
+
+
+def _answering(call: ToolCall, result: ToolMessage) -> ToolMessage:
+    return with_id(result.model_copy(update={"tool_call_id": call["id"], "name": call["name"]}))

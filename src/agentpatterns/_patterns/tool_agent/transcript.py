@@ -1,4 +1,4 @@
-"""The private record of one loop, which reaches `messages` when the loop ends.
+"""The private record of one loop, which reaches the state when the loop or its round ends.
 
 It is a `DeltaChannel`, so a superstep stores what it adds and not all that came before. Its
 entries are replies that call tools, their results, and notes. A note is a dict, which also keeps
@@ -12,6 +12,7 @@ the messages in it off the `messages` stream. Its keys are:
 - `stopped`: the limit that kept a call from finishing.
 """
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -20,17 +21,31 @@ from typing import Annotated, Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.channels import DeltaChannel
 
-from agentpatterns._core.state.messages import with_id
-from agentpatterns._core.turn import Turn
-from agentpatterns._models.calls import Call, calls_of, error_result
-from agentpatterns._models.tool_use import Exchange
+from agentpatterns._base.flow import Flow
+from agentpatterns._core.builder.node import NodeContext
+from agentpatterns._core.builder.parallel import refuse_conflicts
+from agentpatterns._core.limits.visibility import mark_spoken
+from agentpatterns._core.messages.calls import Call, calls_of, error_result
+from agentpatterns._core.messages.history import split_turn
+from agentpatterns._core.models.tool_use import Exchange
+from agentpatterns._core.state.message_changes import with_id
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._langgraph.graphs import overwrite, overwritten
+from agentpatterns._langgraph.records import TaskLog
 
-TRANSCRIPT = "_transcript"
+UPDATES = Var[list[dict[str, Any]]](
+    "_updates", [], Annotated[list, operator.add], kept_if_abandoned=True
+)
+
+ABANDONED = "This call has no result, as the conversation moved on. It may not have run."
+
+_RECENT = 10  # checkpoints; starting a turn adds two
 
 
-def write_entries(turn: Turn, *entries: Any) -> None:
+def write_entries(ctx: NodeContext, *entries: Any) -> None:
     """The write opens with its superstep, as not every saver replays writes in their order."""
-    turn.write(TRANSCRIPT, [turn.config["metadata"]["langgraph_step"], *entries])
+    ctx[TRANSCRIPT] = [ctx.config["metadata"]["langgraph_step"], *entries]
 
 
 def entries_in(write: list[Any]) -> list[Any]:
@@ -43,7 +58,8 @@ def _extend(entries: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
 
 
 # A snapshot copies the whole transcript. Between two, a resume replays the writes.
-ENTRIES = Annotated[list, DeltaChannel(_extend, snapshot_frequency=250)]
+_ENTRIES = Annotated[list, DeltaChannel(_extend, snapshot_frequency=250)]
+TRANSCRIPT = Var[list[Any]]("_transcript", [], _ENTRIES, kept_if_abandoned=True)
 
 
 @dataclass(slots=True)
@@ -82,15 +98,15 @@ class Transcript:
             self.add(entry)
 
     @staticmethod
-    def of(turn: Turn) -> "Transcript":
+    def of(ctx: NodeContext) -> "Transcript":
         """The run's own, so that each entry is read once. For a node that has no siblings."""
-        transcript = turn.run.shared(Transcript)
-        for entry in turn[TRANSCRIPT][transcript._length :]:
+        transcript = ctx.invocation.shared(Transcript)
+        for entry in ctx[TRANSCRIPT][transcript._length :]:
             transcript.add(entry)
         return transcript
 
-    def record(self, turn: Turn, *entries: Any) -> None:
-        write_entries(turn, *entries)
+    def record(self, ctx: NodeContext, *entries: Any) -> None:
+        write_entries(ctx, *entries)
         for entry in entries:
             self.add(entry)
 
@@ -128,3 +144,74 @@ class Transcript:
     def laid_over(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """`state` as tools and the user's functions see it, with the loop so far in `messages`."""
         return {**state, "messages": [*state.get("messages", ()), *self.messages()]}
+
+
+def hold_updates(ctx: NodeContext, tool: str, writes: Iterable[Write]) -> None:
+    if plain := [[key, _as_data(write)] for key, write in writes]:
+        ctx[UPDATES] = [{"tool": tool, "writes": plain}]
+
+
+def _as_data(write: Any) -> Any:
+    replaces, value = overwritten(write)
+    return overwrite(value) if replaces else value
+
+
+def commit_updates(ctx: NodeContext) -> None:
+    named = [(update["tool"], update["writes"]) for update in ctx[UPDATES]]
+    refuse_conflicts(ctx.keys, named, "pass parallel_tools=False to run calls in order")
+    release_updates(ctx, ctx[UPDATES])
+
+
+def release_updates(ctx: NodeContext, updates: Iterable[dict[str, Any]]) -> None:
+    for update in updates:
+        for key, write in update["writes"]:
+            ctx.write(key, write)
+    ctx.reset(UPDATES)
+
+
+def recover(ctx: NodeContext, *, publish: bool) -> Flow[None]:
+    """Keep what its finished calls did, close the rest, and put it all before the new message."""
+    transcript = Transcript(ctx[TRANSCRIPT])
+    updates = list(ctx[UPDATES])
+    if transcript.open_calls():
+        # New input discards the writes of calls that finished beside the one that did not.
+        recent = yield from TaskLog(ctx.config).recent_writes(_RECENT)
+        for writes in _finished_tasks(recent, transcript):
+            for entry in writes[TRANSCRIPT.key]:
+                transcript.add(entry)
+            updates.extend(writes.get(UPDATES.key, ()))
+    transcript.close(ABANDONED)
+    release_updates(ctx, updates)
+    ctx.reset(TRANSCRIPT)
+    if publish and (missing := transcript.messages()):
+        mark_spoken(missing)
+        history = ctx.messages
+        at = _position_after(transcript.notes["after"], history)
+        ctx.write("messages", overwrite([*history[:at], *missing, *history[at:]]))
+
+
+def _finished_tasks(
+    newest_first: Iterable[Iterable[tuple[str, str, Any]]], transcript: Transcript
+) -> list[dict[str, list[Any]]]:
+    """The writes, by key, of each task that answered a call which `transcript` has as open."""
+    reply = transcript.rounds[-1].reply
+    answered: dict[str | None, dict[str, list[Any]]] = {}
+    for saved in newest_first:
+        tasks: dict[str, dict[str, list[Any]]] = {}
+        for task, key, write in saved:
+            if key in (TRANSCRIPT.key, UPDATES.key) and isinstance(write, list):
+                added = entries_in(write) if key == TRANSCRIPT.key else write
+                tasks.setdefault(task, {}).setdefault(key, []).extend(added)
+        if any(reply in writes.get(TRANSCRIPT.key, ()) for writes in tasks.values()):
+            break  # anything older belongs to another reply, which may have used the same ids
+        for writes in tasks.values():
+            for entry in writes.get(TRANSCRIPT.key, ()):
+                answered.setdefault(getattr(entry, "tool_call_id", None), writes)
+    return [answered[call["id"]] for call in transcript.open_calls() if call["id"] in answered]
+
+
+def _position_after(id: str | None, history: Sequence[BaseMessage]) -> int:
+    if id is None:
+        return 0
+    found = (position + 1 for position, message in enumerate(history) if message.id == id)
+    return next(found, len(split_turn(history)[0]))

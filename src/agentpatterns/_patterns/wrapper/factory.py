@@ -1,6 +1,7 @@
-"""A graph with its own state keys, as a step of a graph with others."""
+"""A graph with keys of its own, as a step or a node of any other."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -10,12 +11,31 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from agentpatterns._core.graph import Graph
-from agentpatterns._core.pattern import GraphOptions, Pattern
+from agentpatterns._base.bounds import Bound, unknown
+from agentpatterns._base.flow import Flow, invoke
+from agentpatterns._base.outcome import amended, outcome
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.invocation import whole_state
+from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.limits.stop import stop_reason
+from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.message_changes import (
+    change_from_write,
+    identified,
+    identified_for_replay,
+)
 from agentpatterns._core.steps.discovery import find_graph
-from agentpatterns._patterns.wrapper.child import NODE, Wrapped
+from agentpatterns._core.steps.handoff import ends_at_handoff, handoff_in
+from agentpatterns._core.steps.kinds import Child
+from agentpatterns._core.steps.partial_output import run_graph
+from agentpatterns._core.steps.result import Result, own_outcomes_in
+from agentpatterns._core.steps.spec import spec_of
+from agentpatterns._core.steps.synthetic_messages import history_for, unrepaired, without_synthetic
 from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote
 from agentpatterns._patterns.wrapper.translation import Translation
+
+NODE = "step"
 
 
 def wrap_foreign_subgraph(
@@ -23,8 +43,8 @@ def wrap_foreign_subgraph(
     *,
     to_child: Callable[[Any], Any] | Mapping[str, str],
     from_child: Callable[[Any], Any] | Mapping[str, str],
-    **options: Unpack[GraphOptions],
-) -> Graph:
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
     """Use a graph that has its own state keys as a step, by translating its input and output.
 
     The config, context, store, callbacks and pauses pass through. Nothing of the child's state
@@ -79,7 +99,7 @@ def wrap_foreign_subgraph(
 
 
 def _wrapper(graph: Runnable[Any, Any], translation: Translation, options: GraphOptions) -> Graph:
-    pattern = Pattern("wrapper", options)
+    pattern = Pattern("wrapper", **options)
     translation.declare_in(pattern.keys)
     child = Wrapped(graph, translation)
     if isinstance(child.graph, Pregel):
@@ -87,7 +107,56 @@ def _wrapper(graph: Runnable[Any, Any], translation: Translation, options: Graph
     else:
         if isinstance(child.graph, RemoteGraph):
             child.graph = RemoteView.of(child.graph)
-        pattern.scratch(PAUSE)
+        pattern.declare(PAUSE)
         pattern.child(child, partial(call_remote, graph, translation), to=[NODE, END])
     rewrap = partial(_wrapper, translation=translation, options=options)
     return pattern.compile(bound=child.bound, supersteps=2, rewrap={NODE: rewrap})
+
+
+class Wrapped(Child):
+    def __init__(self, graph: Runnable[Any, Any], translation: Translation) -> None:
+        super().__init__(NODE, graph)
+        self._translation = translation
+
+    def _bound(self) -> Bound:
+        spec = spec_of(self.step)
+        return spec.bound if spec else unknown("foreign graph")
+
+    def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
+        with muted(), whole_state():
+            input = yield from self._translation.input(self.step, keys, state)
+            if isinstance(self.step, Pregel) and not self.spec:
+                output, stopped, details = yield from _run_foreign(self.step, input, state)
+            else:
+                output, stopped, details = (yield from invoke(self.step, input)), None, {}
+        writes, ended = own_outcomes_in(output, NODE)
+        if spec_of(self.step) and ended["status"] == "exhausted":
+            stopped = stop_reason()
+        if stopped:
+            ended = {**ended, **outcome("exhausted", stopped)}
+        read = self._translation.unfinished_result if stopped else self._translation.result
+        result = yield from read(output, keys, state, NODE)
+        ended = amended(result.outcome, **details) | ended
+        return replace(result, writes=[*result.writes, *writes], outcome=ended)
+
+
+def _run_foreign(
+    graph: Pregel[Any, Any, Any, Any], input: Any, state: Mapping[str, Any]
+) -> Flow[tuple[Any, str | None, dict[str, str]]]:
+    """Its output, the limit that stopped it and its handoff.
+
+    If it is given the conversation, it sees that as it would as a step.
+    """
+    real = input.get("messages") if isinstance(input, dict) else None
+    if not (real and isinstance(real, list) and real[-1:] == state.get("messages", [])[-1:]):
+        run = yield from run_graph(graph, input)
+        return run.output, run.stopped, {}
+    real = identified_for_replay(real, state["messages"])
+    shown = history_for(graph, real)
+    until = ends_at_handoff(graph, shown)
+    run = yield from run_graph(graph, {**input, "messages": shown}, until=until)
+    if not (isinstance(run.output, dict) and "messages" in run.output):
+        return run.output, run.stopped, {}
+    messages = unrepaired(identified(without_synthetic(run.output)["messages"]), shown, real)
+    target = handoff_in(change_from_write(real, messages).added)
+    return {**run.output, "messages": messages}, run.stopped, {"handoff": target} if target else {}

@@ -1,54 +1,143 @@
 """A graph on a server, whose pauses are asked here and answered there.
 
+Given a node's config, a `RemoteGraph` raises at the first pause that it hears of, while the server
+is still at work and other pauses are to come. So it is called as if from outside any graph.
+
 As a plain node, a `RemoteGraph` is sent its input again on a resume, and so pauses for ever. Here
 the node records the server's interrupts and goes round again to raise them, under the server's
 ids. No answer is saved locally, so one that the server refuses can be corrected.
 """
 
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from langchain_core.messages import messages_from_dict
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel.remote import RemoteException, RemoteGraph
+from langgraph.runtime import get_runtime
 from langgraph.types import Command, Interrupt
 
-from agentpatterns._approval.errors import InvalidDecisionError
-from agentpatterns._core.config import current_config
-from agentpatterns._core.engine.graphs import checkpointer_of, may_be_resumed
-from agentpatterns._core.engine.pauses import NO_ANSWER, FirstPause
-from agentpatterns._core.engine.remote import answers_by_id, graph_around
-from agentpatterns._core.flow import Flow, method, run_async, run_sync
-from agentpatterns._core.steps.updates import own_outcomes_in
-from agentpatterns._core.stop import raise_if_stopped
-from agentpatterns._core.turn import Next, Turn
-from agentpatterns._patterns.wrapper.remote_run import RemoteRun, run_remotely
+from agentpatterns._approval.decisions import InvalidDecisionError
+from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
+from agentpatterns._base.scope import current_config
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.limits.stop import raise_if_stopped
+from agentpatterns._core.steps.partial_output import own_recursion_limit
+from agentpatterns._core.steps.result import own_outcomes_in
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
+from agentpatterns._langgraph.remote import (
+    answers_by_id,
+    modes_streamed_from_subgraphs,
+    saved_value,
+    stream_from_subgraph,
+)
+from agentpatterns._langgraph.tasks import may_be_resumed
 from agentpatterns._patterns.wrapper.translation import Translation
 
-PAUSE = "_remote_pause"
+_INTERRUPT = "__interrupt__"
+_MESSAGE_FIELDS = {"type", "content", "additional_kwargs", "response_metadata"}
+_LOCAL_SETTINGS = ("__", "checkpoint_", "thread_id")  # prefixes
+
+PAUSE = Var[Any]("_remote_pause", None)
 
 _REFUSALS = (InvalidDecisionError.__name__, "ValidationError")  # a gate's, a `response_schema`'s
 
 
-def call_remote(graph: Any, translation: Translation, turn: Turn) -> Flow[Next]:
+@dataclass
+class RemoteRun:
+    """What the server reported.
+
+    Attributes:
+        interrupts: By id, each as the arguments of `Interrupt`.
+        is_paused: True with no interrupts at a breakpoint.
+    """
+
+    output: Any = None
+    interrupts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_paused: bool = False
+
+    def observe(self, mode: str, data: Any) -> None:
+        if mode == "values":
+            self.output = data
+        elif mode == "updates" and _INTERRUPT in data:
+            self.is_paused = True
+            self.interrupts.update({asked["id"]: asked for asked in data[_INTERRUPT]})
+
+
+def run_remotely(graph: Any, input: Any, thread_id: str) -> Flow[RemoteRun]:
+    run = RemoteRun()
+    # Not `messages`: they come as JSON, which no reader of that stream expects.
+    forwarded = modes_streamed_from_subgraphs() - {"messages"}
+    with own_recursion_limit():
+        config, context = _settings(thread_id)
+    options = {
+        "context": context,
+        "stream_mode": sorted({"values", "updates", *forwarded}),
+        "subgraphs": bool(forwarded),
+        "version": "v2",
+    }
+
+    def read(part: Any) -> None:
+        if not part["ns"]:
+            run.observe(part["type"], part["data"])
+        if part["type"] in forwarded:
+            stream_from_subgraph(part["ns"], part["type"], part["data"])
+
+    def consume() -> None:
+        for part in graph.stream(input, config, **options):
+            read(part)
+
+    async def aconsume() -> None:
+        async for part in graph.astream(input, config, **options):
+            read(part)
+
+    yield from perform(consume, aconsume)
+    run.output = _with_messages(run.output)
+    return run
+
+
+def _settings(thread_id: str) -> tuple[RunnableConfig, Any]:
+    """The config and the context to send."""
+    config, context = current_config(), get_runtime().context
+    own = {k: v for k, v in config["configurable"].items() if not k.startswith(_LOCAL_SETTINGS)}
+    if own and context is not None:  # the server refuses both, and reads settings as context too
+        own, context = {**own, **(fields_of(context) or {})}, None
+    return {**config, "configurable": {**own, "thread_id": thread_id}}, context
+
+
+def _with_messages(value: Any) -> Any:
+    """JSON from the server, with its messages as messages again."""
+    if isinstance(value, list):
+        return [_with_messages(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() >= _MESSAGE_FIELDS:
+        return messages_from_dict([{"type": value["type"], "data": value}])[0]
+    return {key: _with_messages(part) for key, part in value.items()}
+
+
+def call_remote(graph: Any, translation: Translation, ctx: NodeContext) -> Flow[Next]:
     """One run on the server. If it pauses, the node goes round again to ask."""
     raise_if_stopped()
-    if pause := turn[PAUSE]:
+    if pause := ctx[PAUSE]:
         thread_id = pause["thread_id"]
         run = yield from _resume(graph, thread_id, pause["interrupts"])
     else:
         chosen = (getattr(graph, "config", None) or {}).get("configurable", {}).get("thread_id")
         thread_id = str(chosen or uuid.uuid4())
-        input = yield from translation.input(graph, turn.keys, turn.state)
+        input = yield from translation.input(graph, ctx.keys, ctx.state)
         run = yield from run_remotely(graph, input, thread_id)
     if run.is_paused:
-        turn.write(PAUSE, {"thread_id": thread_id, "interrupts": run.interrupts})
-        return turn.node
-    writes, ended = own_outcomes_in(run.output, turn.node)
-    result = yield from translation.result(run.output, turn.keys, turn.state, turn.node)
+        ctx[PAUSE] = {"thread_id": thread_id, "interrupts": run.interrupts}
+        return ctx.node
+    writes, ended = own_outcomes_in(run.output, ctx.node)
+    result = yield from translation.result(run.output, ctx.keys, ctx.state, ctx.node)
     result = replace(result, writes=[*result.writes, *writes], outcome={**result.outcome, **ended})
-    turn.commit(result)
+    ctx.keep(result)
     return result.ending(remote_thread_id=thread_id)
 
 
@@ -94,8 +183,7 @@ class RemoteView(RemoteGraph):
 
     def _state(self, config: RunnableConfig, options: dict[str, Any]) -> Flow[Any]:
         """The state of the server's thread while it is paused, and otherwise None."""
-        saved = yield from method(checkpointer_of(config), "get_tuple", graph_around(config))
-        if not (pause := saved and saved.checkpoint["channel_values"].get(PAUSE)):
+        if not (pause := (yield from saved_value(config, PAUSE.key))):
             return None
         remote = {"configurable": {"thread_id": pause["thread_id"]}}
         return (yield from method(super(), "get_state", remote, **options))

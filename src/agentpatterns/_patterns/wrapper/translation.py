@@ -7,16 +7,16 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langgraph.graph.state import CompiledStateGraph
 
-from agentpatterns._core.arguments import require_function, require_instance
-from agentpatterns._core.errors import InvalidInputError
-from agentpatterns._core.flow import Flow, call
-from agentpatterns._core.state.keys import Keys, fields_of
-from agentpatterns._core.state.messages import identified
-from agentpatterns._core.state.reducers import invert, own_copy, seed
+from agentpatterns._base.errors import InvalidInputError
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.validation import require_function, require_instance
+from agentpatterns._base.values import fields_of, own_copy
+from agentpatterns._core.messages.calls import close_open_calls
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.reducers import invert, seed
 from agentpatterns._core.steps.kinds import NOT_RUN
-from agentpatterns._core.steps.result import Result
-from agentpatterns._core.steps.updates import read_returned, read_writes
-from agentpatterns._models.calls import close_open_calls
+from agentpatterns._core.steps.result import Result, read_returned, read_writes
 
 _OUTCOME_KEYS = {"outcome", "outcomes"}
 

@@ -1,0 +1,83 @@
+"""How a pattern ended, and how that travels up through the patterns around it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypeAlias, cast
+
+from langchain_core.documents import Document
+from pydantic import with_config
+from typing_extensions import TypedDict
+
+Status: TypeAlias = Literal[
+    "ok", "partial", "fallback", "abstained", "exhausted", "rejected", "pending", "failed"
+]
+"""How a pattern can end."""
+
+
+@with_config(extra="allow")
+class Outcome(TypedDict):
+    """How a pattern ended, as a plain dict.
+
+    The other keys are details. Each factory's page says which ones it gives.
+
+    Attributes:
+        status: What became of the job.
+        reason: Why, such as the limit that was reached.
+    """
+
+    status: Status
+    reason: str | None
+
+    # These pass up through every enclosing pattern.
+    approvals: NotRequired[list[dict[str, Any]]]
+    handoff: NotRequired[str]
+    usage: NotRequired[dict[str, Any]]
+
+    agents: NotRequired[list[str]]
+    attempts: NotRequired[int]
+    decided_by: NotRequired[str | None]
+    errors: NotRequired[list[dict[str, Any]]]
+    hops: NotRequired[int]
+    problems: NotRequired[list[str]]
+    queries: NotRequired[list[str]]
+    remote_thread_id: NotRequired[str]
+    request_id: NotRequired[str]
+    rounds: NotRequired[int]
+    routes: NotRequired[list[str]]
+    sources: NotRequired[list[Document]]
+    unfinished: NotRequired[list[int]]
+    unreduced: NotRequired[list[Any]]
+
+
+def outcome(status: Status, reason: str | None = None, **details: Any) -> Outcome:
+    return cast(Outcome, {"status": status, "reason": reason, **details})
+
+
+def amended(ended: Outcome, /, **details: Any) -> Outcome:
+    """`ended` with more details, or with another status and reason."""
+    return cast(Outcome, {**ended, **details})
+
+
+def merge_outcomes(old: Mapping[str, Outcome], new: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    """The reducer of `outcomes`: a new outcome replaces everything under its path."""
+    replaced = tuple(f"{path}/" for path in new)
+    return {**{path: o for path, o in old.items() if not path.startswith(replaced)}, **new}
+
+
+def under(node: str, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    return {f"{node}/{path}": ended for path, ended in outcomes.items()}
+
+
+def merge_details(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """Add those details of `new` that pass up through every enclosing pattern."""
+    merged = dict(old)
+    if "handoff" in new:
+        merged.setdefault("handoff", new["handoff"])
+    if "approvals" in new:
+        merged["approvals"] = [*old.get("approvals", ()), *new["approvals"]]
+    if "usage" in new:
+        spent = old.get("usage", dict.fromkeys(new["usage"], 0))
+        merged["usage"] = {
+            unit: None if None in (amount, spent[unit]) else amount + spent[unit]
+            for unit, amount in new["usage"].items()
+        }
+    return merged

@@ -1,0 +1,36 @@
+"""The names that the library leaves in users' databases. Changing one needs a migration.
+
+Each pattern also stores its node names and the keys of its `Var`s. It declares those itself, and
+tests/compatibility/test_names.py holds them still.
+"""
+
+# Private state keys that any pattern may have.
+JOURNAL = "_journal"
+DETAILS_KEY = "_details"
+ENDING_KEY = "_ending"
+
+# In the checkpointer: the channels of a task's log, and the namespaces of a thread's claims.
+MEMO_CHANNEL = "__agentpatterns_note"
+TALLIES_CHANNEL = "__agentpatterns_tallies"
+CLAIMS_NAMESPACE = "agentpatterns-ledger-"
+
+# The names of a task's memos.
+METER_MEMO = "meter"
+SECONDS_MEMO = "seconds"
+TOOL_RESULTS_MEMO = "witnessed"
+
+# The titles of a thread's claims, and the slots of a request's.
+FILED_INDEX = "filed"
+FLOOR = "floor"
+TERMS, POSITION, VERDICT = "terms", "position", "verdict"
+
+# In the store.
+APPROVALS_NAMESPACE = ("agentpatterns", "approvals")
+BUDGET_NAMESPACE = ("agentpatterns", "budget")
+FILED_VERSION = 1
+
+# Marks on messages and pauses.
+FEEDBACK_ID = "feedback-"  # begins the id of a rejected draft, and of the message with its problems
+SYNTHETIC_ID = "stand-in-after-"  # begins the id of a message that was made up for a foreign graph
+HANDOFF_MARK = "agentpatterns_handoff"  # in a tool's metadata and in its result's artifact
+APPROVAL_PAYLOAD = "tool_approval"

@@ -1,0 +1,36 @@
+"""Comparing, copying and reading the values that users keep in a state."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from pydantic import BaseModel
+
+
+def same(left: Any, right: Any) -> bool:
+    if left is right:
+        return True
+    try:
+        return type(left) is type(right) and bool(left == right)
+    except (TypeError, ValueError, RuntimeError):  # arrays and tensors have no single truth value
+        return False
+
+
+def own_copy(value: Any) -> Any:
+    """A container that can be changed without changing the state; any other value as it is."""
+    return value.copy() if type(value) in (list, dict, set) else value
+
+
+def fields_of(state: object) -> dict[str, Any] | None:
+    """A state's values by key, whichever kind of schema it has; None if it is no state."""
+    if isinstance(state, Mapping):
+        return dict(state)
+    if isinstance(state, BaseModel):
+        return {key: getattr(state, key) for key in type(state).model_fields}
+    if dataclasses.is_dataclass(state):
+        return {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
+    return None
+
+
+def typed_dict(name: str, hints: Mapping[str, Any]) -> Any:
+    return TypedDict(name, dict(hints), total=False)  # type: ignore[operator]

@@ -1,0 +1,194 @@
+"""What happens below a step, whether or not the step reports it: tool results and approvals."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypedDict
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.tools import ToolException
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
+
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.scope import ScopeKey, configured, current_config
+from agentpatterns._base.stored import APPROVAL_PAYLOAD, TOOL_RESULTS_MEMO
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.builder.task_memo import recall, remember
+from agentpatterns._core.messages.calls import UNKNOWN_TOOL, calls_of, pair_results
+from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.steps.result import Result
+from agentpatterns._langgraph.graphs import overwritten
+
+_SHOWN: "ScopeKey[tuple[ToolResult, ...]]" = ScopeKey(())
+
+
+class ToolResult(TypedDict):
+    """One run of a tool, as plain text."""
+
+    tool: str
+    args: str
+    result: str
+    is_error: bool
+
+
+class ToolRecorder(BaseCallbackHandler):
+    """Listens to one run of a step, at any depth and in foreign graphs too.
+
+    Attributes:
+        saw_gate: Whether the step came to an approval gate, the library's or LangChain's.
+    """
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_retriever = True
+
+    def __init__(self) -> None:
+        self.results: list[ToolResult] = []
+        self.saw_gate = False
+        self._running: dict[UUID, tuple[str, Any]] = {}
+
+    def watch(self, step: Flow[Result]) -> Flow[Result]:
+        """Run `step`. What finished before a pause does not run again, so it is noted down."""
+        if earlier := (yield from recall(TOOL_RESULTS_MEMO)):
+            self.results, self.saw_gate = list(earlier["results"]), earlier["saw_gate"]
+        try:
+            with configured(callbacks=[self]):
+                result = yield from step
+        except Exception as error:
+            self.saw_gate |= _asks_for_approval(error)
+            if self.results or self.saw_gate:
+                yield from remember(
+                    TOOL_RESULTS_MEMO, {"results": self.results, "saw_gate": self.saw_gate}
+                )
+            raise
+        self.saw_gate |= _passed_gate(result.outcome)
+        return result
+
+    def on_tool_start(
+        self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        self._running[run_id] = serialized["name"], kwargs.get("inputs") or input_str
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        tool, args = self._running.pop(run_id)
+        self.results.extend(_record(tool, args, message) for message in _messages_in(output))
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        tool, args = self._running.pop(run_id)
+        if isinstance(error, ToolException):  # any other may hold a secret, and no model reads it
+            message = ToolMessage(str(error), tool_call_id="", status="error")
+            self.results.append(_record(tool, args, message))
+
+    def on_chain_end(self, outputs: Any, **kwargs: Any) -> None:
+        # A hand-written graph that keeps no `outcomes` would hide a gate's.
+        if isinstance(outputs, dict) and _passed_gate(outputs.get("outcome")):
+            self.saw_gate = True
+
+
+def report_gate() -> None:
+    """Tell every recorder above of an action, which leaves no outcome to tell by if it raises."""
+    for handler in getattr(current_config().get("callbacks"), "handlers", ()):
+        if isinstance(handler, ToolRecorder):
+            handler.saw_gate = True
+
+
+def showing(results: Iterable[ToolResult]) -> AbstractContextManager[None]:
+    """Let the checks that run inside the block see `results`."""
+    shown = _SHOWN.get()
+    return _SHOWN.set((*shown, *not_among(shown, results)))
+
+
+def tool_results(state: Any) -> list[ToolResult]:
+    """Inside a check, the tool results that `grounded_in_tools` and `judge` see.
+
+    They are those in the history, and those produced below the guard or retry loop this turn that
+    never reach `messages`: inside a supervisor's specialist, for instance.
+
+    Args:
+        state: The state that the check was given.
+
+    Returns:
+        A dict for each result. `tool`, `args` and `result` are text, and `is_error` is a `bool`.
+
+    Example:
+        >>> from agentpatterns import make_guardrails, make_tool_agent_subgraph
+        >>> from agentpatterns.testing import ScriptedChatModel, tool_call
+        >>> def stock() -> str:
+        ...     '''How many loaves are left.'''
+        ...     return "Sold out."
+        >>> def admits_it(text, state):
+        ...     is_sold_out = any(found["result"] == "Sold out." for found in tool_results(state))
+        ...     if is_sold_out and "sold out" not in text:
+        ...         return "Say that it is sold out."
+        >>> model = ScriptedChatModel([tool_call("stock"), "We have plenty."])
+        >>> agent = make_tool_agent_subgraph(model, [stock], output_mode="last_message")
+        >>> guarded = make_guardrails(agent, output_checks=admits_it)
+        >>> guarded.invoke({"messages": "Any rye?"})["outcome"]["problems"]
+        ['Say that it is sold out.']
+    """
+    return known_results(identified((fields_of(state) or {}).get("messages", [])))
+
+
+def known_results(messages: Sequence[BaseMessage]) -> list[ToolResult]:
+    """What a check may rely on: the results in `messages`, then those that were only recorded."""
+    published = results_in(messages)
+    return [*published, *not_among(published, _SHOWN.get())]
+
+
+def results_in(messages: Sequence[BaseMessage]) -> list[ToolResult]:
+    answers, orphans = pair_results(messages)
+    found = [_record(UNKNOWN_TOOL, "", messages[position]) for position in sorted(orphans)]
+    for (position, number), message in answers.items():
+        call = calls_of(messages[position])[number]
+        found.append(_record(call["name"] or UNKNOWN_TOOL, call["args"], message))
+    return found
+
+
+def not_among(known: Iterable[ToolResult], results: Iterable[ToolResult]) -> list[ToolResult]:
+    seen = {(result["tool"], result["result"]) for result in known}
+    return [result for result in results if (result["tool"], result["result"]) not in seen]
+
+
+def _record(tool: str, args: Any, message: BaseMessage) -> ToolResult:
+    blocks = [] if isinstance(message.content, str) else message.content
+    data = [block for block in blocks if isinstance(block, dict) and block.get("type") == "json"]
+    return ToolResult(
+        tool=tool,
+        args=_as_text(args),
+        result="\n".join([message.text, *map(_as_text, data)]),
+        is_error=getattr(message, "status", None) == "error",
+    )
+
+
+def _messages_in(output: Any) -> Iterator[BaseMessage]:
+    """A tool gives a message, commands that hold one, or a bare value if it had no call id."""
+    if isinstance(output, ToolMessage):
+        yield output
+    elif isinstance(output, Command):
+        written = overwritten((fields_of(output.update) or {}).get("messages", []))[1]
+        yield from (message for message in identified(written) if isinstance(message, ToolMessage))
+    elif isinstance(output, list) and output and isinstance(output[0], ToolMessage | Command):
+        for part in output:
+            yield from _messages_in(part)
+    else:
+        yield ToolMessage(_as_text(output), tool_call_id="")
+
+
+def _as_text(value: Any) -> str:
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except (TypeError, ValueError):
+        return str(value)
+
+
+def _passed_gate(ended: Any) -> bool:
+    return isinstance(ended, dict) and ("approvals" in ended or ended.get("status") == "pending")
+
+
+def _asks_for_approval(error: Exception) -> bool:
+    """Whether it is a pause with either payload of LangChain's middleware, which gates share."""
+    pauses = error.args[0] if isinstance(error, GraphInterrupt) else ()
+    payloads = (pause.value for pause in pauses if isinstance(pause.value, dict))
+    return any("action_requests" in p or p.get("type") == APPROVAL_PAYLOAD for p in payloads)

@@ -1,0 +1,1 @@
+"""The builder that turns declared nodes into a compiled pattern."""

@@ -1,0 +1,140 @@
+"""The compiled graph that every factory returns."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import EphemeralValue
+from langgraph.constants import START
+from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, GraphOutput, StateUpdate
+from typing_extensions import TypeVar
+
+from agentpatterns._base.errors import InvalidInputError
+from agentpatterns._base.flow import Flow, perform, run_async, run_sync
+from agentpatterns._base.stored import JOURNAL
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.builder.invocation import Invocation, receiving_node
+from agentpatterns._core.state.journal import JournalTap, Receiver, hand_back
+from agentpatterns._core.steps.spec import PatternSpec
+from agentpatterns._langgraph.editing import update_in_place
+from agentpatterns._langgraph.graphs import with_channel
+from agentpatterns._langgraph.tasks import calling_node, channels_of_caller, effective_config
+
+Context = TypeVar("Context", bound=Any, default=Any)
+
+Graph: TypeAlias = CompiledStateGraph[Any, Context, Any, Any]
+Updates: TypeAlias = Sequence[Sequence[StateUpdate]]
+
+
+class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """Returns its whole state when it runs alone, and only its changes when it is nested."""
+
+    builder: "PatternStateGraph"
+    runs_out = True  # a deadline lets it end by itself
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_sync(self._invocation(input, config, kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await run_async(self._invocation(input, config, kwargs))
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        if _is_streamed_as_node(config, kwargs):
+            yield self.invoke(input, config)
+            return
+        with Invocation(self, self.builder.spec, config) as invocation:
+            chunks: Any = super().stream(
+                _prepared(invocation, input), invocation.own_config(), **kwargs
+            )
+            yield from chunks
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        if _is_streamed_as_node(config, kwargs):
+            yield await self.ainvoke(input, config)
+            return
+        with Invocation(self, self.builder.spec, config) as invocation:
+            chunks: Any = super().astream(
+                _prepared(invocation, input), invocation.own_config(), **kwargs
+            )
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Updates) -> RunnableConfig:
+        return run_sync(self._updating(config, supersteps))
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Updates
+    ) -> RunnableConfig:
+        return await run_async(self._updating(config, supersteps))
+
+    def _updating(self, config: RunnableConfig, supersteps: Updates) -> Flow[RunnableConfig]:
+        def apply(steps: Updates) -> Flow[RunnableConfig]:
+            return perform(
+                partial(CompiledStateGraph.bulk_update_state, self, config, steps),
+                partial(CompiledStateGraph.abulk_update_state, self, config, steps),
+            )
+
+        if [len(updates) for updates in supersteps] != [1]:
+            return apply(supersteps)
+        return update_in_place(self, config, supersteps[0][0], lambda update: apply([[update]]))
+
+    def _invocation(
+        self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> Flow[Any]:
+        caller = effective_config(self.config, config)
+        node = receiving_node(caller)
+        journal = JournalTap()
+        graph = self if node is None else with_channel(self, JOURNAL, journal)
+        output = yield from perform(
+            partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),
+            partial(CompiledStateGraph.ainvoke, graph, input, config, **kwargs),
+        )
+        if node is None or kwargs.get("stream_mode", "values") != "values":
+            return output
+        receiver = Receiver(node, channels_of_caller(caller), fields_of(input) or {})
+        changes = partial(hand_back, journal.entries, self.builder.spec.keys, to=receiver)
+        if isinstance(output, GraphOutput):
+            return replace(output, value=changes(output.value))
+        return changes(output)
+
+
+class PatternStateGraph(StateGraph[Any, Any, Any, Any]):
+    """Compiles to a `PatternGraph` that shows only its public keys."""
+
+    spec: PatternSpec
+
+    def compile(self, *args: Any, **kwargs: Any) -> Graph:
+        # A turn's first write resets private keys too, but they are no part of the input schema.
+        public, self.input_schema = self.input_schema, self.state_schema
+        try:
+            graph = super().compile(*args, **kwargs)
+        finally:
+            self.input_schema = public
+        graph.channels[START] = EphemeralValue(public)
+        graph.stream_channels = graph.output_channels
+        graph.__class__ = PatternGraph
+        return graph
+
+
+def _prepared(invocation: Invocation, input: Any) -> Any:
+    if isinstance(input, Command) and input == Command():  # LangGraph would fail obscurely
+        raise InvalidInputError(
+            "The Command is empty, and None is no answer to a pause. Pass one as resume=."
+        )
+    is_resume = input is None or isinstance(input, Command)
+    return input if is_resume else invocation.first_writes(input)
+
+
+def _is_streamed_as_node(config: RunnableConfig | None, kwargs: dict[str, Any]) -> bool:
+    """Under `astream_events` a parent streams its nodes, and takes the last chunk as the update."""
+    return not kwargs and calling_node(config) is not None

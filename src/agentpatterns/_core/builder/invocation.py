@@ -1,0 +1,163 @@
+"""One call of a pattern: where it stands among other graphs, and what it starts from."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+
+from agentpatterns._base.errors import InvalidInputError, MissingThreadError
+from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.stored import JOURNAL
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.reducers import seed
+from agentpatterns._core.steps.spec import PatternSpec, Var
+from agentpatterns._langgraph.graphs import (
+    DEFAULT_RECURSION_LIMIT,
+    DefaultLimit,
+    overwrite,
+    overwritten,
+)
+from agentpatterns._langgraph.tasks import calling_node, effective_config, task_namespace
+from agentpatterns._langgraph.tools import numbered_by_call
+
+T = TypeVar("T")
+
+_INVOCATION: "ScopeKey[Invocation | None]" = ScopeKey(None)
+_WHOLE_STATE = ScopeKey[str | None](None)  # the namespace of the task that asked for it
+
+
+def whole_state() -> AbstractContextManager[None]:
+    """Patterns that this task calls inside the block take and return state as they do alone."""
+    return _WHOLE_STATE.set(task_namespace())
+
+
+def receiving_node(config: Mapping[str, Any]) -> str | None:
+    """The node that a pattern run with this effective config hands its update to, if any."""
+    return None if _WHOLE_STATE.get(config) == task_namespace(config) else calling_node(config)
+
+
+class Invocation(ExitStack):
+    """Lasts for one `invoke` or `stream`, so a pause ends it and the resume begins another."""
+
+    def __init__(
+        self,
+        graph: CompiledStateGraph[Any, Any, Any, Any],
+        spec: PatternSpec,
+        config: RunnableConfig | None,
+    ) -> None:
+        super().__init__()
+        self.graph = graph
+        self.spec = spec
+        self._given = config or {}
+        self._caller = effective_config(graph.config, config)
+        self._shared: dict[Callable[[], Any], Any] = {}
+        self._lock = threading.RLock()
+        is_root = calling_node(self._caller) is None
+        self.hands_back = receiving_node(self._caller) is not None
+        self.remembers = bool(graph.checkpointer) if is_root else graph.checkpointer is True
+        if (
+            is_root
+            and graph.checkpointer
+            and "thread_id" not in self._caller.get("configurable", {})
+        ):
+            raise MissingThreadError
+
+    @staticmethod
+    def around(config: RunnableConfig) -> "Invocation | None":
+        """That of the nearest pattern that encloses a task, if one does."""
+        return _INVOCATION.get(config)
+
+    @staticmethod
+    def of(config: RunnableConfig) -> "Invocation":
+        """That of the pattern whose node is running."""
+        return cast(Invocation, _INVOCATION.get(config))
+
+    def shared(self, make: Callable[[], T]) -> T:
+        """One `make()` for all tasks of this run. Use `callback` to release it afterwards."""
+        with self._lock:
+            if make not in self._shared:
+                self._shared[make] = make()
+            return cast(T, self._shared[make])
+
+    def own_config(self) -> RunnableConfig:
+        """The caller's config with the limits that the pattern's own supersteps need."""
+        config = self._given.copy()
+        scope = _INVOCATION.setting(self, self._caller)
+        config["configurable"] = {**config.get("configurable", {}), **scope}
+        config["recursion_limit"] = max(self._recursion_limit, self.spec.supersteps + 2)
+        if self.spec.max_concurrency:
+            config["max_concurrency"] = self.spec.max_concurrency
+        # One that remembers must have the same namespace at every turn.
+        return config if self.remembers else numbered_by_call(config, self._caller)
+
+    def config_for_children(self, task_config: RunnableConfig) -> RunnableConfig:
+        """A task's config with the caller's limits put back."""
+        config = task_config.copy()
+        config["recursion_limit"] = self._recursion_limit
+        config.pop("max_concurrency", None)
+        if limit := self._caller.get("max_concurrency"):
+            config["max_concurrency"] = limit
+        return config
+
+    @property
+    def _recursion_limit(self) -> int:
+        limit: int = self._caller.get("recursion_limit", DEFAULT_RECURSION_LIMIT)
+        # LangGraph marks its own default with a subclass of int too.
+        return limit if type(limit) is int else DefaultLimit(limit)
+
+    def first_writes(self, input: Any) -> dict[str, Any]:
+        """The input, narrowed to the pattern's keys, with whatever starts a turn afresh."""
+        given = fields_of(input)
+        if given is None:
+            raise InvalidInputError(
+                f"The input must be a dict with keys from {sorted(self.spec.keys.hints)}, "
+                f"not a {type(input).__name__}."
+            )
+        writes = {key: given[key] for key in self.spec.keys.hints if key in given}
+        if given and not writes and not self.hands_back:  # a parent may well share no key
+            raise InvalidInputError(
+                f"The input has {sorted(map(str, given))}, and none of the keys that this pattern "
+                f"takes: {sorted(self.spec.keys.hints)}. Use one of those, or name yours in "
+                "state_schema= (for a map's items, input_key=)."
+            )
+        for key in writes.keys() & self.spec.readers.keys():
+            writes[key] = self.spec.readers[key](writes[key])
+        if "messages" in writes:
+            writes["messages"] = _read_messages(writes["messages"])
+        if self.hands_back:
+            for key in writes.keys() - ({"messages"} if self.remembers else set()):
+                writes[key] = seed(self.graph.channels[key], writes[key])
+        if self.remembers:
+            stale = (var for var in self.spec.vars.values() if not var.kept_if_abandoned)
+            writes.update({var.key: self.reset(var) for var in stale})
+            writes.update({"outcomes": overwrite({}), JOURNAL: overwrite([])})
+        if self._forgets_structured_response(writes):
+            writes["structured_response"] = None
+            writes[JOURNAL] = overwrite([["structured_response", None]])
+        return {**writes, "outcome": None}
+
+    def reset(self, var: Var[Any]) -> Any:
+        return seed(self.graph.channels[var.key], var.initial)
+
+    def _forgets_structured_response(self, given: Mapping[str, Any]) -> bool:
+        key, spec = "structured_response", self.spec
+        if not self.hands_back:
+            return spec.parses_below or (key in spec.keys.hints and key not in given)
+        # An enclosing pattern has cleared last turn's, so a value here is an earlier step's.
+        is_outermost = _INVOCATION.get(self._caller) is None
+        is_stale = is_outermost and given.get(key) is not None
+        return spec.parses or (spec.parses_below and is_stale)
+
+
+def _read_messages(write: Any) -> Any:
+    """Fail before anything is checkpointed, so that a bad message cannot spoil the thread."""
+    replaces, value = overwritten(write)
+    try:
+        messages = identified(value)
+    except (ValueError, NotImplementedError) as error:
+        raise InvalidInputError(f"'messages' holds a non-message: {error}") from error
+    return overwrite(messages) if replaces else messages

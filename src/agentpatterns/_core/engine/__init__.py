@@ -1,4 +1,0 @@
-"""Everything that the library relies on and LangGraph or LangChain does not promise.
-
-Each item has a test in tests/core/engine that says what broke when an upgrade changes it.
-"""

@@ -1,0 +1,1 @@
+"""What holds work back: stops, deadlines, and which text the user may see."""

@@ -1,0 +1,60 @@
+"""Which of the text that a run produces is meant for the customer, and when it may be shown."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langgraph.config import get_stream_writer
+
+from agentpatterns._base.scope import ScopeKey, configured, current_config
+from agentpatterns._langgraph.callbacks import feeds_messages_stream, mark_as_streamed
+
+VISIBILITY = "agentpatterns_voice"  # in metadata: "speaking" or "muted"
+LISTENING = ScopeKey(False)  # whether to announce replies
+SPOKEN = "agentpatterns_spoken"  # on the custom stream: ids that are not to be announced
+
+
+def is_muted() -> bool:
+    return current_config().get("metadata", {}).get(VISIBILITY) == "muted"
+
+
+def speaking() -> AbstractContextManager[None]:
+    """Mark the tokens produced inside the block as the reply, unless an enclosing block mutes."""
+    return configured(metadata=None if is_muted() else {VISIBILITY: "speaking"})
+
+
+def muted() -> AbstractContextManager[None]:
+    """Mark everything inside the block as work in progress. The `messages` stream still has it."""
+    return configured(metadata={VISIBILITY: "muted"})
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Keep everything inside the block off the `messages` stream, foreign nodes' output too."""
+    with muted(), configured(keep_callback=lambda handler: not feeds_messages_stream(handler)):
+        yield
+
+
+def keep_off_stream(value: object) -> None:
+    """For data under a public key, whose messages the `messages` stream would take for replies."""
+    handlers = getattr(current_config().get("callbacks"), "handlers", ())
+    for handler in filter(feeds_messages_stream, handlers):
+        parts = value if isinstance(value, list | tuple) else [value]
+        for message in (part for part in parts if isinstance(part, BaseMessage)):
+            message.id = message.id or str(uuid.uuid4())  # as the stream itself would
+            mark_as_streamed(handler, [message.id])
+
+
+def announce(messages: Sequence[BaseMessage]) -> None:
+    """Report published replies: the `messages` stream omits one whose tokens it has carried."""
+    if LISTENING.get() and not is_muted():
+        for message in messages:
+            if isinstance(message, AIMessage):
+                get_stream_writer()({VISIBILITY: message})
+
+
+def mark_spoken(messages: Sequence[BaseMessage]) -> None:
+    """Report replies that streamed when they were made, which may be a run before this one."""
+    if LISTENING.get() and not is_muted():
+        get_stream_writer()({SPOKEN: [message.id for message in messages]})

@@ -1,0 +1,1 @@
+"""What a message says, and a history that every provider accepts."""

@@ -1,0 +1,157 @@
+"""What a model is shown of a conversation. Nothing here changes its input."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import TypeGuard
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
+from agentpatterns._core.messages.calls import (
+    calls_of,
+    error_result,
+    pair_results,
+    with_distinct_call_ids,
+)
+from agentpatterns._core.messages.portable import (
+    is_blank,
+    join_contents,
+    portable_reply,
+    result_as_text,
+    standard,
+    with_valid_name,
+)
+from agentpatterns._core.messages.replies import reply_text
+
+OPENING_PROMPT = "(The conversation begins.)"
+CLOSING_PROMPT = "Continue with your part, given the conversation so far."
+NO_RESULT = "No result was recorded for this call. It may or may not have run."
+
+_ELLIPSIS = " … "
+_SHORTEST_EXCERPT = 40
+
+
+def prepare_history(
+    messages: Sequence[BaseMessage], *, system: str | None, tools_bound: bool
+) -> list[BaseMessage]:
+    """Repair any history into a request that providers accept.
+
+    The request has one system message at most, and a user message after it. It never ends on an
+    assistant message. Each call has its own id and one result straight after it; without
+    `tools_bound`, calls and results become text. Reasoning is left out, since providers tie it to
+    the request that it came from. The same history always gives the same request.
+    """
+    history = [standard(message) for message in messages]
+    request = [
+        with_valid_name(message) if not isinstance(message, ToolMessage) else message
+        for message in _dialogue(history, tools_bound=tools_bound)
+    ]
+    if not request or isinstance(request[0], AIMessage):
+        request.insert(0, HumanMessage(OPENING_PROMPT))
+    if isinstance(request[-1], AIMessage):
+        request.append(HumanMessage(CLOSING_PROMPT))
+    return [*_system_message(history, system), *request]
+
+
+def _dialogue(history: list[BaseMessage], *, tools_bound: bool) -> Iterator[BaseMessage]:
+    results, orphans = pair_results(history)
+    taken: set[str] = set()
+    spare_ids = (f"call_repaired_{number}" for number in count(1))
+    for position, message in enumerate(history):
+        if isinstance(message, HumanMessage):
+            if not is_blank(message):
+                yield message
+        elif isinstance(message, AIMessage):
+            found = [results.get((position, n)) for n in range(len(calls_of(message)))]
+            if found:
+                message = with_distinct_call_ids(message, taken, spare_ids)
+                taken.update(call["id"] or "" for call in calls_of(message))
+            yield from _exchange(message, found, tools_bound=tools_bound)
+        elif position in orphans and isinstance(message, ToolMessage):
+            yield result_as_text(message, message.name)
+
+
+def _exchange(
+    reply: AIMessage, results: list[ToolMessage | None], *, tools_bound: bool
+) -> Iterator[BaseMessage]:
+    """An assistant message, then one result for each of its calls."""
+    portable = portable_reply(reply, keep_calls=tools_bound)
+    if results or not is_blank(portable):
+        yield portable
+    for call, found in zip(calls_of(reply), results, strict=True):
+        result = found or error_result(call, NO_RESULT)
+        if not tools_bound:
+            yield result_as_text(result, call["name"])
+        elif result.tool_call_id == call["id"]:
+            yield result
+        else:
+            yield result.model_copy(update={"tool_call_id": call["id"]})
+
+
+def _system_message(history: list[BaseMessage], system: str | None) -> list[BaseMessage]:
+    """The caller's instructions and the history's, each once, as one message or none."""
+    found = [SystemMessage(system or ""), *(m for m in history if isinstance(m, SystemMessage))]
+    distinct = list({str(m.content): m for m in found if not is_blank(m)}.values())
+    if len(distinct) > 1:
+        return [SystemMessage(join_contents([message.content for message in distinct], "\n\n"))]
+    return [with_valid_name(message) for message in distinct]
+
+
+def without_feedback(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The real conversation. A retried step is to route and search by that, as it did before."""
+    return [message for message in messages if not _is_feedback(message)]
+
+
+def _is_feedback(message: BaseMessage) -> bool:
+    return (message.id or "").startswith(FEEDBACK_ID)
+
+
+def _is_from_user(message: BaseMessage) -> TypeGuard[HumanMessage]:
+    is_made_up = (message.id or "").startswith((FEEDBACK_ID, SYNTHETIC_ID))
+    return isinstance(message, HumanMessage) and not is_made_up
+
+
+def last_user_message(messages: Sequence[BaseMessage]) -> HumanMessage | None:
+    return next(filter(_is_from_user, reversed(messages)), None)
+
+
+def split_turn(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], list[BaseMessage]]:
+    """Earlier turns, and the current one: from the last user message on, or else all."""
+    positions = reversed(range(len(messages)))
+    start = next((n for n in positions if _is_from_user(messages[n])), 0)
+    return list(messages[:start]), list(messages[start:])
+
+
+def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max_chars: int) -> str:
+    """The latest user and assistant messages, oldest first, in at most `max_chars` characters.
+
+    Each is put on one line, so that no text can start another speaker's. The oldest that is shown
+    may lose its middle.
+    """
+    lines: list[str] = []
+    room = max_chars
+    for message in reversed(messages):
+        if len(lines) >= max_messages or (lines and room < _SHORTEST_EXCERPT):
+            break
+        if not _is_feedback(message) and (line := _spoken_line(message)):
+            lines.append(shorten(line, room))
+            room -= len(line) + 1
+    return "\n".join(reversed(lines))
+
+
+def _spoken_line(message: BaseMessage) -> str | None:
+    if isinstance(message, HumanMessage):
+        speaker, words = "User:", message.text.split()
+    elif isinstance(message, AIMessage):
+        speaker, words = "Assistant:", reply_text(message).split()
+    else:
+        return None
+    return " ".join([speaker, *words]) if words else None
+
+
+def shorten(line: str, length: int) -> str:
+    """Keep both ends: a long message tends to put its question first or last."""
+    if len(line) <= length or length < _SHORTEST_EXCERPT:
+        return line[:length]
+    half = (length - len(_ELLIPSIS)) // 2
+    return line[:half] + _ELLIPSIS + line[-half:]

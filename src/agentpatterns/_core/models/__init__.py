@@ -1,0 +1,1 @@
+"""Calling a model: its tools, structured replies and transient errors."""

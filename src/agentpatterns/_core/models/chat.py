@@ -1,0 +1,85 @@
+"""Accepting a chat model, and calling it for the pattern's own use or for the customer's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.configurable import DynamicRunnable
+from langgraph.constants import TAG_NOSTREAM
+
+from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.scope import configured
+from agentpatterns._base.validation import require_function
+from agentpatterns._core.limits.visibility import muted, speaking
+from agentpatterns._core.messages.history import split_turn
+
+ChatModel: TypeAlias = Runnable[Any, Any]
+Model: TypeAlias = ChatModel | str
+"""A chat model, a binding of one, or `"provider:name"`."""
+TrimHistory: TypeAlias = Callable[[list[BaseMessage]], Any] | Runnable[Any, Any]
+
+
+def is_chat_model(value: object) -> bool:
+    if isinstance(value, RunnableBindingBase):
+        return is_chat_model(value.bound)
+    if isinstance(value, RunnableWithFallbacks):
+        return is_chat_model(value.runnable)
+    if isinstance(value, DynamicRunnable):
+        return is_chat_model(value.default)
+    # The second is what init_chat_model returns when it has configurable fields.
+    return isinstance(value, BaseChatModel) or (
+        isinstance(value, Runnable) and hasattr(type(value), "bind_tools")
+    )
+
+
+def as_chat_model(argument: str, model: Any) -> ChatModel:
+    if is_chat_model(model):
+        return model  # type: ignore[no-any-return]
+    if not isinstance(model, str):
+        raise TypeError(
+            f'{argument} must be a chat model or "provider:name", not a {type(model).__name__}.'
+        )
+    try:
+        from langchain.chat_models import init_chat_model
+    except ImportError as error:
+        raise ValueError(
+            f"{argument}={model!r} needs the langchain extra: install agentpatterns[langchain], "
+            "or pass a chat model object."
+        ) from error
+    try:
+        return init_chat_model(model)
+    except (ImportError, ValueError) as error:
+        raise ValueError(f"{argument}={model!r} gives no chat model: {error}") from error
+
+
+def ask(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
+    """A call whose reply is a label, a verdict or a draft: no customer-facing stream has it."""
+    with muted(), configured(tags=[TAG_NOSTREAM]):
+        reply: AIMessage = yield from invoke(model, request)
+    return reply
+
+
+def answer(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
+    """A call whose tokens stream to the customer."""
+    with speaking():
+        reply: AIMessage = yield from invoke(model, request)
+    return reply
+
+
+def require_trim_history(trim_history: object) -> None:
+    if not isinstance(trim_history, Runnable):
+        require_function("trim_history", trim_history, "messages -> messages")
+
+
+def trimmed(trim: TrimHistory | None, messages: Sequence[BaseMessage]) -> Flow[list[BaseMessage]]:
+    """What `trim` keeps of earlier turns, followed by all of the current one."""
+    if trim is None:
+        return list(messages)
+    trimming = invoke(trim, [*messages]) if isinstance(trim, Runnable) else call(trim, [*messages])
+    kept = convert_to_messages((yield from trimming))
+    current = split_turn(messages)[1]
+    current_ids = {message.id for message in current if message.id}
+    return [*(m for m in kept if m.id not in current_ids and m not in current), *current]

@@ -1,0 +1,132 @@
+"""What every loop over tool calls needs: its prompt, reading each reply, and bounded results."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+from agentpatterns._base.errors import InvalidStepResultError
+from agentpatterns._core.messages.calls import Call, calls_of, error_result, with_distinct_call_ids
+from agentpatterns._core.messages.portable import is_blank, is_media, portable_reply
+from agentpatterns._core.messages.replies import unfinished
+from agentpatterns._core.models.chat import ChatModel
+from agentpatterns._core.state.message_changes import with_id
+
+SystemPrompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
+Exchange: TypeAlias = tuple[Call, ToolMessage]
+
+CUT_OFF = "This call was not run, because your reply was cut off. Make it again, more briefly."
+MALFORMED = "This call was not run, because its arguments are not a valid JSON object. Try again."
+
+
+def as_system_message(prompt: object) -> SystemMessage:
+    if isinstance(prompt, SystemMessage):
+        return prompt
+    if not isinstance(prompt, str | None):
+        raise InvalidStepResultError(
+            f"system_prompt returned a {type(prompt).__name__}. Return a str or a SystemMessage."
+        )
+    return SystemMessage(prompt or "")
+
+
+def bind_tools(model: ChatModel, tools: Sequence[Any]) -> ChatModel:
+    """`model` with `tools` in place of any it had. A binding's own method drops its settings."""
+    if not tools:
+        return model
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (bind_tools(runnable, tools) for runnable in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    if isinstance(model, RunnableBindingBase):
+        kwargs = {k: v for k, v in model.kwargs.items() if k not in ("tools", "tool_choice")}
+        return model.model_copy(update={"bound": bind_tools(model.bound, tools), "kwargs": kwargs})
+    try:
+        return model.bind_tools(list(tools))  # type: ignore[attr-defined,no-any-return]
+    except NotImplementedError:
+        raise TypeError(
+            f"model: a {type(model).__name__} cannot call tools. Pass one with bind_tools()."
+        ) from None
+
+
+def distinct_reply(reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:
+    """`reply` with ids, its own and its calls', that nothing earlier has."""
+    if not reply.id or any(message.id == reply.id for message in earlier):
+        reply = with_id(reply)
+    if not calls_of(reply):
+        return reply
+    taken = {call["id"] or "" for message in earlier for call in calls_of(message)}
+    return with_distinct_call_ids(reply, taken)
+
+
+def fault_of(reply: AIMessage) -> str | None:
+    """Why the loop can neither go on from this reply nor give it as the answer."""
+    fault = unfinished(reply)
+    if calls_of(reply):
+        return fault if fault == "refused" else None
+    return fault or ("empty" if is_blank(portable_reply(reply, keep_calls=False)) else None)
+
+
+def refusals(reply: AIMessage, tools: Collection[str]) -> list[ToolMessage]:
+    """An error result that tells the model why, for each of its calls that must not run.
+
+    No call of a cut-off reply runs: streaming repairs half-written arguments into ones that parse.
+    """
+    if unfinished(reply):
+        return [error_result(call, CUT_OFF) for call in calls_of(reply)]
+    unknown = [call for call in reply.tool_calls if call["name"] not in tools]
+    return [
+        *(error_result(call, _no_such_tool(call["name"], tools)) for call in unknown),
+        *(error_result(call, MALFORMED) for call in reply.invalid_tool_calls),
+    ]
+
+
+def _no_such_tool(name: str, tools: Collection[str]) -> str:
+    advice = f"Use one of: {', '.join(tools)}." if tools else "You have no tools: answer in words."
+    return f"There is no tool named {name!r}. {advice}"
+
+
+def is_repeating(exchanges: Sequence[Exchange], *, latest: int, times: int) -> bool:
+    """Whether one of the `latest` exchanges is there `times` times: the same call and result."""
+    return any(
+        sum(_same(exchange, other) for other in exchanges) >= times
+        for exchange in exchanges[len(exchanges) - latest :]
+    )
+
+
+def _same(left: Exchange, right: Exchange) -> bool:
+    (call, result), (other_call, other_result) = left, right
+    return (
+        call["args"] == other_call["args"]
+        and call["name"] == other_call["name"]
+        and result.content == other_result.content
+    )
+
+
+def cut(result: ToolMessage, limit: int | None) -> ToolMessage:
+    """`result` with at most `limit` characters of text, and a note if it had more."""
+    content = result.content
+    blocks = [content] if isinstance(content, str) else content
+    length = sum(len(_text_of(block)) for block in blocks if not is_media(block))
+    if limit is None or length <= limit:
+        return result
+    note = f"\n[Cut off: these are the first {limit:,} of {length:,} characters.]"
+    if isinstance(content, str):
+        return result.model_copy(update={"content": content[:limit] + note})
+    kept = [*_within(blocks, limit), {"type": "text", "text": note}]
+    return result.model_copy(update={"content": kept})
+
+
+def _within(blocks: list[Any], room: int) -> Iterator[Any]:
+    for block in blocks:
+        if is_media(block):
+            yield block
+        elif room > 0:
+            text = _text_of(block)
+            yield block if len(text) <= room else {"type": "text", "text": text[:room]}
+            room -= len(text)
+
+
+def _text_of(block: str | dict[str, Any]) -> str:
+    is_text = isinstance(block, dict) and block.get("type") == "text"
+    return str(block.get("text", "") if isinstance(block, dict) and is_text else block)

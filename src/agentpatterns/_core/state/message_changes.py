@@ -1,0 +1,103 @@
+"""Telling new messages from edits and echoes of the history."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    BaseMessageChunk,
+    RemoveMessage,
+    convert_to_messages,
+    message_chunk_to_message,
+)
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from agentpatterns._base.values import same
+
+MessageT = TypeVar("MessageT", bound=BaseMessage)
+
+
+class Change(NamedTuple):
+    """What a step did to the history: `edits` to apply with `add_messages`, then what it added."""
+
+    edits: list[BaseMessage]
+    added: list[BaseMessage]
+
+
+def with_id(message: MessageT, id: str | None = None) -> MessageT:
+    """A copy under a new id. `add_messages` would write the id into the user's own object."""
+    return message.model_copy(update={"id": id or str(uuid.uuid4())})
+
+
+def identified(value: Any) -> list[BaseMessage]:
+    """Whatever `add_messages` accepts, as whole messages whose ids are all set."""
+    return [m if _has_set_id(m) else with_id(m, m.id) for m in _as_messages(value)]
+
+
+def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Give made-up messages with no chosen id one that is the same when a node runs again."""
+    real_ids = {message.id for message in real}
+    messages: list[BaseMessage] = []
+    for message in _as_messages(value):
+        if message.id not in real_ids and not _has_set_id(message):
+            previous = messages[-1].id if messages else ""
+            message = with_id(message, str(uuid.uuid5(uuid.NAMESPACE_OID, f"after {previous}")))
+        messages.append(message)
+    return messages
+
+
+def _has_set_id(message: BaseMessage) -> bool:
+    """Whether the id was chosen or stored, and is not just the one that the constructor made up."""
+    return bool(message.id) and "id" in message.model_fields_set
+
+
+def _is_said_again(message: BaseMessage, known: Mapping[str | None, BaseMessage]) -> bool:
+    """Whether this is a constant reply in a new turn. An echo or an edit would have a set id."""
+    is_known = message.id in known and _has_set_id(known[message.id])
+    return isinstance(message, AIMessage) and is_known and not _has_set_id(message)
+
+
+def _as_messages(value: Any) -> list[BaseMessage]:
+    is_many = isinstance(value, list) or (
+        isinstance(value, tuple) and not (value and isinstance(value[0], str))
+    )
+    return [
+        message_chunk_to_message(message) if isinstance(message, BaseMessageChunk) else message
+        for message in convert_to_messages(value if is_many else [value])
+    ]
+
+
+def change_from_write(history: Sequence[BaseMessage], write: Any) -> Change:
+    """Sort a write to `messages` into edits and additions, and drop what only echoes."""
+    known = {message.id: message for message in history}
+    written = identified(
+        [with_id(m) if _is_said_again(m, known) else m for m in _as_messages(write)]
+    )
+    ids = [message.id for message in written]
+    if REMOVE_ALL_MESSAGES in ids:
+        return change_between(history, written[len(ids) - ids[::-1].index(REMOVE_ALL_MESSAGES) :])
+    edits: list[BaseMessage] = []
+    added: dict[str | None, BaseMessage] = {}
+    for message in written:
+        if isinstance(message, RemoveMessage) and message.id in added:
+            del added[message.id]
+        elif message.id not in known and not isinstance(message, RemoveMessage):
+            added[message.id] = message
+        elif not same(known.get(message.id), message):
+            edits.append(message)
+    return Change(edits, list(added.values()))
+
+
+def change_between(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) -> Change:
+    known = {message.id: message for message in before}
+    end = max((i + 1 for i, message in enumerate(after) if message.id in known), default=0)
+    kept, added = after[:end], list(after[end:])
+    kept_ids = {message.id for message in kept}
+    if [message.id for message in kept] != [id for id in known if id in kept_ids]:
+        # Something was inserted or moved, which only writing the history anew can say.
+        return Change([RemoveMessage(id=REMOVE_ALL_MESSAGES), *kept], added)
+    removed = [RemoveMessage(id=id) for id in known if id and id not in kept_ids]
+    edited = [message for message in kept if not same(known[message.id], message)]
+    return Change([*removed, *edited], added)

@@ -1,0 +1,146 @@
+"""Running a graph that the library did not build, and keeping its work if a limit stops it."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.graph import add_messages
+from langgraph.pregel import Pregel
+
+from agentpatterns._base.flow import Flow, perform
+from agentpatterns._base.scope import current_config, using
+from agentpatterns._core.limits.deadline import has_deadline
+from agentpatterns._core.limits.stop import Stop, can_be_stopped
+from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.reducers import reduce, reducer_of
+from agentpatterns._langgraph.graphs import DefaultLimit
+
+AnyGraph = Pregel[Any, Any, Any, Any]
+
+
+def conversing_subgraphs(graph: AnyGraph) -> dict[str, AnyGraph]:
+    """Its nodes that are graphs, and will add their `messages` to its own when they end."""
+    below = {name: node.bound for name, node in graph.nodes.items()}
+    return {
+        name: child
+        for name, child in below.items()
+        if isinstance(child, Pregel) and _converses(child) and _converses(graph)
+    }
+
+
+def _converses(graph: AnyGraph) -> bool:
+    has_key = isinstance(graph.output_channels, list) and "messages" in graph.output_channels
+    return has_key and reducer_of(graph.channels["messages"]) is add_messages
+
+
+@dataclass
+class GraphRun:
+    """How far a graph got: its output and, if a limit stopped it, why."""
+
+    graph: AnyGraph
+    output: Any = None
+    stopped: str | None = None
+    _depth: int | None = None
+    _uncommitted: list[Mapping[str, Any]] = field(default_factory=list)
+    _running_below: dict[str, "GraphRun"] = field(default_factory=dict)
+
+    def observe(self, namespace: tuple[str, ...], mode: str, chunk: Any) -> bool:
+        """Take a chunk of the stream, and say whether it is the state after a superstep."""
+        if self._depth is None:
+            self._depth = len(namespace)  # a graph reports its input before any node runs
+        if self.stopped:
+            return False  # from a thread that a deadline abandoned
+        if len(namespace) > self._depth:
+            self._pass_down(namespace, namespace[self._depth], mode, chunk)
+        elif mode == "updates":
+            updates = (update for node, update in chunk.items() if node in self.graph.nodes)
+            parts = (p for u in updates for p in (u if isinstance(u, list) else [u]))
+            self._uncommitted.extend(part for part in parts if isinstance(part, dict))
+        elif not (isinstance(chunk, dict) and "__interrupt__" in chunk):
+            self.output, self._uncommitted, self._running_below = chunk, [], {}
+            return True
+        return False
+
+    def keep_finished(self, reason: str) -> None:
+        """Keep the writes of tasks that finished beside the one that was stopped."""
+        self.stopped = reason
+        self.output = output = dict(self.output) if isinstance(self.output, dict) else {}
+        for update in self._uncommitted:
+            for key, write in update.items():
+                reducer = reducer_of(self.graph.channels.get(key)) if key in output else None
+                write = identified(write) if reducer is add_messages else write
+                output[key] = reduce(reducer, output.get(key), [write])
+        for child in self._running_below.values():
+            child.keep_finished(reason)
+
+    def transcripts_below(self) -> Iterator[list[BaseMessage]]:
+        """After `keep_finished`, the messages that each stopped subgraph had yet to hand up."""
+        for child in self._running_below.values():
+            known = {message.id for message in self.output.get("messages", ())}
+            yield [m for m in child.output.get("messages", ()) if m.id not in known]
+            yield from child.transcripts_below()
+
+    def _pass_down(self, namespace: tuple[str, ...], task: str, mode: str, chunk: Any) -> None:
+        if task not in self._running_below:
+            if not (graph := conversing_subgraphs(self.graph).get(task.partition(":")[0])):
+                return
+            self._running_below[task] = GraphRun(graph)
+        self._running_below[task].observe(namespace, mode, chunk)
+
+
+def run_graph(
+    graph: Pregel[Any, Any, Any, Any], input: Any, until: Callable[[Any], bool] | None = None
+) -> Flow[GraphRun]:
+    """Like `invoke`, except that a `Stop` returns the work that was finished.
+
+    The graph is left early, between two supersteps, once `until` holds for its state.
+    """
+    if has_deadline():  # or a node that finished may go unreported while its sibling hangs
+        graph = copy.copy(graph)
+        graph.stream_eager = True
+    run = GraphRun(graph)
+    looks_below = can_be_stopped() and bool(conversing_subgraphs(graph))
+    options: dict[str, Any] = {
+        "stream_mode": ["values", "updates"],
+        "output_keys": graph.output_channels,
+        "subgraphs": looks_below,
+    }
+
+    def is_last(part: Any) -> bool:
+        mode, chunk = part[-2:]
+        is_state = run.observe(part[0] if looks_below else (), mode, chunk)
+        return is_state and until is not None and until(chunk)
+
+    def consume() -> None:
+        chunks: Any = graph.stream(input, current_config(), **options)
+        with closing(chunks):
+            for part in chunks:
+                if is_last(part):
+                    break
+
+    async def aconsume() -> None:
+        chunks: Any = graph.astream(input, current_config(), **options)
+        async with aclosing(chunks):
+            async for part in chunks:
+                if is_last(part):
+                    break
+
+    try:
+        with own_recursion_limit():
+            yield from perform(consume, aconsume)
+    except Stop as stop:
+        run.keep_finished(stop.reason)
+    return run
+
+
+@contextmanager
+def own_recursion_limit() -> Iterator[None]:
+    """Let a graph's `with_config(recursion_limit=...)` stand if the caller chose no limit."""
+    config = current_config().copy()
+    if isinstance(config.get("recursion_limit"), DefaultLimit):
+        del config["recursion_limit"]
+    with using(config):
+        yield

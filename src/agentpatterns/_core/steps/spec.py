@@ -1,0 +1,71 @@
+"""What a compiled pattern knows about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from agentpatterns._base.bounds import Bound
+from agentpatterns._core.state.keys import Keys
+
+if TYPE_CHECKING:
+    from agentpatterns._core.steps.kinds import Child
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Generic[T]):
+    """A pattern's private value, which starts each turn as `initial` and survives a pause.
+
+    Put users' text in a list or a dict: PostgreSQL's saver keeps a bare `str` in a JSON column,
+    which refuses a NUL.
+
+    Attributes:
+        key: Its name in checkpoints.
+        initial: Shared by every run, so nodes never change it in place.
+        hint: May carry a reducer or a channel.
+        kept_if_abandoned: Whether the next turn sees what a turn that never ended left in it.
+    """
+
+    key: str
+    initial: T
+    hint: Any = Any
+    kept_if_abandoned: bool = False
+
+
+@dataclass(frozen=True)
+class PatternSpec:
+    """The facts that the core, the enclosing patterns and the graph helpers read.
+
+    Attributes:
+        kind: Which factory built it, such as `"router"`.
+        readers: What checks or converts the input under a key, before it is checkpointed.
+        children: Its steps, by node name.
+        supersteps: The most supersteps that a turn can take.
+        max_concurrency: The pattern's own, in place of the caller's.
+        parses: Whether it writes `structured_response` itself.
+        parses_below: Whether it or a pattern in it does.
+        handoffs: The agents that it is known to be able to hand the conversation to.
+        rewrap: By the node that it wraps, what builds the same wrapper around another step.
+        handle: Whatever else the factory wants to reach from the compiled graph.
+    """
+
+    kind: str
+    keys: Keys
+    vars: Mapping[str, Var[Any]]
+    readers: Mapping[str, Callable[[Any], Any]]
+    children: Mapping[str, "Child"]
+    bound: Bound
+    supersteps: int
+    max_concurrency: int | None
+    parses: bool
+    parses_below: bool
+    handoffs: tuple[str, ...]
+    rewrap: Mapping[str, Callable[[Any], Any]]
+    handle: Any
+
+
+def spec_of(graph: object) -> PatternSpec | None:
+    # On the builder, which survives `with_config` and the copies that a graph server makes.
+    return getattr(getattr(graph, "builder", None), "spec", None)

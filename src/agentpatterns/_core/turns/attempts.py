@@ -1,0 +1,133 @@
+"""Recognising a call when the work around it is started afresh.
+
+Nothing of a failed attempt is resumed, so its task ids are of no use. The nth call of one kind in
+an attempt is taken to be the nth of that kind in the attempt before.
+"""
+
+import json
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TypeVar
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import RetryPolicy
+
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.scope import ScopeKey, current_config, setting
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.models.transient import retrying
+from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.records import Claims, Thread
+from agentpatterns._langgraph.tasks import checkpointer_of, node_path, task_namespace
+
+T = TypeVar("T")
+
+_ATTEMPTS: "ScopeKey[tuple[_Attempt, ...]]" = ScopeKey(())
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    series: str
+    number: int | str
+    path: list[str]
+    is_action: bool = False
+    # Without a checkpointer nothing pauses, so the attempt can count its calls in memory.
+    in_memory: Thread = field(default_factory=lambda: Thread(InMemorySaver(), ""))
+
+
+def digest(*parts: object) -> str:
+    """A UUID that depends only on `parts`. Payment services take one as an idempotency key."""
+    try:
+        text = json.dumps(parts, sort_keys=True, default=_as_json)
+    except TypeError:  # keys that JSON cannot write or sort
+        text = ascii(parts)
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, text))
+
+
+def _as_json(value: object) -> object:
+    """The same before and after a checkpoint, which reorders sets and turns tuples into lists."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    fields = None if isinstance(value, type) else fields_of(value)
+    return [type(value).__name__, fields] if fields else repr(value)
+
+
+def attempt(series: str, number: int) -> AbstractContextManager[None]:
+    """Mark the block as one try at work that is started afresh when it fails.
+
+    A request that was decided in an earlier try keeps its decision and its idempotency key.
+
+    Args:
+        series: The same for every try at this work, and different for any other work.
+        number: Different for each try, and the same when a paused try is resumed.
+    """
+    this = _Attempt(series, number, node_path())
+    return _ATTEMPTS.set((*_ATTEMPTS.get(), this))
+
+
+def in_attempts(policy: RetryPolicy | None, work: Callable[[], Flow[T]]) -> Flow[T]:
+    """`retrying`, for work that may hold a gate. A checkpointed task may do one such."""
+    if policy is None:
+        return (yield from retrying(None, work))
+    series = task_namespace() if checkpointer_of(current_config()) else uuid.uuid4().hex
+    numbers = count()
+
+    def try_once() -> Flow[T]:
+        with attempt(series, next(numbers)):
+            return (yield from work())
+
+    return (yield from retrying(policy, try_once))
+
+
+def attempt_at_action(key: str) -> AbstractContextManager[None]:
+    """Mark the block as a run of the action that has this key, which alone identifies it."""
+    this = _Attempt(key, task_namespace(), node_path(), is_action=True)
+    return _ATTEMPTS.set((this,))
+
+
+def may_start_afresh() -> bool:
+    return bool(_enclosing_attempts())
+
+
+def is_in_action() -> bool:
+    return any(enclosing.is_action for enclosing in _ATTEMPTS.get())
+
+
+def lasting_identity(kind: object, own: str) -> Flow[str]:
+    """An identity that this call has in every attempt. `own` is the one that it has in this."""
+    if not (attempts := _enclosing_attempts()):
+        return own
+    # An inner series is itself a call of the attempt around it.
+    calls = [*((inner.path, inner.series) for inner in attempts[1:]), ([node_path(), kind], own)]
+    identity = digest(str(setting("thread_id")), attempts[0].series)
+    for enclosing, (what, which) in zip(attempts, calls, strict=True):
+        thread = Thread.current() or enclosing.in_memory
+        calls_so_far = thread.claims(digest(identity, what, enclosing.series, enclosing.number))
+        place = yield from _place(calls_so_far, which)
+        identity = digest(identity, what, place)
+    return identity
+
+
+def _enclosing_attempts() -> list[_Attempt]:
+    """The marked ones and those of LangGraph's own `RetryPolicy`, from the outermost in."""
+    marked = _ATTEMPTS.get()
+    levels = enclosing_levels() if Thread.current() else []
+    of_nodes = [
+        _Attempt(level.namespace, level.attempt, node_path(level.namespace))
+        for level in levels
+        if level.is_retried
+    ]
+    attempts = sorted([*of_nodes, *marked], key=lambda attempt: len(attempt.path))
+    return attempts[next((i for i, attempt in enumerate(attempts) if attempt.is_action), 0) :]
+
+
+def _place(claims: Claims, call: str) -> Flow[int]:
+    """How many calls claimed a place before this one."""
+    taken = yield from claims.read()
+    place = 0
+    while (taken.get(str(place)) or (yield from claims.claim(str(place), call))) != call:
+        place += 1
+    return place

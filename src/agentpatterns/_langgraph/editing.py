@@ -1,0 +1,67 @@
+"""`update_state` on a pattern that is in the middle of a turn."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.constants import START
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, Send, StateUpdate
+
+from agentpatterns._base.flow import Flow, method
+from agentpatterns._langgraph.tasks import checkpointer_of
+
+_TRIGGER = "branch:to:"
+_SENDS = "__pregel_tasks"
+
+Apply: TypeAlias = Callable[[StateUpdate], Flow[RunnableConfig]]
+
+
+def update_in_place(
+    graph: CompiledStateGraph[Any, Any, Any, Any],
+    config: RunnableConfig,
+    update: StateUpdate,
+    apply: Apply,
+) -> Flow[RunnableConfig]:
+    """Apply an update, after which waiting tasks still wait and finished ones stay finished.
+
+    LangGraph finds what runs after an update by following edges. A pattern's nodes choose their
+    successors as they run, so a paused turn would end in silence. It also discards the writes of
+    tasks that finished beside the paused one, so a tool that has paid would pay again.
+    """
+    values, as_node = update[:2]
+    where = config.get("configurable", {})
+    saver = checkpointer_of(config) or (None if where.get("checkpoint_ns") else graph.checkpointer)
+    if as_node or isinstance(values, Command) or not saver or saver is True:
+        return (yield from apply(update))
+    saved = yield from method(
+        saver, "get_tuple", {"configurable": {**where, "thread_id": str(where["thread_id"])}}
+    )
+    if saved is None or START in saved.checkpoint["channel_values"]:
+        return (yield from apply(update))
+    has_edges = {source for source, _ in graph.builder.edges}
+    dead_end = next(node for node in graph.builder.nodes if node not in has_edges)
+    command: Any = Command(update=values, goto=waiting_tasks(saved.checkpoint))
+
+    def tasks_at(checkpoint: RunnableConfig) -> Flow[dict[object, str]]:
+        at = {"configurable": {**where, **checkpoint["configurable"]}}
+        return {task.path: task.id for task in (yield from method(graph, "get_state", at)).tasks}
+
+    finished: dict[str, list[tuple[str, Any]]] = {}
+    for task, channel, value in saved.pending_writes or ():
+        if channel in graph.channels:
+            finished.setdefault(task, []).append((channel, value))
+    before = (yield from tasks_at(saved.config)) if finished else {}
+    updated = yield from apply(StateUpdate(command, dead_end))
+    for path, task in ((yield from tasks_at(updated)) if before else {}).items():
+        if writes := finished.get(before.get(path, "")):
+            yield from method(saver, "put_writes", updated, writes, task)
+    return updated
+
+
+def waiting_tasks(checkpoint: Checkpoint) -> list[str | Send]:
+    """The nodes and `Send`s that run next from a checkpoint."""
+    values = checkpoint["channel_values"]
+    nodes = [key.removeprefix(_TRIGGER) for key in values if key.startswith(_TRIGGER)]
+    return [*nodes, *values.get(_SENDS, ())]

@@ -1,0 +1,90 @@
+"""How LangGraph runs many tasks of one node."""
+
+import dataclasses
+import itertools
+import secrets
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Durability
+
+from agentpatterns._langgraph.tasks import CHECKPOINTER, checkpointer_of
+
+_CALL = "__pregel_call"
+_DURABILITY = "__pregel_durability"
+_RUNTIME = "__pregel_runtime"
+_SCRATCHPAD = "__pregel_scratchpad"
+_WAITS_FOR_SIBLINGS = "_langgraph_invalid_resume"
+
+
+def durability_of(config: RunnableConfig) -> Durability:
+    durability: Durability = config["configurable"].get(_DURABILITY, "async")
+    return durability
+
+
+def on_behalf_of(outer: RunnableConfig, config: RunnableConfig, pool: Executor) -> RunnableConfig:
+    """The config of a task in a helper graph, for work that must not notice that graph.
+
+    It gets back the `custom` stream, the saver and the durability of the task `outer`. In a sync
+    run, a `@task` gets its thread from `pool`, as the helper's own may all be waiting for it.
+    """
+    conf = dict(config["configurable"])
+    conf[CHECKPOINTER] = checkpointer_of(outer)
+    conf[_DURABILITY] = durability_of(outer)
+    writer = outer["configurable"][_RUNTIME].stream_writer
+    conf[_RUNTIME] = conf[_RUNTIME].override(stream_writer=writer)
+    if "loop" not in conf[_CALL].keywords:
+        conf[_CALL] = partial(conf[_CALL], submit=lambda: partial(_submit, pool))
+    return {**config, "configurable": conf}
+
+
+def never_resumed(config: RunnableConfig) -> RunnableConfig:
+    """A task's config for work that runs in no fixed order, and so must find nothing saved.
+
+    Graphs have no checkpointer, `interrupt()` has no answer, and `@task` no earlier result.
+    """
+    conf = config["configurable"]
+    scratchpad = dataclasses.replace(
+        conf[_SCRATCHPAD],
+        resume=[],
+        get_null_resume=lambda consume=False: None,
+        call_counter=itertools.count(secrets.randbits(48)).__next__,
+    )
+    own = {**conf, CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
+    # A `@task` is numbered by the scratchpad in the config of the task that its caller is bound to.
+    caller = conf[_CALL]
+    task = caller.args[0]()
+    stand_in = dataclasses.replace(task, config={**task.config, "configurable": own})
+    bound = partial(caller.func, lambda: stand_in, **caller.keywords)
+    return {**config, "configurable": {**own, _CALL: bound}}
+
+
+def asking_again(config: RunnableConfig) -> RunnableConfig:
+    """A task's config for another attempt, whose `interrupt()` calls get the earlier answers."""
+    conf = config["configurable"]
+    scratchpad = dataclasses.replace(
+        conf[_SCRATCHPAD], interrupt_counter=itertools.count().__next__
+    )
+    return {**config, "configurable": {**conf, _SCRATCHPAD: scratchpad}}
+
+
+@contextmanager
+def after_its_siblings(error: BaseException) -> Iterator[None]:
+    """While the block lasts, a graph raises `error` only once the step's other tasks are saved.
+
+    A sync run otherwise shuts its threads down while tasks that just finished are being saved.
+    """
+    vars(error)[_WAITS_FOR_SIBLINGS] = True
+    try:
+        yield
+    finally:
+        vars(error).pop(_WAITS_FOR_SIBLINGS, None)
+
+
+def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
+    own = {name: value for name, value in kwargs.items() if not name.startswith("__")}
+    return pool.submit(function, *args, **own)

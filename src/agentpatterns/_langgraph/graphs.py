@@ -1,0 +1,82 @@
+"""What is inside a compiled graph: its channels, its nodes and its limits."""
+
+import copy
+import os
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel
+from langgraph.constants import END, START
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.types import Overwrite
+
+from agentpatterns._base.values import typed_dict
+from agentpatterns._langgraph.tasks import Path
+
+GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
+
+_OVERWRITE = "__overwrite__"
+_RESERVED_WORDS = {START, END, "configurable", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
+
+
+class DefaultLimit(int):
+    """A recursion limit that nobody chose."""
+
+
+# Spelled out for children, because a RunnableLambda or a tool fills an empty one in with 25.
+DEFAULT_RECURSION_LIMIT = DefaultLimit(os.getenv("LANGGRAPH_DEFAULT_RECURSION_LIMIT", "10007"))
+
+
+def is_subgraph_node(root: object, graph_path: Path) -> bool:
+    """Whether the graph at this path is `root`, or was given to `add_node` all the way up to it."""
+    graph = root
+    for part in graph_path:
+        node = graph.nodes.get(part.partition(":")[0]) if isinstance(graph, Pregel) else None
+        graph = node and node.bound
+    return isinstance(graph, Pregel)
+
+
+def overwrite(value: Any) -> dict[str, Any]:
+    """`Overwrite(value)` as plain data, which every saver can store."""
+    return {_OVERWRITE: value}
+
+
+def overwritten(write: Any) -> tuple[bool, Any]:
+    """Whether a write bypasses its reducer, and the value that it carries."""
+    if isinstance(write, Overwrite):
+        return True, write.value
+    if isinstance(write, dict) and len(write) == 1 and _OVERWRITE in write:
+        return True, write[_OVERWRITE]
+    return False, write
+
+
+def with_channel(graph: GraphT, key: str, channel: BaseChannel[Any, Any, Any]) -> GraphT:
+    """A cheap copy of a compiled graph, whose runs build the channel `key` from `channel`."""
+    twin = copy.copy(graph)
+    twin.channels = {**graph.channels, key: channel}
+    return twin
+
+
+def is_langchain_agent(graph: object) -> bool:
+    """Whether `create_agent` built it, so that it sends its `messages` to a model as they are."""
+    metadata = (graph.config or {}).get("metadata", {}) if isinstance(graph, Pregel) else {}
+    return bool(metadata.get("ls_integration") == "langchain_create_agent")
+
+
+def is_reserved_node_name(name: str) -> bool:
+    return name in _RESERVED_WORDS or name.startswith("__")
+
+
+def saver_of(graph: Any, config: RunnableConfig) -> Any:
+    """The saver that a root graph would run with, which knows the types of its state."""
+    return None if graph.checkpointer is True else graph._resolve_checkpointer(config)
+
+
+def with_detached_node(graph: Any, name: str) -> Any:
+    """A copy of a graph with one more node, as which an update triggers and routes nothing."""
+    builder = StateGraph(typed_dict("State", dict.fromkeys(graph.builder.channels, Any)))
+    builder.add_node(name, lambda state: None).add_edge(START, name)
+    twin = copy.copy(graph)
+    twin.nodes = {**graph.nodes, name: builder.compile().nodes[name].copy({"triggers": []})}
+    return twin

@@ -1,0 +1,115 @@
+"""What a task can learn of the running graphs around it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from agentpatterns._base.scope import current_config
+from agentpatterns._langgraph.tasks import read_state
+
+_CALL = "__pregel_call"
+_RUNTIME = "__pregel_runtime"
+_DEPARTURE = "_agentpatterns_departure"
+
+
+@dataclass(frozen=True)
+class Level:
+    """One of the running graphs that enclose a task.
+
+    Attributes:
+        node: Its node that the task is in.
+        shown: The graph that x-ray shows for that node, if any.
+    """
+
+    node: str
+    shown: Any
+    _task: RunnableConfig  # of that node, or of the graph that it called, which inherits it
+    _loop: Any
+
+    @property
+    def config(self) -> RunnableConfig:
+        """What the graph was run with."""
+        config: RunnableConfig = self._loop.config
+        return config
+
+    @property
+    def namespace(self) -> str:
+        return str(self._task["metadata"]["langgraph_checkpoint_ns"])
+
+    @property
+    def position(self) -> str:
+        """Sorts the tasks of a superstep: nodes by name, and then `Send`s in their order."""
+        kind, which, *_ = self._task["metadata"]["langgraph_path"]
+        return f"{kind} {which:010}" if isinstance(which, int) else f"{kind} {which}"
+
+    @property
+    def is_retried(self) -> bool:
+        """Whether the node has a `RetryPolicy`, under which its subgraphs start afresh."""
+        node = self._loop.nodes.get(self.node)
+        return bool(self._loop.retry_policy or (node and node.retry_policy))
+
+    @property
+    def attempt(self) -> int:
+        return int(self._task["configurable"][_RUNTIME].execution_info.node_attempt)
+
+    @property
+    def is_checkpointed(self) -> bool:
+        """False for a graph compiled with `checkpointer=False`, though those below it are."""
+        return self._loop.checkpointer is not None
+
+    @property
+    def has_keys(self) -> bool:
+        """False for an `@entrypoint`, whose state is a single value."""
+        return not isinstance(self._loop.stream_keys, str)
+
+    def state(self) -> dict[str, Any]:
+        """Its public keys, as that node found them."""
+        return read_state(self._task, self._loop.stream_keys)
+
+    def is_run_of(self, graph: Any) -> bool:
+        """Also of a copy, such as `with_config` makes."""
+        nodes = getattr(graph, "nodes", {})
+        return all(
+            name in nodes and nodes[name].bound is node.bound
+            for name, node in self._loop.nodes.items()
+        )
+
+
+def enclosing_levels() -> list[Level]:
+    """The graphs that the current task runs in, from the root down."""
+    levels: list[Level] = []
+    config = current_config()
+    while _CALL in config.get("configurable", {}):
+        loop = config["configurable"][_CALL].keywords["schedule_task"].__self__
+        name = config["metadata"]["langgraph_node"]
+        subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
+        levels.append(Level(name, next(iter(subgraphs), None), config, loop))
+        config = loop.config
+    return levels[::-1]
+
+
+def is_abandoned() -> bool:
+    """Whether the caller of a graph around this task has pressed Ctrl-C or closed its stream.
+
+    A sync run then still works through its queued tasks, and tells none of them. A graph is
+    watched from the first time that one of its tasks asks.
+    """
+    departures = [_Departure.of(level._loop) for level in enclosing_levels()]
+    return any(departure.has_happened for departure in departures)
+
+
+class _Departure:
+    """Sits on top of a graph's exit stack, so it hears of an exit before the wait for the tasks."""
+
+    has_happened = False
+
+    @staticmethod
+    def of(loop: Any) -> "_Departure":
+        departure: _Departure = vars(loop).setdefault(_DEPARTURE, new := _Departure())
+        if departure is new:
+            loop.stack.push(departure._note)
+        return departure
+
+    def _note(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.has_happened = error is not None and not isinstance(error, Exception)

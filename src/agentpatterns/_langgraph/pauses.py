@@ -1,0 +1,87 @@
+"""How LangGraph pauses a task, and hands it the answer."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt, interrupt
+
+from agentpatterns._base.flow import Flow, method, sleep
+from agentpatterns._base.scope import setting
+from agentpatterns._base.values import same
+from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.tasks import task_namespace
+
+NO_ANSWER: Any = object()
+
+_SCRATCHPAD = "__pregel_scratchpad"
+_RESUME_MAP = "__pregel_resume_map"
+_STRICT_RESUME = "__pregel_strict_resume"
+_INVALID_RESUME = "_langgraph_invalid_resume"
+_NO_TASK = "00000000-0000-0000-0000-000000000000"
+_RESUME = "__resume__"
+_WAITS_FOR_WRITE = [0.002 * 2**n for n in range(10)]  # seconds; two in all
+
+
+class FirstPause:
+    """The current task's first `interrupt()`, in parts, so that a bad answer is not saved."""
+
+    def __init__(self) -> None:
+        self.id = Interrupt.from_ns(None, task_namespace()).id
+        self._scratchpad = setting(_SCRATCHPAD)
+        self._root = enclosing_levels()[0]._loop
+
+    @property
+    def root_checkpoint_id(self) -> str:
+        return str(self._root.checkpoint["id"])
+
+    def addressed_answer(self) -> Any:
+        """The answer that was sent under this pause's id, in this run or an earlier one."""
+        if self._scratchpad.resume:
+            return self._scratchpad.resume[0]
+        # LangGraph takes `resume={}` for a map of ids that is empty.
+        return {} if setting(_RESUME_MAP) == {} else NO_ANSWER
+
+    def take_bare_answer(self) -> Any:
+        """The answer without an id that this very run began with, if it was for this pause."""
+        command = self._root.input
+        is_bare = isinstance(command, Command) and not setting(_RESUME_MAP)
+        if not (is_bare and command.resume is not None):
+            return NO_ANSWER
+        if self.id not in self._root._pending_interrupts():
+            return NO_ANSWER
+        answer = self._scratchpad.get_null_resume(True)
+        return NO_ANSWER if answer is None else answer
+
+    def erase_bare_answer(self) -> Flow[None]:
+        """Or LangGraph would offer it again, to every pause until the root's superstep ends."""
+        root = self._root
+        if root.durability == "exit":  # it saves only answers that were not taken
+            return
+        saved_as = (_NO_TASK, _RESUME, root.input.resume)
+        for pause in _WAITS_FOR_WRITE:  # the root saves it in the background, and must do so first
+            saved = yield from method(root.checkpointer, "get_tuple", root.checkpoint_config)
+            if saved and any(same(tuple(write), saved_as) for write in saved.pending_writes):
+                break
+            yield from sleep(pause)
+        erasure = [(_RESUME, None)]
+        yield from method(
+            root.checkpointer, "put_writes", root.checkpoint_config, erasure, _NO_TASK
+        )
+
+    def settle(self, answer: Any) -> None:
+        """Count the pause as answered, so that later ones in the task get ids of their own."""
+        answers = self._scratchpad.resume
+        if len(answers) > 1 and self.id in (setting(_RESUME_MAP) or ()):
+            answers.pop()  # LangGraph offers a repeat of the first answer to the next pause
+        answers[:1] = [answer]
+        interrupt(None)
+
+
+def resuming_strictly(config: RunnableConfig) -> RunnableConfig:
+    """Have an answer to a pause that is not open raise `UnknownInterruptError`, and run nothing."""
+    return {**config, "configurable": {**config.get("configurable", {}), _STRICT_RESUME: True}}
+
+
+def mark_as_invalid_resume(error: BaseException) -> None:
+    """Have `ToolNode` let the error through, and the task's siblings finish before it is raised."""
+    setattr(error, _INVALID_RESUME, True)

@@ -1,0 +1,152 @@
+"""What the library keeps in the user's checkpointer beside the checkpoints.
+
+There are two lifetimes. A `TaskLog` lies beside the checkpoint that a task started from, so another
+turn, another round of a loop and a fork of the thread all start without it. `Claims` lie in a
+namespace of their own, so a rewind leaves them alone and `delete_thread` removes them.
+
+Both rely on `put_writes`, which keeps the first write for a checkpoint, a task id and an index.
+"""
+
+import threading
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    CheckpointMetadata,
+    CheckpointTuple,
+    PendingWrite,
+    empty_checkpoint,
+)
+from langgraph.checkpoint.memory import InMemorySaver
+
+from agentpatterns._base.flow import Flow, method, perform
+from agentpatterns._base.scope import ScopeKey, current_config, setting
+from agentpatterns._base.stored import CLAIMS_NAMESPACE
+from agentpatterns._langgraph.tasks import checkpointer_of, effective_config, task_origin
+
+_CHECKPOINT_ID = "00000000-0000-6000-8000-000000000000"
+_METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
+_IN_MEMORY = threading.Lock()  # that saver looks for an earlier write and writes in two steps
+
+
+_THREAD: "ScopeKey[Thread | None]" = ScopeKey(None)
+
+
+class TaskLog:
+    """The records of the task that `config` belongs to, and of the others in its superstep."""
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self._saver = checkpointer_of(config)
+        self._checkpoint, self.task = task_origin(config)
+
+    def append(self, channel: str, record: Any) -> Flow[None]:
+        writer = str(uuid.uuid4())
+        yield from method(self._saver, "put_writes", self._checkpoint, [(channel, record)], writer)
+
+    def read(self) -> Flow[defaultdict[str, list[Any]]]:
+        """By channel and in no fixed order: the records, and the writes of tasks that ended."""
+        saved = yield from method(self._saver, "get_tuple", self._checkpoint)
+        records = defaultdict(list)
+        for _, channel, record in (saved and saved.pending_writes) or ():
+            records[channel].append(record)
+        return records
+
+    def recent_writes(self, limit: int) -> Flow[list[list[PendingWrite]]]:
+        """What tasks wrote beside each of this graph's latest checkpoints, the newest first."""
+        here = self._checkpoint["configurable"]
+        graph = {"configurable": {key: here[key] for key in ("thread_id", "checkpoint_ns")}}
+
+        async def alist() -> list[CheckpointTuple]:
+            return [saved async for saved in self._saver.alist(graph, limit=limit)]
+
+        recent = yield from perform(lambda: list(self._saver.list(graph, limit=limit)), alist)
+        return [saved.pending_writes or [] for saved in recent]
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A conversation in a checkpointer."""
+
+    saver: BaseCheckpointSaver[Any]
+    id: str
+
+    @staticmethod
+    def current() -> "Thread | None":
+        """The thread of the running task, or None if the run has no checkpointer."""
+        saver = checkpointer_of(current_config())
+        return Thread(saver, str(setting("thread_id"))) if saver else _THREAD.get()
+
+    def claims(self, title: str) -> "Claims":
+        return Claims(self.saver, self.id, title)
+
+    def adopt(self, config: RunnableConfig) -> RunnableConfig:
+        """Have a run that is not checkpointed keep its records with this thread."""
+        scope = _THREAD.setting(self, effective_config(config))
+        return {**config, "configurable": {**config.get("configurable", {}), **scope}}
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Named slots, each of which keeps the first value that is claimed until that is released.
+
+    A claim writes and then reads back what was kept, so of claims made at once exactly one stands.
+    """
+
+    saver: BaseCheckpointSaver[Any]
+    thread_id: str
+    title: str
+
+    def read(self) -> Flow[dict[str, Any]]:
+        """The value of each slot that has one."""
+        entries = (yield from self._entries()) or {}
+        names = dict.fromkeys(label.partition("#")[0] for label in entries)
+        labels = {name: _current(name, entries) for name in names}
+        return {name: entries[label] for name, label in labels.items() if label in entries}
+
+    def claim(self, name: str, value: Any) -> Flow[Any]:
+        """Put `value` in the slot if it is free, and return what the slot holds."""
+        entries = yield from self._entries()
+        if entries is None:
+            blank = {**empty_checkpoint(), "id": _CHECKPOINT_ID}
+            yield from method(self.saver, "put", self._address(), blank, _METADATA, {})
+            entries = {}
+        label = _current(name, entries)
+        if label not in entries:
+            yield from self._write(label, value)
+            entries = (yield from self._entries()) or {}
+        return entries[label]
+
+    def release(self, name: str, value: Any) -> Flow[None]:
+        """Free the slot if it holds `value`."""
+        entries = (yield from self._entries()) or {}
+        label = _current(name, entries)
+        if entries.get(label) == value:
+            yield from self._write(f"{label}#released", True)
+
+    def _address(self, **more: str) -> RunnableConfig:
+        namespace = CLAIMS_NAMESPACE + self.title
+        return {"configurable": {"thread_id": self.thread_id, "checkpoint_ns": namespace, **more}}
+
+    def _entries(self) -> Flow[dict[str, Any] | None]:
+        address = self._address(checkpoint_id=_CHECKPOINT_ID)
+        saved = yield from method(self.saver, "get_tuple", address)
+        return saved and {label: value for _, label, value in saved.pending_writes or ()}
+
+    def _write(self, label: str, value: Any) -> Flow[None]:
+        address = self._address(checkpoint_id=_CHECKPOINT_ID)
+        task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, label))
+        if isinstance(self.saver, InMemorySaver):
+            with _IN_MEMORY:
+                self.saver.put_writes(address, [(label, value)], task_id)
+        else:
+            yield from method(self.saver, "put_writes", address, [(label, value)], task_id)
+
+
+def _current(name: str, entries: dict[str, Any]) -> str:
+    """Nothing can be overwritten, so each release moves a slot on to a new label."""
+    return next(f"{name}#{n}" for n in count() if f"{name}#{n}#released" not in entries)

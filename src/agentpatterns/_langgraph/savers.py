@@ -1,0 +1,58 @@
+"""Reaching the user's checkpointer and store, and standing in for them below one node."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from functools import partial, wraps
+from typing import Any, TypeAlias
+
+from langgraph.store.base import Item
+from langgraph.store.memory import InMemoryStore
+
+from agentpatterns._base.flow import Flow, perform, run_async, run_sync
+from agentpatterns._base.scope import configured
+from agentpatterns._langgraph.tasks import CHECKPOINTER
+
+TASK_WRITES = ("put_writes",)
+ALL_WRITES = ("put", *TASK_WRITES)
+
+Interceptor: TypeAlias = Callable[[Flow[Any], Any], Flow[Any]]
+
+
+class InterceptedSaver:
+    """`saver`, with `methods` and their async twins run through `intercept(call, config)`."""
+
+    def __init__(self, saver: Any, methods: Collection[str], intercept: Interceptor) -> None:
+        self._saver = saver
+        self._methods = methods
+        self._intercept = intercept
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # LangGraph asks isinstance()
+        return self._saver.__class__  # type: ignore[no-any-return]
+
+    def with_allowlist(self, allowlist: Any) -> "InterceptedSaver":
+        saver = self._saver.with_allowlist(allowlist)
+        return InterceptedSaver(saver, self._methods, self._intercept)
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._saver, name)
+        if name.removeprefix("a") not in self._methods:
+            return attribute
+        drive = run_sync if name in self._methods else run_async
+
+        @wraps(attribute)  # LangGraph reads the signature
+        def intercepted(config: Any, *args: Any, **kwargs: Any) -> Any:
+            call = partial(attribute, config, *args, **kwargs)
+            return drive(self._intercept(perform(call, call), config))
+
+        return intercepted
+
+
+def using_saver(saver: Any) -> AbstractContextManager[None]:
+    """Have the graphs that are called inside the block save to `saver`, if there is one."""
+    return configured(configurable={CHECKPOINTER: saver} if saver else None)
+
+
+def items_in_memory(store: InMemoryStore, namespace: tuple[str, ...]) -> list[Item]:
+    """In one step. Its `search` walks every namespace, and raises if another thread adds one."""
+    return list(store._data[namespace].values())

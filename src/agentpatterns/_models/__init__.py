@@ -1,1 +1,0 @@
-"""Talking to a model: a clean history, readable replies, transient errors."""

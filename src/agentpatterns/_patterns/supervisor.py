@@ -1,0 +1,356 @@
+"""A model that delegates to agents, which it sees as tools that take a task and give a report."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import Any, Literal, TypeAlias, Unpack
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+)
+from langgraph.constants import END
+
+from agentpatterns._base.bounds import calls, in_sequence, repeated
+from agentpatterns._base.errors import can_handle
+from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.outcome import outcome
+from agentpatterns._base.validation import require_count, require_function
+from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.parallel import (
+    commit_together,
+    declare_results,
+    hold_result,
+    take_results,
+)
+from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.limits.stop import raise_if_stopped
+from agentpatterns._core.limits.visibility import held, muted
+from agentpatterns._core.messages.calls import calls_of, error_result
+from agentpatterns._core.messages.history import prepare_history
+from agentpatterns._core.messages.portable import with_valid_name, with_well_formed_calls
+from agentpatterns._core.messages.replies import reply_text, unfinished
+from agentpatterns._core.models.chat import (
+    ChatModel,
+    Model,
+    TrimHistory,
+    answer,
+    as_chat_model,
+    require_trim_history,
+    trimmed,
+)
+from agentpatterns._core.models.streamed_calls import unrepaired
+from agentpatterns._core.models.tool_use import (
+    Exchange,
+    SystemPrompt,
+    as_system_message,
+    bind_tools,
+    cut,
+    distinct_reply,
+    fault_of,
+    is_repeating,
+    refusals,
+)
+from agentpatterns._core.steps.handoff import handoff_in, is_tool_name
+from agentpatterns._core.steps.kinds import Step
+from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._core.turns.idempotency import key_for_call, using_key
+
+OnAgentError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
+
+# Messages are kept inside dicts, where they stay off the `messages` stream.
+# {"messages"}: the first request, if making it again might give another.
+OPENING = Var[Any]("_opening", None)
+# [{"reply", "results"}]: the finished hops.
+HOPS = Var[list[dict[str, Any]]]("_hops", [])
+OPEN_HOP = Var[Any]("_open_hop", None)  # {"reply", "tasks", "errors"}
+
+logger = logging.getLogger("agentpatterns")
+
+FAILED = "The agent failed."
+NO_REPLY = "The agent finished without a reply."
+NO_TASK = 'This call was not run. It takes one argument, "task": text that says what to do.'
+ALREADY_ASKED = (
+    "This call was not run, because an agent takes one task at a time. "
+    "If the task still needs doing, call the agent again."
+)
+
+
+def make_supervisor(
+    model: Model,
+    agents: Mapping[str, Route],
+    *,
+    system_prompt: SystemPrompt = None,
+    max_hops: int = 6,
+    max_repeats: int | None = 3,
+    max_result_chars: int | None = 50_000,
+    on_agent_error: OnAgentError = None,
+    on_exhausted: Step = APOLOGY,
+    trim_history: TrimHistory | None = None,
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
+    """Have a model delegate to specialists, always get control back, and write the one reply.
+
+    The model sees each agent as a tool of that name that takes `task: str`. The agent gets the
+    task as its only message. Only its reply comes back to the model, with a note if it did not
+    end `ok`, and only the model's final reply reaches `messages`. An agent's writes to other
+    keys are kept, and so are its outcomes. An agent may be a supervisor itself. Where one ends on
+    tool results, as `create_agent` may with `response_format` or `return_direct`, they are its
+    reply.
+
+    A hop is one reply that calls tools, valid or not. Its agents run in parallel, each at most
+    once, and their writes are applied in the order of the calls: of two to a key with no reducer,
+    the later stays. Unknown agents, bad arguments and second calls are explained to the model.
+
+    Args:
+        model: Delegates and replies. It is called at most `max_hops + 1` times a turn.
+        agents: `Route(step, description)` by name. A name has up to 64 letters, digits, `_` and
+            `-`. The description is the tool's; a `Route`'s other fields are not used.
+        system_prompt: A `str`, a `SystemMessage`, or a function of state, asked once a turn.
+        max_hops: The most hops in a turn.
+        max_repeats: The same task with the same reply this many times ends the turn. `None` turns
+            that off.
+        max_result_chars: A longer reply of an agent is cut, with a note.
+        on_agent_error: An agent that raises is logged, its writes are lost, and the model learns
+            only that it failed. A function `exception -> str` says what the model is told
+            instead, and `"raise"` lets the exception through.
+        on_exhausted: Replies when the model did not.
+        trim_history: Chooses what the model sees of earlier turns.
+        **options: See `GraphOptions`.
+
+    Returns:
+        A compiled graph. Its outcome has the detail `hops`.
+
+        | status | reason | when |
+        |---|---|---|
+        | `ok` | | the model replied, however its agents ended: see `outcomes` for those |
+        | `exhausted` | `max_hops`, `max_repeats` | it kept delegating |
+        | `failed` | `cut_off`, `refused`, `empty` | its reply was |
+
+    Example:
+        >>> from agentpatterns.testing import ScriptedChatModel, tool_call
+        >>> model = ScriptedChatModel(
+        ...     [tool_call("orders", task="Find order 7."), "Your order left this morning."]
+        ... )
+        >>> orders = Route(lambda state: "Order 7: sent at 09:00.", "Looks up orders.")
+        >>> result = make_supervisor(model, {"orders": orders}).invoke({"messages": "Order 7?"})
+        >>> [message.text for message in result["messages"]]
+        ['Order 7?', 'Your order left this morning.']
+        >>> model.requests[-1][-1].text
+        'Order 7: sent at 09:00.'
+    """
+    require_routes("agents", agents)
+    if unfit := [name for name in agents if not is_tool_name(name)]:
+        raise ValueError(
+            f"agents: rename {unfit[0]!r}. The model calls an agent as a tool, and providers "
+            "allow a tool's name up to 64 letters, digits, _ and -."
+        )
+    if not isinstance(system_prompt, str | SystemMessage):
+        require_function("system_prompt", system_prompt, "state -> str, or else a str")
+    require_count("max_hops", max_hops)
+    require_count("max_repeats", max_repeats, optional=True)
+    require_count("max_result_chars", max_result_chars, optional=True)
+    if on_agent_error != "raise":
+        require_function("on_agent_error", on_agent_error, 'exception -> str, or else "raise"')
+    require_trim_history(trim_history)
+    nodes = node_names(agents)
+    members = [*nodes.values()]
+    tools = [as_tool(name, route.description) for name, route in agents.items()]
+    loop = Loop(
+        model=bind_tools(as_chat_model("model", model), tools),
+        system_prompt=system_prompt,
+        trim_history=trim_history,
+        max_hops=max_hops,
+        max_repeats=max_repeats,
+        max_result_chars=max_result_chars,
+        on_agent_error=on_agent_error,
+        nodes=nodes,
+        supervise=free_name("supervise", members),
+        collect=free_name("collect", members),
+        closing=free_name("on_exhausted", members),
+    )
+
+    pattern = Pattern("supervisor", **options)
+    pattern.declare(OPENING, HOPS, OPEN_HOP)
+    declare_results(pattern)
+    pattern.node(loop.supervise, loop.decide, to=[*members, loop.closing, END])
+    bounds = []
+    for name, node in nodes.items():
+        body, argument = partial(loop.work, name), f"agents[{name!r}]"
+        bounds.append(pattern.step(node, agents[name].step, body, to=(), argument=argument).bound)
+        pattern.edge(node, loop.collect)
+    pattern.node(loop.collect, loop.collect_reports, to=[loop.supervise, loop.closing])
+    closing = pattern.closing(loop.closing, on_exhausted, argument="on_exhausted")
+    bound = in_sequence(
+        calls(max_hops + 1, "supervisor's model (max_hops + 1)"),
+        repeated(max_hops, in_sequence(*bounds), "max_hops"),
+        closing.bound,
+    )
+    return pattern.compile(bound=bound, supersteps=3 * max_hops + 2, handoffs=closing.handoffs)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`nodes` gives each agent's node; `supervise`, `collect` and `closing` name the others."""
+
+    model: ChatModel
+    system_prompt: SystemPrompt
+    trim_history: TrimHistory | None
+    max_hops: int
+    max_repeats: int | None
+    max_result_chars: int | None
+    on_agent_error: OnAgentError
+    nodes: Mapping[str, str]
+    supervise: str
+    collect: str
+    closing: str
+
+    def decide(self, ctx: NodeContext) -> Flow[Next]:
+        # Providers tie reasoning to all that came before it, so each request extends the last.
+        request = [*(yield from self._opening(ctx)), *_as_sent(ctx[HOPS])]
+        reply = yield from unrepaired(answer(self.model, request))
+        reply = distinct_reply(reply, [*ctx.messages, *request])
+        hops = len(ctx[HOPS])
+        if fault := fault_of(reply):
+            return ctx.close_with(self.closing, outcome("failed", fault, hops=hops))
+        if not calls_of(reply):
+            ctx.publish([reply])
+            return outcome("ok", hops=hops)
+        if hops == self.max_hops:
+            return ctx.close_with(self.closing, outcome("exhausted", "max_hops", hops=hops))
+        tasks, errors = read_calls(reply, self.nodes)
+        ctx[OPEN_HOP] = {"reply": reply, "tasks": tasks, "errors": errors}
+        return [self.nodes[name] for name in tasks] or self.collect
+
+    def work(self, name: str, ctx: NodeContext) -> Flow[Next]:
+        """Run one agent. Its report takes the place of the messages that it wrote."""
+        hop = ctx[OPEN_HOP]
+        asked = hop["tasks"][name]
+        # An id of its own, for an agent that keeps a memory.
+        task = HumanMessage(asked["args"]["task"], id=f"task-{hop['reply'].id}")
+        with held(), using_key((yield from key_for_call(asked))):
+            try:
+                result = yield from ctx.run({"messages": [task]})
+                report = report_of(asked, result)
+            except Exception as error:
+                report = error_result(asked, (yield from self._explain(name, error)))
+                result = Result(writes=[("outcomes", {ctx.node: outcome("failed", "error")})])
+        result = replace(result, messages=[cut(report, self.max_result_chars)])
+        hold_result(ctx, result.without_detail("handoff"))  # control always comes back here
+        return None
+
+    def collect_reports(self, ctx: NodeContext) -> Next:
+        hop = ctx[OPEN_HOP]
+        done = take_results(ctx, (self.nodes[name] for name in hop["tasks"])).values()
+        commit_together(ctx, [replace(result, messages=[]) for result in done])
+        reports: list[Any] = [*hop["errors"], *(result.messages[0] for result in done)]
+        by_call = {report.tool_call_id: report for report in reports}
+        results = [by_call[asked["id"]] for asked in calls_of(hop["reply"])]
+        hops = [*ctx[HOPS], {"reply": hop["reply"], "results": results}]
+        ctx[HOPS] = hops
+        ctx.reset(OPEN_HOP)
+        raise_if_stopped()
+        limit = self.max_repeats
+        if limit and is_repeating(_exchanges(hops), latest=len(results), times=limit):
+            ending = outcome("exhausted", "max_repeats", hops=len(hops))
+            return ctx.close_with(self.closing, ending)
+        return self.supervise
+
+    def _explain(self, name: str, error: Exception) -> Flow[str]:
+        explain = self.on_agent_error
+        if explain == "raise" or not can_handle(error):
+            raise error
+        logger.error("Agent %r failed.", name, exc_info=error)
+        return FAILED if explain is None else str((yield from call(explain, error)))
+
+    def _opening(self, ctx: NodeContext) -> Flow[list[BaseMessage]]:
+        if ctx[OPENING]:
+            return list(ctx[OPENING]["messages"])
+        prompt = self.system_prompt
+        with muted():
+            system = (yield from call(prompt, ctx.view())) if callable(prompt) else prompt
+            history = yield from trimmed(self.trim_history, ctx.messages)
+        opening = prepare_history(
+            [as_system_message(system), *history], system=None, tools_bound=True
+        )
+        if callable(prompt) or self.trim_history is not None:
+            ctx[OPENING] = {"messages": opening}
+        return opening
+
+
+def _as_sent(hops: list[dict[str, Any]]) -> list[BaseMessage]:
+    return [
+        message
+        for hop in hops
+        for message in (with_well_formed_calls(hop["reply"]), *map(with_valid_name, hop["results"]))
+    ]
+
+
+def _exchanges(hops: list[dict[str, Any]]) -> list[Exchange]:
+    return [
+        pair for hop in hops for pair in zip(calls_of(hop["reply"]), hop["results"], strict=True)
+    ]
+
+
+def as_tool(name: str, description: str) -> dict[str, Any]:
+    task = {"type": "string", "description": "What to do. The agent sees nothing else."}
+    parameters = {"type": "object", "properties": {"task": task}, "required": ["task"]}
+    return {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": description or f"Ask the agent {name}.",
+            "parameters": parameters,
+        },
+    }
+
+
+def read_calls(
+    reply: AIMessage, agents: Collection[str]
+) -> tuple[dict[str, ToolCall], list[ToolMessage]]:
+    """The call for each agent that is to run, and an error result for every other call."""
+    errors = refusals(reply, agents)
+    refused = {error.tool_call_id for error in errors}
+    tasks: dict[str, ToolCall] = {}
+    for asked in reply.tool_calls:
+        if asked["id"] in refused:
+            continue
+        task = asked["args"].get("task")
+        if not (isinstance(task, str) and task.strip()):
+            errors.append(error_result(asked, NO_TASK))
+        elif asked["name"] in tasks:
+            errors.append(error_result(asked, ALREADY_ASKED))
+        else:
+            tasks[asked["name"]] = asked
+    return tasks, errors
+
+
+def report_of(call: ToolCall, result: Result) -> ToolMessage:
+    """An agent's reply, after a note of how it ended unless that was `ok`."""
+    text = reply_text(result.reply) if result.reply else _closing_results(result)
+    status, reason = result.status, result.outcome.get("reason")
+    if status == "ok" and result.reply and (fault := unfinished(result.reply)):
+        status, reason, text = "failed", fault, ""  # a foreign agent passes on half an answer
+    if status != "ok":
+        because = f" ({reason})" if reason else ""
+        text = f"[The agent ended with the status {status}{because}.]\n{text}".strip()
+    if status == "failed":
+        return error_result(call, text)
+    return ToolMessage(text or NO_REPLY, tool_call_id=call["id"], name=call["name"])
+
+
+def _closing_results(result: Result) -> str:
+    """`create_agent` gives a `response_format` or a `return_direct` answer as a tool result."""
+    if result.status != "ok" or handoff_in(result.messages):
+        return ""
+    last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(result.messages))
+    return "\n\n".join(reversed([message.text for message in last_first]))

@@ -1,0 +1,73 @@
+"""Canaries for how LangChain calls a handler. If one fails, budgets no longer refuse or wait."""
+
+import asyncio
+import gc
+import logging
+import warnings
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+
+from agentpatterns._langgraph.callbacks import EagerCallback, hide_refusals
+from agentpatterns.testing import ScriptedChatModel
+
+
+class RefusedError(Exception):
+    pass
+
+
+def refuse():
+    raise RefusedError
+
+
+async def refuse_later():
+    await asyncio.sleep(0)
+    refuse()
+
+
+class Doorman(BaseCallbackHandler):
+    raise_error = run_inline = True
+
+    def __init__(self, decide):
+        self.decide = decide
+
+    @EagerCallback
+    def on_chat_model_start(self, *args, **kwargs):
+        return self.decide()
+
+
+hide_refusals(Doorman)
+
+
+def test_what_it_raises_stops_a_sync_and_an_async_call_and_is_not_logged(run, caplog):
+    model = ScriptedChatModel("hello")
+    with caplog.at_level(logging.WARNING), pytest.raises(RefusedError):
+        run(model, "hi", {"callbacks": [Doorman(refuse)]})
+    assert (model.requests, caplog.records) == ([], [])
+
+
+def test_only_an_async_call_awaits_what_it_returns():
+    model, config = ScriptedChatModel("hello"), {"callbacks": [Doorman(lambda: refuse_later)]}
+    with pytest.raises(RefusedError):
+        asyncio.run(model.ainvoke("hi", config))
+    assert model.invoke("hi", config).text == "hello"
+
+
+@pytest.mark.parametrize("decide", [refuse, lambda: refuse_later])
+def test_a_refusal_leaves_no_coroutine_unawaited(decide):
+    config = {"callbacks": [Doorman(decide), Doorman(refuse), BaseCallbackHandler()]}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with pytest.raises(RefusedError):
+            asyncio.run(ScriptedChatModel("hello").ainvoke("hi", config))
+        gc.collect()
+    assert not [warning for warning in caught if "ahandle_event" in str(warning.message)]
+
+
+def test_the_errors_of_other_handlers_are_still_logged(caplog):
+    class Broken(BaseCallbackHandler):
+        def on_chat_model_start(self, *args, **kwargs):
+            refuse()
+
+    ScriptedChatModel("hello").invoke("hi", {"callbacks": [Broken()]})
+    assert "Error in Broken" in caplog.text
