@@ -119,7 +119,7 @@ class _Board:
             return finished
         ready = []
         for node, route in self.routes.items():
-            if route.when is None or (yield from rule_holds(route.when, ctx)):
+            if route.when is None or (yield from rule_holds(route, ctx)):
                 ready.append(node)
         if completed == self.rounds.limit and (ready or self.rounds.until):
             return self.rounds.exhausted(ctx)

@@ -112,7 +112,7 @@ def _as_routes(steps: Mapping[str, Step | Route]) -> dict[str, Route]:
 
 
 def _enter(route: Route, node: str, after: str, ctx: NodeContext) -> Flow[Next]:
-    if route.when is None or (yield from rule_holds(route.when, ctx)):
+    if route.when is None or (yield from rule_holds(route, ctx)):
         return node
     return _ending(ctx, ctx[_LATEST]) if after == END else after
 

@@ -14,6 +14,7 @@ from langgraph.types import Command, Send
 
 from agentpatterns._base.errors import MissingCheckpointerError, ParentCommandError
 from agentpatterns._base.flow import Flow, run_async, run_sync
+from agentpatterns._base.functions import READ_STATE
 from agentpatterns._base.outcome import Outcome, merge_details, outcome
 from agentpatterns._base.scope import using
 from agentpatterns._base.stored import DETAILS_KEY, ENDING_KEY, JOURNAL
@@ -204,7 +205,7 @@ class FlowNode(RunnableLambda[Any, Any]):
 def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
     def flow(input: Any, config: RunnableConfig) -> Flow[Any]:
         ctx = NodeContext(name, input, config)
-        with using(ctx.invocation.config_for_children(config)):
+        with using(ctx.invocation.config_for_children(config)), READ_STATE.set(ctx.view):
             try:
                 next = body(ctx)
                 if isinstance(next, Generator):

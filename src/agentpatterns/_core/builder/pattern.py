@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Generic, TypeVar, Unpack
 
+from langgraph.cache.base import BaseCache
 from langgraph.constants import END, START
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
@@ -37,6 +38,7 @@ class GraphOptions(TypedDict, Generic[Context], total=False):
         checkpointer: Makes the graph remember threads and lets it pause. A nested pattern uses
             the outermost graph's.
         store: For tools, budgets that outlast a turn, and pending approvals.
+        cache: A LangGraph cache, for the `cache_policy` of a map in the pattern.
         name: The graph's name in traces and diagrams.
     """
 
@@ -44,6 +46,7 @@ class GraphOptions(TypedDict, Generic[Context], total=False):
     context_schema: type[Context] | None
     checkpointer: Checkpointer
     store: BaseStore | None
+    cache: BaseCache[Any] | None
     name: str | None
 
 
@@ -72,6 +75,7 @@ class Pattern:
             )
         require_instance("name", options.get("name"), str | None, "a str")
         require_instance("store", options.get("store"), BaseStore | None, "a LangGraph store")
+        require_instance("cache", options.get("cache"), BaseCache | None, "a LangGraph cache")
         require_instance("context_schema", options.get("context_schema"), type | None, "a class")
         self.keys = Keys(options.get("state_schema"))
         self._kind = kind
@@ -189,6 +193,7 @@ class Pattern:
         return builder.compile(
             self._options.get("checkpointer"),
             store=self._options.get("store"),
+            cache=self._options.get("cache"),
             name=self._options.get("name") or self._kind,
         )
 

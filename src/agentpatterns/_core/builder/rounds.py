@@ -6,16 +6,17 @@ from typing import Any, TypeAlias
 from langgraph.constants import END
 
 from agentpatterns._base.bounds import Bound, in_sequence, repeated
-from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
-from agentpatterns._base.validation import require_count, require_function
+from agentpatterns._base.validation import require_count
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.route import free_name
 from agentpatterns._core.steps.spec import Var
 
-Until: TypeAlias = Callable[[Any], Any]
+Until: TypeAlias = Callable[..., Any]
 
 ROUNDS = Var("_rounds", 0)  # how many have been completed
 
@@ -26,9 +27,8 @@ class Rounds:
     def __init__(
         self, until: Until | None, limit: int, on_exhausted: Step | None, taken: Collection[str]
     ) -> None:
-        require_function("until", until, "state -> bool")
         require_count("max_rounds", limit)
-        self.until = until
+        self.until = UserFunction.optional("until", until, "state -> bool")
         self.limit = limit
         self._on_exhausted = on_exhausted
         self._closing = free_name("on_exhausted", taken)
@@ -47,7 +47,7 @@ class Rounds:
         return in_sequence(bound, closing.bound) if can_run_out else bound
 
     def is_done(self, ctx: NodeContext) -> Flow[bool]:
-        return self.until is not None and bool((yield from call(self.until, ctx.view())))
+        return self.until is not None and bool((yield from self.until(ctx.view())))
 
     def exhausted(self, ctx: NodeContext) -> Next:
         ending = outcome("exhausted", "max_rounds", rounds=self.limit)

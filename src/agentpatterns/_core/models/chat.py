@@ -10,16 +10,16 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
 from langgraph.constants import TAG_NOSTREAM
 
-from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.flow import Flow, invoke
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import configured
-from agentpatterns._base.validation import require_function
 from agentpatterns._core.limits.visibility import muted, speaking
 from agentpatterns._core.messages.history import split_turn
 
 ChatModel: TypeAlias = Runnable[Any, Any]
 Model: TypeAlias = ChatModel | str
 """A chat model, a binding of one, or `"provider:name"`."""
-TrimHistory: TypeAlias = Callable[[list[BaseMessage]], Any] | Runnable[Any, Any]
+TrimHistory: TypeAlias = Callable[..., Any] | Runnable[Any, Any]
 
 
 def is_chat_model(value: object) -> bool:
@@ -70,16 +70,19 @@ def answer(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
 
 
 def require_trim_history(trim_history: object) -> None:
-    if not isinstance(trim_history, Runnable):
-        require_function("trim_history", trim_history, "messages -> messages")
+    if trim_history is not None:
+        _trimmer(trim_history)
+
+
+def _trimmer(trim: object) -> UserFunction:
+    return UserFunction("trim_history", trim, "messages -> messages", or_runnable=True)
 
 
 def trimmed(trim: TrimHistory | None, messages: Sequence[BaseMessage]) -> Flow[list[BaseMessage]]:
     """What `trim` keeps of earlier turns, followed by all of the current one."""
     if trim is None:
         return list(messages)
-    trimming = invoke(trim, [*messages]) if isinstance(trim, Runnable) else call(trim, [*messages])
-    kept = convert_to_messages((yield from trimming))
+    kept = convert_to_messages((yield from _trimmer(trim)([*messages])))
     current = split_turn(messages)[1]
     current_ids = {message.id for message in current if message.id}
     return [*(m for m in kept if m.id not in current_ids and m not in current), *current]

@@ -1,6 +1,5 @@
 """The kinds of step, and how each runs to a `Result`."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,13 +13,12 @@ from langgraph.graph import StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
-from langgraph.runtime import get_runtime
 
 from agentpatterns._base.bounds import Bound, calls, in_sequence, unknown
 from agentpatterns._base.errors import can_handle
-from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.flow import Flow, invoke
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import amended
-from agentpatterns._base.scope import current_config
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.limits.visibility import muted, speaking
 from agentpatterns._core.messages.calls import close_open_calls
@@ -53,13 +51,6 @@ Step: TypeAlias = str | Callable[..., Any] | Runnable[Any, Any]
 """What a pattern runs: a pattern or compiled graph, a function or Runnable, or a fixed reply."""
 
 NOT_RUN = "This call was not completed, because a limit was reached."
-
-_INJECTED: dict[str, Callable[[], Any]] = {
-    "config": current_config,
-    "runtime": get_runtime,
-    "store": lambda: get_runtime().store,
-    "writer": lambda: get_runtime().stream_writer,
-}
 
 
 class Child(ABC):
@@ -107,7 +98,9 @@ class Function(Child):
 
     def __init__(self, node: str, step: Any) -> None:
         super().__init__(node, step)
-        self._injected = () if isinstance(step, Runnable) else _injected_parameters(node, step)
+        self._function = UserFunction(
+            node, step, "state -> update or reply", offers=("store", "writer"), or_runnable=True
+        )
 
     def _bound(self) -> Bound:
         return unknown("function")
@@ -116,11 +109,7 @@ class Function(Child):
         view = keys.view(state)
         shown = Shown(type(view), fields_of(view) or {})
         with muted():
-            if isinstance(self.step, Runnable):
-                returned = yield from invoke(self.step, view)
-            else:
-                extras = {name: _INJECTED[name]() for name in self._injected}
-                returned = yield from call(self.step, view, **extras)
+            returned = yield from self._function(view, state=view)
         return read_returned(returned, keys, state, self.node, shown)
 
 
@@ -241,17 +230,3 @@ def _fix_for(step: object) -> str | None:
     if not (callable(step) or isinstance(step, Runnable)):
         return "pass a pattern, a compiled graph, a function of state, a Runnable or a fixed reply"
     return None
-
-
-def _injected_parameters(node: str, function: Callable[..., Any]) -> tuple[str, ...]:
-    signature = inspect.signature(function)
-    injected = tuple(name for name in list(signature.parameters)[1:] if name in _INJECTED)
-    bound_already = getattr(function, "keywords", ())
-    injected = tuple(name for name in injected if name not in bound_already)
-    try:
-        signature.bind(None, **dict.fromkeys(injected))
-    except TypeError as error:
-        raise TypeError(
-            f"{node} must take the state, and optionally config or runtime: {error}."
-        ) from None
-    return injected

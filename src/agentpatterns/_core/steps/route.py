@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol
 
 from langchain_core.messages import BaseMessage
 
-from agentpatterns._base.flow import Flow, call
-from agentpatterns._base.validation import require_function, require_instance
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
+from agentpatterns._base.validation import require_instance
 from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._langgraph.graphs import is_reserved_node_name
@@ -36,21 +37,25 @@ class Route:
     _: KW_ONLY
     examples: Sequence[str] = ()
     aliases: Sequence[str] = ()
-    when: str | re.Pattern[str] | Callable[[Any], Any] | None = None
+    when: str | re.Pattern[str] | Callable[..., Any] | None = None
+    _rule: UserFunction | re.Pattern[str] | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_instance("description", self.description, str, "a str")
         for argument in ("examples", "aliases"):
             object.__setattr__(self, argument, _texts(argument, getattr(self, argument)))
-        if isinstance(self.when, str):
-            try:
-                re.compile(self.when)
-            except re.error as error:
-                raise ValueError(
-                    f"when is not a valid regex ({error}). For plain text, use re.escape()."
-                ) from None
-        elif not isinstance(self.when, re.Pattern):
-            require_function("when", self.when, "state -> bool, or else a regex")
+        object.__setattr__(self, "_rule", _as_rule(self.when))
+
+
+def _as_rule(when: object) -> UserFunction | re.Pattern[str] | None:
+    if not isinstance(when, str | re.Pattern):
+        return UserFunction.optional("when", when, "state -> bool, or else a regex")
+    try:
+        return re.compile(when)
+    except re.error as error:
+        raise ValueError(
+            f"when is not a valid regex ({error}). For plain text, use re.escape()."
+        ) from None
 
 
 def _texts(argument: str, value: object) -> tuple[str, ...]:
@@ -69,11 +74,13 @@ class Conversation(Protocol):
     def view(self) -> Any: ...
 
 
-def rule_holds(when: str | re.Pattern[str] | Callable[[Any], Any], ctx: Conversation) -> Flow[bool]:
-    if callable(when):
-        return bool((yield from call(when, ctx.view())))
+def rule_holds(route: Route, ctx: Conversation) -> Flow[bool]:
+    """Whether the route has a `when`, and that holds."""
+    rule = route._rule
+    if not isinstance(rule, re.Pattern):
+        return rule is not None and bool((yield from rule(ctx.view())))
     message = last_user_message(ctx.messages)
-    return message is not None and re.search(when, message.text) is not None
+    return message is not None and rule.search(message.text) is not None
 
 
 def require_routes(argument: str, routes: object) -> None:

@@ -81,13 +81,13 @@ class Rules(Classifier):
     finds_leftovers = False
 
     def __init__(self, settings: Settings) -> None:
-        self._rules = {n: r.when for n, r in settings.routes.items() if r.when is not None}
+        self._rules = {n: r for n, r in settings.routes.items() if r.when is not None}
         self._max_routes = settings.max_routes
 
     def classify(self, conversation: Conversation) -> Flow[Decision]:
         intents: list[Intent] = []
-        for name, when in self._rules.items():
-            if len(intents) < self._max_routes and (yield from rule_holds(when, conversation)):
+        for name, route in self._rules.items():
+            if len(intents) < self._max_routes and (yield from rule_holds(route, conversation)):
                 intents.append(Intent(name))
         return Decision.of(intents)
 
