@@ -26,15 +26,10 @@ from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.history import shorten
-from agentpatterns._core.messages.replies import unfinished
+from agentpatterns._core.messages.replies import spoken_text, unfinished
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
-from agentpatterns._core.steps.drafts import (
-    spoken_text,
-    tool_records,
-    without_inline_thinking,
-    words_in,
-)
+from agentpatterns._core.steps.drafts import tool_records, without_inline_thinking, words_in
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import Var
 

@@ -22,7 +22,9 @@ from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.history import without_feedback
-from agentpatterns._core.steps.drafts import spoken_text, tool_records, with_text, words_in
+from agentpatterns._core.messages.reading import with_text
+from agentpatterns._core.messages.replies import spoken_text
+from agentpatterns._core.steps.drafts import tool_records, words_in
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
 

@@ -21,6 +21,7 @@ from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.history import prepare_history
+from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.models.chat import (
     ChatModel,
     Model,
@@ -34,7 +35,6 @@ from agentpatterns._core.models.chat import (
 from agentpatterns._core.models.structured import format_instructions
 from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message
 from agentpatterns._core.state.message_changes import with_id
-from agentpatterns._core.steps.drafts import spoken_text
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
 

@@ -6,8 +6,7 @@ from collections.abc import Hashable, Iterator
 
 from langchain_core.messages import BaseMessage
 
-from agentpatterns._core.messages.replies import unfinished
-from agentpatterns._core.steps.drafts import spoken_text
+from agentpatterns._core.messages.replies import spoken_text, unfinished
 
 SEPARATOR = "\n\n"
 

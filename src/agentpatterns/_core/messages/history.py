@@ -14,13 +14,12 @@ from agentpatterns._core.messages.calls import (
     with_distinct_call_ids,
 )
 from agentpatterns._core.messages.portable import (
-    is_blank,
-    join_contents,
     portable_reply,
     result_as_text,
     standard,
     with_valid_name,
 )
+from agentpatterns._core.messages.reading import is_blank, join_contents, text_of
 from agentpatterns._core.messages.replies import reply_text
 
 OPENING_PROMPT = "(The conversation begins.)"
@@ -141,7 +140,7 @@ def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max
 
 def _spoken_line(message: BaseMessage) -> str | None:
     if isinstance(message, HumanMessage):
-        speaker, words = "User:", message.text.split()
+        speaker, words = "User:", text_of(message).split()
     elif isinstance(message, AIMessage):
         speaker, words = "Assistant:", reply_text(message).split()
     else:

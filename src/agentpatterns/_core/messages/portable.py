@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
@@ -18,19 +17,16 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import tool_call
 
 from agentpatterns._core.messages.calls import UNKNOWN_TOOL, Call, calls_of
+from agentpatterns._core.messages.reading import Block, author_of, is_media, join_contents, text_of
 from agentpatterns._core.messages.replies import without_thinking
-
-Block: TypeAlias = str | dict[str, Any]
 
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME_LENGTH = 64
 _MEDIA_BLOCKS = frozenset({"image", "image_url", "audio", "video", "file", "document"})
 _REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
-_CLASS_OF_ROLE: dict[str, type[BaseMessage]] = {
+_CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
-    "ai": AIMessage,
     "system": SystemMessage,
-    "developer": SystemMessage,
 }
 # Where clients keep reasoning, and their own copies of calls.
 _PROVIDER_KWARGS = frozenset(
@@ -51,21 +47,11 @@ def standard(message: Any) -> BaseMessage:
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
     if isinstance(message, ChatMessage):
-        message_class = _CLASS_OF_ROLE.get(message.role, HumanMessage)
+        message_class = _CLASS_OF_AUTHOR.get(author_of(message), HumanMessage)
         return message_class(content=message.content, name=message.name, id=message.id)
     if isinstance(message, FunctionMessage):
         return result_as_text(message, message.name)
     return message  # type: ignore[no-any-return]
-
-
-def is_blank(message: BaseMessage) -> bool:
-    if isinstance(message.content, str):
-        return not message.content.strip()
-    return all(_is_text(block) for block in message.content) and not message.text.strip()
-
-
-def is_media(block: Block) -> bool:
-    return _type_of(block) in _MEDIA_BLOCKS
 
 
 def has_reasoning(reply: AIMessage) -> bool:
@@ -130,21 +116,9 @@ def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> H
     blocks = [] if isinstance(result.content, str) else result.content
     media = [block for block in blocks if is_media(block)]
     data = [block for block in blocks if not _is_text(block) and not is_media(block)]
-    facts = " ".join(_quoted(part) for part in (result.text, *data))
+    facts = " ".join(_quoted(part) for part in (text_of(result), *data))
     text = f"[{kind} the tool {_quoted(tool or UNKNOWN_TOOL)}: {facts}]"
     return HumanMessage(join_contents([text, media], "\n"), id=result.id)
-
-
-def join_contents(contents: Sequence[str | list[Block]], separator: str) -> str | list[Block]:
-    """Plain text if that is all there is, else blocks."""
-    contents = [content for content in contents if content]
-    texts = [content for content in contents if isinstance(content, str)]
-    if len(texts) == len(contents):
-        return separator.join(texts)
-    blocks: list[Block] = []
-    for content in contents:
-        blocks += [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return blocks
 
 
 def _portable_content(content: str | list[Block], *, keep_calls: bool) -> str | list[Block]:

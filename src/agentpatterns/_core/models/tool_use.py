@@ -9,7 +9,8 @@ from langchain_core.runnables.base import RunnableBindingBase
 
 from agentpatterns._base.errors import InvalidStepResultError
 from agentpatterns._core.messages.calls import Call, calls_of, error_result, with_distinct_call_ids
-from agentpatterns._core.messages.portable import is_blank, is_media, portable_reply
+from agentpatterns._core.messages.portable import portable_reply
+from agentpatterns._core.messages.reading import is_blank, is_media
 from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.models.chat import ChatModel
 from agentpatterns._core.state.message_changes import with_id

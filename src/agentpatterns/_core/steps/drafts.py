@@ -1,26 +1,17 @@
 """The words in a step's result, and what is left of the result without them."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from agentpatterns._core.messages.calls import close_open_calls, pair_results
-from agentpatterns._core.messages.portable import portable_reply, standard
-from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.messages.portable import portable_reply
+from agentpatterns._core.messages.reading import author_of, text_of, with_text
+from agentpatterns._core.messages.replies import spoken_text, without_thinking
 from agentpatterns._core.steps.result import Result
 
-MessageT = TypeVar("MessageT", bound=BaseMessage)
-
 _NOT_RUN = "This call was not run."
-_INLINE_THINKING = re.compile(r"\A\s*<think(?:ing)?>|</think(?:ing)?>", re.IGNORECASE)
-
-
-def spoken_text(message: BaseMessage) -> str:
-    """The words of a reply as they go out. One that merely mentions `<think>` loses nothing."""
-    return reply_text(message) if _INLINE_THINKING.search(message.text) else message.text.strip()
 
 
 def words_in(result: Result, history: Sequence[BaseMessage]) -> list[str]:
@@ -34,8 +25,9 @@ def without_inline_thinking(result: Result) -> Result:
     """Checks do not read `<think>` blocks, so none may go out."""
 
     def cleaned(message: BaseMessage) -> BaseMessage:
-        has_thinking = _is_assistant(message) and _INLINE_THINKING.search(message.text)
-        return with_text(message, reply_text(message)) if has_thinking else message
+        text = text_of(message)
+        has_thinking = _is_assistant(message) and without_thinking(text) != text
+        return with_text(message, spoken_text(message)) if has_thinking else message
 
     return replace(
         result, messages=[*map(cleaned, result.messages)], edits=[*map(cleaned, result.edits)]
@@ -54,18 +46,9 @@ def tool_records(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return [*records, *close_open_calls(records, _NOT_RUN)]
 
 
-def with_text(message: MessageT, text: str) -> MessageT:
-    """A copy that says `text`. Its other blocks stay."""
-    if isinstance(message.content, str):
-        return message.model_copy(update={"content": text})
-    others = [b for b in message.content if isinstance(b, Mapping) and b.get("type") != "text"]
-    words = [{"type": "text", "text": text}] if text else []
-    return message.model_copy(update={"content": [*others, *words] if others else text})
-
-
 def _words(message: BaseMessage) -> str:
     return spoken_text(message) if _is_assistant(message) else ""
 
 
 def _is_assistant(message: BaseMessage) -> bool:
-    return isinstance(standard(message), AIMessage)
+    return author_of(message) == "assistant"

@@ -7,7 +7,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from agentpatterns._core.messages.history import prepare_history
-from agentpatterns._core.messages.portable import join_contents
+from agentpatterns._core.messages.reading import join_contents
 from agentpatterns._core.models.structured import read_json
 
 NOT_IN_NOTES = "NOT_IN_NOTES"

@@ -31,7 +31,8 @@ from agentpatterns._core.messages.calls import (
     with_distinct_call_ids,
 )
 from agentpatterns._core.messages.history import NO_RESULT, last_user_message
-from agentpatterns._core.messages.portable import is_blank, join_contents, portable_reply
+from agentpatterns._core.messages.portable import portable_reply
+from agentpatterns._core.messages.reading import is_blank, join_contents
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.route import free_name, node_names
