@@ -2,7 +2,7 @@ import multiprocessing
 import operator
 import os
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -56,6 +56,35 @@ def test_processes_give_values_and_errors(run, processes, batch_size):
     assert [(e["index"], e["type"]) for e in state["outcome"]["errors"]] == [(1, "TypeError")]
 
 
+class Refused(Exception):
+    def __init__(self, message, *, status_code):
+        super().__init__(message)
+        self.status_code, self.lock = status_code, threading.Lock()
+
+
+def refuse(kind):
+    class Local(LookupError):
+        pass
+
+    if kind:
+        raise Refused("slow down", status_code=429) if kind == "keywords" else Local("not here")
+
+
+def test_an_error_that_cannot_be_pickled_costs_only_its_item(run, processes):
+    state = mapped(run, refuse, ["keywords", "local", None], executor=processes, on_error="collect")
+    errors = [(error["type"], error["message"]) for error in state["outcome"]["errors"]]
+    assert (state["result"], errors) == ([None], [("Refused", "slow down"), ("Local", "not here")])
+    with pytest.raises(Refused) as raised:
+        mapped(run, refuse, ["keywords"], executor=processes)
+    assert raised.value.status_code == 429
+
+
+def test_items_that_an_executor_never_ran_are_not_listed_as_failed(run, threads):
+    threads.shutdown()
+    with pytest.raises(BrokenExecutor, match="shutdown"):
+        mapped(run, abs, range(3), executor=threads, on_error="collect")
+
+
 async def asynchronous(item):
     return item
 
@@ -66,6 +95,7 @@ async def asynchronous(item):
         (lambda item: item, "top level of a module"),
         (make_pipeline({"step": "Hello."}), "builds the graph"),
         (asynchronous, "is async"),
+        (lambda item, runtime: item, "takes runtime"),
     ],
 )
 def test_a_mapper_that_cannot_be_sent_is_refused_at_build(processes, mapper, message):

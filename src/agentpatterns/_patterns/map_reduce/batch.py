@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,7 @@ from agentpatterns._patterns.map_reduce.scheduler import Scheduler
 from agentpatterns._patterns.map_reduce.worker import Worker
 
 HALTED = "the map was halted"
+_NOT_THE_ITEMS_FAULT = (BrokenExecutor, CancelledError)  # it may never have run
 
 
 class PauseInBatchError(MisuseError):
@@ -158,7 +160,7 @@ class Batch:
         except Exception as error:
             if job.batch_size > 1 and isinstance(error, GraphInterrupt | MissingCheckpointerError):
                 raise PauseInBatchError(job.worker.argument, job.batch_size) from None
-            if not (job.collects and can_handle(error)):
+            if not (job.collects and can_handle(error)) or isinstance(error, _NOT_THE_ITEMS_FAULT):
                 raise
             self._setbacks.append(failed(index, error))
         if job.is_mapping:

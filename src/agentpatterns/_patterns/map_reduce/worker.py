@@ -1,11 +1,6 @@
 """The user's mapper or reducer: how and where it is called, and what a call may cost."""
 
-import contextvars
-import inspect
-import pickle
-import uuid
-from collections.abc import Callable
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -16,7 +11,8 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import RetryPolicy
 
 from agentpatterns._base.bounds import Bound, calls, in_sequence, repeated, unknown
-from agentpatterns._base.flow import Flow, call, invoke, is_async, result_of
+from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import current_config, using
 from agentpatterns._core.limits.stop import raise_if_stopped, stop_reason
 from agentpatterns._core.models.chat import is_chat_model
@@ -26,6 +22,7 @@ from agentpatterns._core.steps.partial_output import own_recursion_limit
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.turns.attempts import in_attempts
 from agentpatterns._langgraph.fan_out import asking_again
+from agentpatterns._patterns.map_reduce.executors import require_submittable, submit
 
 
 class Worker:
@@ -45,8 +42,10 @@ class Worker:
         input_key: str | None = None,
     ) -> None:
         _require_callable(argument, work)
+        shape = "values -> result" if argument == "reducer" else "item -> value"
+        self.function = UserFunction(argument, work, shape, or_runnable=True)
         if executor is not None:
-            require_submittable(work, executor)
+            require_submittable(self.function, executor)
         self.argument = argument
         self.graph = find_graph(work)
         self._work = work
@@ -76,11 +75,11 @@ class Worker:
 
     def _attempt(self, input: Any) -> Flow[Any]:
         if self._executor is not None:
-            return submit(self._executor, self._work, input)
+            return submit(self._executor, self._work, input, self.function.extras())
         if self._chain:
             return falling_back(self._work, (link.run(input) for link in self._chain))
         if not self._is_runnable:
-            return call(self._work, input)
+            return self.function(input)
         if _only_blocks(self._work):
             return call(self._work.invoke, input)
         return self._invoke({self._input_key: input} if self._input_key else input)
@@ -125,69 +124,8 @@ def _require_callable(argument: str, work: object) -> None:
             f"{argument} must be a function of one argument, a Runnable or a compiled graph, "
             f"not a {type(work).__name__}."
         )
-    if not isinstance(work, Runnable) and not _takes_one_argument(work):
-        what = "the list of values" if argument == "reducer" else "the item"
-        raise TypeError(f"{argument} must take one argument: {what}.")
     if getattr(find_graph(work), "checkpointer", None) is True:
         raise ValueError(
             f"{argument} was compiled with checkpointer=True, so all of its calls would share "
             "one memory. Compile it without a checkpointer: it then uses the map's."
         )
-
-
-def _takes_one_argument(function: Any) -> bool:
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
-    except ValueError:  # many built-ins have no signature
-        return True
-    except TypeError:
-        return False
-    return True
-
-
-class ExecutorCall:
-    """One call. It keeps the run's context while it stays in this process.
-
-    Dask merges calls that look alike, and reads lists and tuples among the arguments as task
-    graphs. So the item is wrapped, with an id that no other call has.
-    """
-
-    def __init__(self, function: Callable[[Any], Any], item: Any) -> None:
-        self._call = partial(function, item)
-        self._id = uuid.uuid4().hex
-        self._context: contextvars.Context | None = contextvars.copy_context()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_context": None}
-
-    def __call__(self) -> Any:
-        # An empty context, or a forked worker would act as the task that it was forked from.
-        return (self._context or contextvars.Context()).run(self._call)
-
-
-def submit(executor: Executor, mapper: Any, item: Any) -> Flow[Any]:
-    function = mapper.invoke if isinstance(mapper, Runnable) else mapper
-    return (yield from result_of(executor.submit(ExecutorCall(function, item))))
-
-
-def require_submittable(mapper: Any, executor: Executor) -> None:
-    if callable(mapper) and is_async(mapper):
-        raise TypeError(
-            "mapper is async, and an executor runs only plain functions. Leave out executor=, "
-            "or pass a function that calls asyncio.run()."
-        )
-    if isinstance(executor, ThreadPoolExecutor):
-        return
-    if isinstance(mapper, Runnable) and find_graph(mapper):
-        raise TypeError(
-            "mapper is a compiled graph, which cannot be sent to the executor's processes. "
-            "Pass a function that builds the graph there and invokes it."
-        )
-    if isinstance(executor, ProcessPoolExecutor):
-        try:
-            pickle.dumps(mapper)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise TypeError(
-                f"mapper cannot be sent to the executor's processes ({error}). "
-                "Pass a function that is defined at the top level of a module."
-            ) from error
