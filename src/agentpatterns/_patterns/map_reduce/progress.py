@@ -19,11 +19,11 @@ from typing_extensions import TypedDict
 
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.scope import current_config
+from agentpatterns._base.slots import Slots
 from agentpatterns._base.stored import TALLIES_CHANNEL
 from agentpatterns._langgraph.fan_out import durability_of
 from agentpatterns._langgraph.records import TaskLog
 from agentpatterns._langgraph.tasks import checkpointer_of
-from agentpatterns._patterns.map_reduce.slots import Slots
 
 # Work that is quicker to repeat than to save waits until there is a little of it.
 _QUICK = 0.001  # seconds

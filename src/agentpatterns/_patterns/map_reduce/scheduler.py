@@ -7,11 +7,12 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from agentpatterns._base.flow import Flow, in_event_loop, threads_in_use
 from agentpatterns._base.scope import current_config
+from agentpatterns._base.slots import Slots
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._langgraph.fan_out import after_its_siblings
 from agentpatterns._langgraph.levels import is_abandoned
 from agentpatterns._patterns.map_reduce.progress import Progress
-from agentpatterns._patterns.map_reduce.slots import Slots, StretchQueue
+from agentpatterns._patterns.map_reduce.slots import StretchQueue
 
 UNLIMITED = 1_000_000  # for a pool or a graph whose work the slots already limit
 _LOOK_EVERY = 0.001  # seconds: looking for the caller costs more than a small item does
