@@ -68,7 +68,7 @@ def test_other_calls_finish_and_the_first_handoff_wins(run, agent, stream_mode):
     assert texts(graph.get_state(config).values)[2:] == [
         "Transferred to b.",
         "found",
-        "Transferred to c.",
+        "Not transferred to c, as the conversation had already gone to b.",
         "from b",
     ]
     assert len(model.requests) == 1

@@ -9,11 +9,12 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Overwrite, interrupt
 from pydantic import BaseModel
 
 from agentpatterns import (
     Budget,
+    MisuseError,
     PatternState,
     Route,
     checks,
@@ -76,14 +77,31 @@ def test_agents_of_one_reply_run_in_parallel_and_write_in_the_order_of_the_calls
     def agent(name):
         def work(state):
             both.wait()
-            return {"log": [name], "title": name, "messages": [AIMessage(name)]}
+            return {"log": [name], "messages": [AIMessage(name)]}
 
         return work
 
     graph, model = supervisor([[ask("z"), ask("a")], "done"], a=agent("a"), z=agent("z"))
     result = run(graph, user("hi"))
     assert result["log"] == reports(model) == ["z", "a"]
-    assert result["title"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [({"title": "A"}, {"title": "B"}), ({"log": ["a"]}, {"log": Overwrite(["b"])})],
+)
+def test_two_agents_of_one_hop_cannot_undo_each_others_write(run, first, second):
+    graph, _ = supervisor([[ask("a"), ask("b")], "done"], a=lambda _: first, b=lambda _: second)
+    with pytest.raises(MisuseError, match="'a' and 'b' ran in parallel and both set"):
+        run(graph, user("hi"))
+
+
+def test_a_reply_with_too_many_calls_asks_no_agent():
+    graph, model = supervisor(
+        [[ask("a"), ask("b")], "done"], {"max_calls_per_reply": 1}, a="A", b="B"
+    )
+    graph.invoke(user("hi"))
+    assert ["at most 1 calls" in report for report in reports(model)] == [True, True]
 
 
 def test_an_agent_that_finished_does_not_run_again_after_a_siblings_pause(run):

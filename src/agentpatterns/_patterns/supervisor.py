@@ -28,6 +28,7 @@ from agentpatterns._core.builder.parallel import (
     commit_together,
     declare_results,
     hold_result,
+    refuse_conflicts,
     take_results,
 )
 from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
@@ -46,16 +47,15 @@ from agentpatterns._core.models.chat import (
     require_trim_history,
     trimmed,
 )
+from agentpatterns._core.models.repeats import Exchange, Repeats
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.tool_use import (
-    Exchange,
     SystemPrompt,
     as_system_message,
     bind_tools,
     cut,
     distinct_reply,
     fault_of,
-    is_repeating,
     refusals,
 )
 from agentpatterns._core.steps.handoff import handoff_in, is_tool_name
@@ -92,6 +92,7 @@ def make_supervisor(
     system_prompt: SystemPrompt = None,
     max_hops: int = 6,
     max_repeats: int | None = 3,
+    max_calls_per_reply: int = 128,
     max_result_chars: int | None = 50_000,
     on_agent_error: OnAgentError = None,
     on_exhausted: Step = APOLOGY,
@@ -108,8 +109,8 @@ def make_supervisor(
     reply.
 
     A hop is one reply that calls tools, valid or not. Its agents run in parallel, each at most
-    once, and their writes are applied in the order of the calls: of two to a key with no reducer,
-    the later stays. Unknown agents, bad arguments and second calls are explained to the model.
+    once, and their writes are applied in the order of the calls. Unknown agents, bad arguments
+    and second calls are explained to the model.
 
     Args:
         model: Delegates and replies. It is called at most `max_hops + 1` times a turn.
@@ -117,8 +118,9 @@ def make_supervisor(
             `-`. The description is the tool's; a `Route`'s other fields are not used.
         system_prompt: A `str`, a `SystemMessage`, or a function of state, asked once a turn.
         max_hops: The most hops in a turn.
-        max_repeats: The same task with the same reply this many times ends the turn. `None` turns
-            that off.
+        max_repeats: The same task with the same reply in this many hops, with nothing new in
+            between, ends the turn. `None` turns that off.
+        max_calls_per_reply: A reply with more calls runs none of them, and the model is told why.
         max_result_chars: A longer reply of an agent is cut, with a note.
         on_agent_error: An agent that raises is logged, its writes are lost, and the model learns
             only that it failed. A function `exception -> str` says what the model is told
@@ -135,6 +137,9 @@ def make_supervisor(
         | `ok` | | the model replied, however its agents ended: see `outcomes` for those |
         | `exhausted` | `max_hops`, `max_repeats` | it kept delegating |
         | `failed` | `cut_off`, `refused`, `empty` | its reply was |
+
+    Raises:
+        AgentPatternsError: In a run, if two agents of one hop set a key that has no reducer.
 
     Example:
         >>> from agentpatterns.testing import ScriptedChatModel, tool_call
@@ -157,6 +162,7 @@ def make_supervisor(
     if not isinstance(system_prompt, str | SystemMessage):
         require_function("system_prompt", system_prompt, "state -> str, or else a str")
     require_count("max_hops", max_hops)
+    require_count("max_calls_per_reply", max_calls_per_reply)
     require_count("max_repeats", max_repeats, optional=True)
     require_count("max_result_chars", max_result_chars, optional=True)
     if on_agent_error != "raise":
@@ -171,6 +177,7 @@ def make_supervisor(
         trim_history=trim_history,
         max_hops=max_hops,
         max_repeats=max_repeats,
+        max_calls_per_reply=max_calls_per_reply,
         max_result_chars=max_result_chars,
         on_agent_error=on_agent_error,
         nodes=nodes,
@@ -207,6 +214,7 @@ class Loop:
     trim_history: TrimHistory | None
     max_hops: int
     max_repeats: int | None
+    max_calls_per_reply: int
     max_result_chars: int | None
     on_agent_error: OnAgentError
     nodes: Mapping[str, str]
@@ -227,7 +235,7 @@ class Loop:
             return outcome("ok", hops=hops)
         if hops == self.max_hops:
             return ctx.close_with(self.closing, outcome("exhausted", "max_hops", hops=hops))
-        tasks, errors = read_calls(reply, self.nodes)
+        tasks, errors = read_calls(reply, self.nodes, self.max_calls_per_reply)
         ctx[OPEN_HOP] = {"reply": reply, "tasks": tasks, "errors": errors}
         return [self.nodes[name] for name in tasks] or self.collect
 
@@ -250,7 +258,10 @@ class Loop:
 
     def collect_reports(self, ctx: NodeContext) -> Next:
         hop = ctx[OPEN_HOP]
-        done = take_results(ctx, (self.nodes[name] for name in hop["tasks"])).values()
+        by_node = take_results(ctx, (self.nodes[name] for name in hop["tasks"]))
+        updates = [(node, result.own_writes()) for node, result in by_node.items()]
+        refuse_conflicts(ctx.keys, updates, "give each agent a key of its own")
+        done = by_node.values()
         commit_together(ctx, [replace(result, messages=[]) for result in done])
         reports: list[Any] = [*hop["errors"], *(result.messages[0] for result in done)]
         by_call = {report.tool_call_id: report for report in reports}
@@ -259,8 +270,7 @@ class Loop:
         ctx[HOPS] = hops
         ctx.reset(OPEN_HOP)
         raise_if_stopped()
-        limit = self.max_repeats
-        if limit and is_repeating(_exchanges(hops), latest=len(results), times=limit):
+        if self.max_repeats and Repeats(map(_exchanges, hops)).most >= self.max_repeats:
             ending = outcome("exhausted", "max_repeats", hops=len(hops))
             return ctx.close_with(self.closing, ending)
         return self.supervise
@@ -295,10 +305,8 @@ def _as_sent(hops: list[dict[str, Any]]) -> list[BaseMessage]:
     ]
 
 
-def _exchanges(hops: list[dict[str, Any]]) -> list[Exchange]:
-    return [
-        pair for hop in hops for pair in zip(calls_of(hop["reply"]), hop["results"], strict=True)
-    ]
+def _exchanges(hop: dict[str, Any]) -> list[Exchange]:
+    return list(zip(calls_of(hop["reply"]), hop["results"], strict=True))
 
 
 def as_tool(name: str, description: str) -> dict[str, Any]:
@@ -315,10 +323,10 @@ def as_tool(name: str, description: str) -> dict[str, Any]:
 
 
 def read_calls(
-    reply: AIMessage, agents: Collection[str]
+    reply: AIMessage, agents: Collection[str], max_calls: int
 ) -> tuple[dict[str, ToolCall], list[ToolMessage]]:
     """The call for each agent that is to run, and an error result for every other call."""
-    errors = refusals(reply, agents)
+    errors = refusals(reply, agents, max_calls)
     refused = {error.tool_call_id for error in errors}
     tasks: dict[str, ToolCall] = {}
     for asked in reply.tool_calls:

@@ -1,7 +1,9 @@
+import uuid
 from itertools import count, cycle
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages.content import create_text_block
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import RetryPolicy
@@ -110,6 +112,53 @@ def test_a_changing_result_is_no_repeat_and_polling_can_be_allowed():
     changing, _ = scripted([*[tool_call("clock")] * 5, "Done."], [clock])
     polling, _ = scripted([*[RYE] * 5, "Done."], [price], max_repeats=None)
     assert reply(changing.invoke(user("Go"))) == reply(polling.invoke(user("Go"))) == "Done."
+
+
+def test_the_same_check_after_each_new_change_is_no_loop():
+    replies = [call for n in range(4) for call in (tool_call("edit", amount=n), RYE)]
+    agent, _ = scripted([*replies, RYE, "Done."], [recording("edit", []), price])
+    assert reply(agent.invoke(user("Go"))) == "Done."
+
+
+def test_equal_calls_in_one_reply_are_no_loop():
+    added = []
+    agent, _ = scripted([[tool_call("add")] * 3, "Done."], [recording("add", added)])
+    assert (reply(agent.invoke(user("Go"))), len(added)) == ("Done.", 3)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [lambda: [create_text_block("pending")], lambda: {"is": "pending", "id": str(uuid.uuid4())}],
+)
+def test_results_that_differ_only_by_a_generated_id_are_the_same(result):
+    status = tool("status", description="Where it is.")(result)
+    agent, model = scripted(cycle([tool_call("status")]), [status])
+    assert ending(agent.invoke(user("Go"))) == ("exhausted", "max_repeats")
+    assert len(model.requests) == 3
+
+
+def test_a_reply_with_too_many_calls_runs_none_and_the_model_is_told_why(run):
+    sent = []
+    agent, _ = scripted([[tool_call("send")] * 129, "Done."], [recording("send", sent)])
+    state = run(agent, user("Go"))
+    assert sent == []
+    assert "at most 128 calls" in result_texts(state)[0]
+    assert_each_call_answered(state)
+
+
+def test_a_model_that_answered_beside_its_call_and_fell_silent_is_asked_once_more(run):
+    agent, _ = scripted([["It is 3.", RYE], AIMessage([]), "It is 3."], [price])
+    assert texts(run(agent, user("Go"))) == ["Go", "It is 3.", "rye costs 3", "It is 3."]
+    mute, _ = scripted([["It is 3.", RYE], "", ""], [price])
+    assert ending(run(mute, user("Go"))) == ("failed", "empty")
+
+
+@pytest.mark.parametrize(("result", "requests"), [('{"total": 6}', 1), ("six", 2)])
+def test_a_direct_result_is_the_answer_only_if_it_has_the_response_format(result, requests):
+    quote = tool("quote", description="The total.", return_direct=True)(lambda: result)
+    agent, model = scripted([tool_call("quote"), '{"total": 6}'], [quote], response_format=Quote)
+    assert agent.invoke(user("Go"))["structured_response"] == Quote(total=6)
+    assert len(model.requests) == requests
 
 
 def test_no_call_of_a_cut_off_reply_runs(run):

@@ -57,19 +57,27 @@ def commit_together(ctx: NodeContext, results: Sequence[Result]) -> None:
 def refuse_conflicts(
     keys: Keys, updates: Iterable[tuple[str, Iterable[Write]]], other_fix: str
 ) -> None:
-    """Raise if two of the named `updates` set one key. `other_fix` keeps them from overlapping."""
-    setters: dict[str, str] = {}
+    """Raise if one of the named `updates` replaces the value of a key that another one writes.
+
+    `other_fix` says how to keep them from overlapping.
+    """
+    first: dict[str, tuple[str, bool]] = {}
     for name, writes in updates:
-        for key in dict.fromkeys(key for key, write in writes if _sets(keys, key, write)):
-            if key in setters:
+        replaces: dict[str, bool] = {}
+        for key, write in writes:
+            replaces[key] = replaces.get(key) or _replaces(keys, key, write)
+        for key, is_replaced in replaces.items():
+            if key in first and (is_replaced or first[key][1]):
+                fix = "Give the key a reducer in state_schema="
+                if keys.reducers.get(key):
+                    fix = "Write to the key through its reducer, without Overwrite"
                 raise ConflictingUpdatesError(
-                    f"{setters[key]!r} and {name!r} ran in parallel and both set {key!r}, so one "
-                    "update would be lost. Give the key a reducer in state_schema=, "
-                    f"or {other_fix}."
+                    f"{first[key][0]!r} and {name!r} ran in parallel and both set {key!r}, so one "
+                    f"update would be lost. {fix}, or {other_fix}."
                 )
-            setters[key] = name
+            first.setdefault(key, (name, is_replaced))
 
 
-def _sets(keys: Keys, key: str, write: object) -> bool:
+def _replaces(keys: Keys, key: str, write: object) -> bool:
     is_plain = key in keys.reducers and keys.reducers[key] is None
     return is_plain or overwritten(write)[0]

@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from agentpatterns._base.errors import InvalidStepResultError
-from agentpatterns._core.messages.calls import Call, calls_of, error_result, with_distinct_call_ids
+from agentpatterns._core.messages.calls import calls_of, error_result, with_distinct_call_ids
 from agentpatterns._core.messages.portable import portable_reply
 from agentpatterns._core.messages.reading import is_blank, is_media
 from agentpatterns._core.messages.replies import unfinished
@@ -16,9 +16,9 @@ from agentpatterns._core.models.chat import ChatModel
 from agentpatterns._core.state.message_changes import with_id
 
 SystemPrompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
-Exchange: TypeAlias = tuple[Call, ToolMessage]
 
 CUT_OFF = "This call was not run, because your reply was cut off. Make it again, more briefly."
+TOO_MANY = "This call was not run, because a reply may make at most {limit} calls. Make fewer."
 MALFORMED = "This call was not run, because its arguments are not a valid JSON object. Try again."
 
 
@@ -68,13 +68,15 @@ def fault_of(reply: AIMessage) -> str | None:
     return fault or ("empty" if is_blank(portable_reply(reply, keep_calls=False)) else None)
 
 
-def refusals(reply: AIMessage, tools: Collection[str]) -> list[ToolMessage]:
+def refusals(reply: AIMessage, tools: Collection[str], max_calls: int) -> list[ToolMessage]:
     """An error result that tells the model why, for each of its calls that must not run.
 
     No call of a cut-off reply runs: streaming repairs half-written arguments into ones that parse.
     """
     if unfinished(reply):
         return [error_result(call, CUT_OFF) for call in calls_of(reply)]
+    if len(calls_of(reply)) > max_calls:
+        return [error_result(call, TOO_MANY.format(limit=max_calls)) for call in calls_of(reply)]
     unknown = [call for call in reply.tool_calls if call["name"] not in tools]
     return [
         *(error_result(call, _no_such_tool(call["name"], tools)) for call in unknown),
@@ -85,23 +87,6 @@ def refusals(reply: AIMessage, tools: Collection[str]) -> list[ToolMessage]:
 def _no_such_tool(name: str, tools: Collection[str]) -> str:
     advice = f"Use one of: {', '.join(tools)}." if tools else "You have no tools: answer in words."
     return f"There is no tool named {name!r}. {advice}"
-
-
-def is_repeating(exchanges: Sequence[Exchange], *, latest: int, times: int) -> bool:
-    """Whether one of the `latest` exchanges is there `times` times: the same call and result."""
-    return any(
-        sum(_same(exchange, other) for other in exchanges) >= times
-        for exchange in exchanges[len(exchanges) - latest :]
-    )
-
-
-def _same(left: Exchange, right: Exchange) -> bool:
-    (call, result), (other_call, other_result) = left, right
-    return (
-        call["args"] == other_call["args"]
-        and call["name"] == other_call["name"]
-        and result.content == other_result.content
-    )
 
 
 def cut(result: ToolMessage, limit: int | None) -> ToolMessage:

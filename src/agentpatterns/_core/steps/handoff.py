@@ -82,6 +82,21 @@ def handoff_in(messages: Sequence[BaseMessage]) -> str | None:
     return next(handoffs_made(results[slot] for slot in sorted(results)), None)
 
 
+def with_one_handoff(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """`messages`, in which only a reply's first handoff is said to have happened."""
+    corrected: list[BaseMessage] = []
+    first = None
+    for message in messages:
+        target = next(handoffs_made([message]), None)
+        first = None if isinstance(message, AIMessage) else first or target
+        if target and target != first:
+            note = f"Not transferred to {target}, as the conversation had already gone to {first}."
+            update = {"content": note, "artifact": None, "status": "error"}
+            message = message.model_copy(update=update)
+        corrected.append(message)
+    return corrected
+
+
 def handoffs_made(messages: Iterable[BaseMessage]) -> Iterator[str]:
     """The target of each result of a handoff tool among `messages`."""
     artifacts = (message.artifact for message in messages if isinstance(message, ToolMessage))

@@ -23,7 +23,7 @@ from agentpatterns._core.state.message_changes import (
     with_id,
 )
 from agentpatterns._core.state.reducers import Write, invert
-from agentpatterns._core.steps.handoff import handoff_in
+from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._langgraph.graphs import overwritten
 
 _LAID_OVER = ScopeKey[tuple[str, ...]](())
@@ -67,6 +67,10 @@ class Result:
     def all_writes(self) -> list[Write]:
         written = [*self.edits, *self.messages]
         return [("messages", written), *self.writes] if written else list(self.writes)
+
+    def own_writes(self) -> list[Write]:
+        """`writes` without `structured_response`, which only repeats what the reply says."""
+        return [write for write in self.writes if write[0] != "structured_response"]
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for a `Var`. Inside a dict, messages stay off the `messages` stream."""
@@ -187,7 +191,10 @@ def own_outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
 def _with_handoff(result: Result) -> Result:
     """A step that is no pattern has no outcome to report a handoff in, but its messages show it."""
     target = handoff_in(result.messages)
-    return replace(result, outcome={"handoff": target, **result.outcome}) if target else result
+    if target is None:
+        return result
+    messages = with_one_handoff(result.messages)
+    return replace(result, messages=messages, outcome={"handoff": target, **result.outcome})
 
 
 def _set_fields(state: object) -> dict[str, Any] | None:

@@ -30,8 +30,6 @@ from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import OnToolError, Toolbox
 from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, UPDATES
 
-_MOST_CALLS_A_REPLY = 100_000  # more than any model can write; in order, each takes supersteps
-
 
 def make_tool_agent_subgraph(
     model: Model,
@@ -40,6 +38,7 @@ def make_tool_agent_subgraph(
     system_prompt: SystemPrompt = None,
     max_model_calls: int = 10,
     max_repeats: int | None = 3,
+    max_calls_per_reply: int = 128,
     interrupt_on: Mapping[str, Any] | None = None,
     retry_policy: RetryPolicy | None = None,
     on_tool_error: OnToolError = None,
@@ -79,8 +78,10 @@ def make_tool_agent_subgraph(
             until a reply holds reasoning, which providers tie to the prompt. Its value then stands
             for the rest of the turn.
         max_model_calls: The most replies in a turn. The calls of the last one still run.
-        max_repeats: The same call with the same result (a rejection included) this many times in
-            a turn ends the loop. `None` turns that off, for polling.
+        max_repeats: The same call with the same result (a rejection included) in this many
+            replies, with nothing new in between, ends the loop. Results that differ only by a
+            generated id are the same. `None` turns that off, for polling.
+        max_calls_per_reply: A reply with more calls runs none of them, and the model is told why.
         interrupt_on: The tools whose calls wait for a person, as in LangChain's
             `HumanInTheLoopMiddleware`: `{"refund": True}`, or a dict with `allowed_decisions`,
             `description` and `when`. Only a well-formed approval runs the call. Needs a
@@ -92,6 +93,7 @@ def make_tool_agent_subgraph(
         response_format: A Pydantic class that the answer must parse into, for
             `structured_response`. An answer that does not is sent back with its problems, which
             takes a model call, and is never published. Replies then come whole, not as tokens.
+            The text of `return_direct` tools is the answer only if it parses too.
         output_mode: `"last_message"` keeps the transcript out of `messages`.
         parallel_tools: `False` runs a reply's calls in order, each seeing the updates before it.
         max_result_chars: A longer result is cut, with a note. `None` for no limit.
@@ -117,6 +119,7 @@ def make_tool_agent_subgraph(
         expected = "a str or a function of state"
         require_instance("system_prompt", system_prompt, str | SystemMessage | None, expected)
     require_count("max_model_calls", max_model_calls)
+    require_count("max_calls_per_reply", max_calls_per_reply)
     require_count("max_repeats", max_repeats, optional=True)
     require_instance("retry_policy", retry_policy, RetryPolicy | None, "a RetryPolicy or None")
     if isinstance(on_tool_error, str):
@@ -144,6 +147,7 @@ def make_tool_agent_subgraph(
         review=ToolReview(interrupt_on, toolbox.by_name),
         max_model_calls=max_model_calls,
         max_repeats=max_repeats,
+        max_calls_per_reply=max_calls_per_reply,
         max_result_chars=max_result_chars,
         retry_policy=retry_policy,
         response_format=response_format,
@@ -162,7 +166,7 @@ def make_tool_agent_subgraph(
     reply = calls(1, "model")
     if retry_policy:
         reply = repeated(max(retry_policy.max_attempts, 1), reply, "retry_policy.max_attempts")
-    batches = 1 if parallel_tools else _MOST_CALLS_A_REPLY
+    batches = 1 if parallel_tools else max_calls_per_reply
     return pattern.compile(
         bound=in_sequence(repeated(max_model_calls, reply, "max_model_calls"), closing.bound),
         supersteps=3 * batches * max_model_calls + 3,

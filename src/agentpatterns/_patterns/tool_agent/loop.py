@@ -25,12 +25,11 @@ from agentpatterns._core.models.tool_use import (
     cut,
     distinct_reply,
     fault_of,
-    is_repeating,
     refusals,
 )
 from agentpatterns._core.models.transient import retrying
 from agentpatterns._core.state.message_changes import with_id
-from agentpatterns._core.steps.handoff import handoff_in
+from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.kinds import NOT_RUN
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.idempotency import using_key
@@ -47,6 +46,7 @@ from agentpatterns._patterns.tool_agent.transcript import (
 )
 
 MODEL, TOOLS, ON_EXHAUSTED = "model", "tools", "on_exhausted"
+SAY_IT = "Your reply was empty. Give your answer now, even if that repeats what you said."
 BEGUN = Var("_begun", False)  # whether the transcript is this turn's
 
 
@@ -58,6 +58,7 @@ class Loop:
     review: ToolReview
     max_model_calls: int
     max_repeats: int | None
+    max_calls_per_reply: int
     max_result_chars: int | None
     retry_policy: RetryPolicy | None
     response_format: type[BaseModel] | None
@@ -118,11 +119,11 @@ class Loop:
             self._publish(ctx, transcript)
             return outcome("ok", handoff=target)
         if results and all(map(self.toolbox.is_final, results)):
-            self._publish(ctx, transcript, AIMessage("\n\n".join(r.text for r in results)))
-            return outcome("ok")
-        if self.max_repeats is not None and is_repeating(
-            transcript.exchanges, latest=len(results), times=self.max_repeats
-        ):
+            reply = AIMessage("\n\n".join(r.text for r in results))
+            if not self._parse(ctx, reply):  # or else the model puts it in the right form
+                self._publish(ctx, transcript, reply)
+                return outcome("ok")
+        if self.max_repeats is not None and transcript.repeats() >= self.max_repeats:
             return self._give_up(ctx, transcript, outcome("exhausted", "max_repeats"))
         if len(transcript.rounds) >= self.max_model_calls:
             return self._give_up(ctx, transcript, outcome("exhausted", "max_model_calls"))
@@ -137,24 +138,34 @@ class Loop:
         reply = distinct_reply(
             reply, [*ctx.messages, *(round.reply for round in transcript.rounds)]
         )
-        if fault := fault_of(reply):
+        fault = fault_of(reply)
+        if fault == "empty" and _spoke_beside_its_calls(transcript):
+            _record(ctx, transcript, {"draft": reply, "feedback": SAY_IT})
+            return MODEL
+        if fault:
             return self._give_up(ctx, transcript, outcome("failed", fault))
         if not calls_of(reply):
             return self._accept(ctx, transcript, reply)
-        errors = [with_id(error) for error in refusals(reply, self.toolbox.by_name)]
-        _record(ctx, transcript, reply, *errors)
+        errors = refusals(reply, self.toolbox.by_name, self.max_calls_per_reply)
+        _record(ctx, transcript, reply, *map(with_id, errors))
         return (yield from self._dispatch(ctx, transcript))
 
     def _accept(self, ctx: NodeContext, transcript: Transcript, reply: AIMessage) -> Next:
-        if self.response_format:
-            parsed, problems = parse_into(self.response_format, reply_text(reply))
-            if problems:
-                feedback = "\n".join(["That reply cannot be used:", *problems])
-                _record(ctx, transcript, {"draft": reply, "feedback": feedback})
-                return MODEL
-            ctx.write("structured_response", parsed)
+        if problems := self._parse(ctx, reply):
+            feedback = "\n".join(["That reply cannot be used:", *problems])
+            _record(ctx, transcript, {"draft": reply, "feedback": feedback})
+            return MODEL
         self._publish(ctx, transcript, reply)
         return outcome("ok")
+
+    def _parse(self, ctx: NodeContext, reply: AIMessage) -> list[str]:
+        """Write `structured_response`, if one is wanted, or give the problems that prevent it."""
+        if not self.response_format:
+            return []
+        parsed, problems = parse_into(self.response_format, reply_text(reply))
+        if not problems:
+            ctx.write("structured_response", parsed)
+        return problems
 
     def _dispatch(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
         """Start the open calls. Whether one needs review is settled here, before it can pause."""
@@ -180,7 +191,13 @@ class Loop:
             ctx.write("messages", [edit for edit in transcript.edits if edit.id in editable])
         if not self.response_format:
             mark_spoken([round.reply for round in transcript.rounds])
-        ctx.publish([*(transcript.messages() if self.publishes_transcript else ()), *reply])
+        records = with_one_handoff(transcript.messages()) if self.publishes_transcript else []
+        ctx.publish([*records, *reply])
+
+
+def _spoke_beside_its_calls(transcript: Transcript) -> bool:
+    """A model that has done so may think that it has answered, and say no more."""
+    return any(calls_of(last.reply) and reply_text(last.reply) for last in transcript.rounds[-1:])
 
 
 def _record(ctx: NodeContext, transcript: Transcript, *entries: Any) -> None:

@@ -19,7 +19,7 @@ from agentpatterns._core.messages.portable import (
     with_well_formed_calls,
 )
 from agentpatterns._core.models.chat import TrimHistory, trimmed
-from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message
+from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message, fault_of
 from agentpatterns._patterns.tool_agent.transcript import Round, Transcript
 
 
@@ -81,7 +81,8 @@ class Prompt:
 
 
 def _as_sent(round: Round) -> Iterator[BaseMessage]:
-    yield with_well_formed_calls(round.reply)
+    if round.feedback is None or not fault_of(round.reply):  # providers refuse an empty message
+        yield with_well_formed_calls(round.reply)
     yield from map(with_valid_name, round.results_in_order())
     if round.added:
         yield from _repaired(round.additions())

@@ -7,7 +7,7 @@ the messages in it off the `messages` stream. Its keys are:
 - `after`: the id of the message that the loop follows;
 - `history`: what `trim_history` chose;
 - `system`: what a `system_prompt` function gave;
-- `draft` and `feedback`: an answer that did not parse, and what the model was told of it;
+- `draft` and `feedback`: an answer that could not be used, and what the model was told of it;
 - `call`, `added` and `edits`: what else a call did to `messages`;
 - `stopped`: the limit that kept a call from finishing.
 """
@@ -27,7 +27,7 @@ from agentpatterns._core.builder.parallel import refuse_conflicts
 from agentpatterns._core.limits.visibility import mark_spoken
 from agentpatterns._core.messages.calls import Call, calls_of, error_result
 from agentpatterns._core.messages.history import split_turn
-from agentpatterns._core.models.tool_use import Exchange
+from agentpatterns._core.models.repeats import Repeats
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.steps.spec import Var
@@ -86,14 +86,14 @@ class Round:
 
 
 class Transcript:
-    """The entries, read. `exchanges` are in the order in which their results were added."""
+    """The entries, read."""
 
     def __init__(self, entries: Iterable[Any] = ()) -> None:
         self.rounds: list[Round] = []
-        self.exchanges: list[Exchange] = []
         self.notes: dict[str, Any] = {}
         self.edits: list[BaseMessage] = []
         self._length = 0
+        self._repeats = Repeats()
         for entry in entries:
             self.add(entry)
 
@@ -116,7 +116,6 @@ class Transcript:
             self._add_note(entry)
         elif entry.type == "tool":
             self.rounds[-1].results[entry.tool_call_id] = entry
-            self.exchanges.append((self.rounds[-1].calls[entry.tool_call_id], entry))
         else:
             self.rounds.append(Round(entry, calls={call["id"]: call for call in calls_of(entry)}))
 
@@ -131,6 +130,12 @@ class Transcript:
 
     def open_calls(self) -> list[ToolCall]:
         return self.rounds[-1].open_calls() if self.rounds else []
+
+    def repeats(self) -> int:
+        """How often the loop has gone round to no effect. Each round must have all its results."""
+        for round in self.rounds[self._repeats.replies :]:
+            self._repeats.add((round.calls[id], result) for id, result in round.results.items())
+        return self._repeats.most
 
     def close(self, note: str) -> None:
         """Give each open call an error result that says `note`."""
