@@ -10,12 +10,17 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.cache.base import BaseCache
 from langgraph.types import Durability
 
+from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.tasks import CHECKPOINTER, checkpointer_of
 
+_CACHED_WRITES = "__pregel_ns_writes"
 _CALL = "__pregel_call"
 _DURABILITY = "__pregel_durability"
+_MEMORY = "_agentpatterns_memory"
+_RESUMING = "__pregel_resuming"
 _RUNTIME = "__pregel_runtime"
 _SCRATCHPAD = "__pregel_scratchpad"
 _WAITS_FOR_SIBLINGS = "_langgraph_invalid_resume"
@@ -70,6 +75,34 @@ def asking_again(config: RunnableConfig) -> RunnableConfig:
         conf[_SCRATCHPAD], interrupt_counter=itertools.count().__next__
     )
     return {**config, "configurable": {**conf, _SCRATCHPAD: scratchpad}}
+
+
+def place_of(config: RunnableConfig) -> dict[str, Any]:
+    """Where the graphs that a task runs keep their checkpoints, as plain data."""
+    return {key: config["configurable"][key] for key in ("checkpoint_ns", "checkpoint_map")}
+
+
+def taking_over(place: dict[str, Any], config: RunnableConfig) -> RunnableConfig:
+    """A task's config whose graphs carry on from the checkpoints of a task that has ended."""
+    return {**config, "configurable": {**config["configurable"], **place, _RESUMING: True}}
+
+
+def memory_of_run() -> dict[int, Any]:
+    """A dict that lasts as long as the outermost running graph, through all its retries."""
+    levels = enclosing_levels()
+    memory: dict[int, Any] = vars(levels[0]._loop).setdefault(_MEMORY, {}) if levels else {}
+    return memory
+
+
+def cache_in_reach() -> BaseCache[Any] | None:
+    """The cache of the nearest graph that has one. LangGraph does not hand it to subgraphs."""
+    caches = (level._loop.cache for level in reversed(enclosing_levels()))
+    return next((cache for cache in caches if cache is not None), None)
+
+
+def cache_namespace(node: str) -> tuple[str, ...]:
+    """The namespace that a graph's `clear_cache()` empties for a node that is a Runnable."""
+    return (_CACHED_WRITES, "__dynamic__", node)
 
 
 @contextmanager
