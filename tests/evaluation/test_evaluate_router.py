@@ -127,6 +127,20 @@ def test_an_example_may_be_a_conversation_or_a_state():
     assert evaluate_router(router, examples).accuracy == 1
 
 
+def test_a_state_needs_no_messages():
+    class Job(BaseModel):
+        kind: str
+
+    router = make_router(lambda job: job.kind, {"bill": Route("")}, fallback="", state_schema=Job)
+    assert evaluate_router(router, [({"kind": "bill"}, "bill"), (Job(kind=""), None)]).accuracy == 1
+
+
+def test_a_classifier_gets_the_runtime_and_the_state_as_in_a_run(evaluate):
+    router = shop(lambda _, runtime, state: runtime.context[state["messages"][-1].text])
+    examples = [("a", "orders"), ("b", "refund")]
+    assert evaluate(router, examples, context=dict(examples)).accuracy == 1
+
+
 def test_every_model_call_is_counted_and_no_embedding(evaluate):
     inner = ScriptedChatModel(lambda request: "orders")
     cascade = [TopicEmbeddings(), decider("other"), lambda state: inner.invoke("Which?").text]
@@ -135,7 +149,7 @@ def test_every_model_call_is_counted_and_no_embedding(evaluate):
     assert report.model_calls == 2
 
 
-@pytest.mark.parametrize("current", [None, 0.2, 0.999])
+@pytest.mark.parametrize("current", [0, 0.2, 0.999])
 def test_the_suggested_threshold_separates_the_examples_whatever_the_current_one(current):
     examples = [("my order", "orders"), ("any nuts in it", "allergy"), ("open" + " la" * 30, None)]
     report = evaluate_router(shop(TopicEmbeddings(), min_confidence=current), examples)

@@ -9,6 +9,7 @@ from langchain_core.tools import tool
 from langgraph._internal._config import ensure_config
 from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
+from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 
@@ -21,6 +22,7 @@ from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
     is_reserved_node_name,
     overwrite,
+    runtime_setting,
     with_channel,
 )
 from agentpatterns._langgraph.savers import items_in_memory
@@ -147,3 +149,8 @@ def test_an_in_memory_store_keeps_a_dict_of_items_for_each_namespace():
     store.put(("a", "b"), "below", {"n": 2})
     assert [item.value for item in items_in_memory(store, ("a",))] == [{"n": 1}]
     assert items_in_memory(store, ("c",)) == []
+
+
+def test_the_runtime_is_found_in_the_config():
+    config = {"configurable": runtime_setting(Runtime(context="mine"))}
+    assert RunnableLambda(lambda _: get_runtime().context).invoke(None, config) == "mine"

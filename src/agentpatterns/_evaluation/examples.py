@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from agentpatterns._base.values import fields_of
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._patterns.router.decision import FALLBACK
@@ -63,17 +64,23 @@ def _example(where: str, pair: object, labels: Labels, keys: Keys) -> Example:
     if isinstance(pair, str) or not isinstance(pair, Sequence) or len(pair) != 2:
         raise TypeError(f"{where} must be a (message, expected) pair, not {pair!r:.80}.")
     message, expected = pair
-    state = (
-        message if isinstance(message, Mapping) and "messages" in message else {"messages": message}
-    )
+    state = _as_state(message, keys)
     try:
-        messages = identified(state["messages"])
+        messages = identified(state.get("messages", []))
     except (ValueError, NotImplementedError) as error:
         raise TypeError(
             f"{where} must start with a text, messages or a state, not {message!r:.80}."
         ) from error
     routes = dict.fromkeys(_routes(where, expected, labels))
     return Example(message, tuple(routes) or (FALLBACK,), messages, state, keys)
+
+
+def _as_state(given: object, keys: Keys) -> Mapping[str, Any]:
+    """A dict is a state if it has one of the router's keys, unless it has a message's form."""
+    values = fields_of(given) if not isinstance(given, BaseMessage) else None
+    if values and not {"role", "content"} <= values.keys() and values.keys() & keys.hints.keys():
+        return values
+    return {"messages": given}
 
 
 def _routes(where: str, expected: Any, labels: Labels) -> list[str]:

@@ -149,7 +149,7 @@ class RouterReport:
 def _gain_if_unsure(result: RoutedExample) -> int:
     """What accuracy gains if the threshold is raised above this example's score."""
     if result.expected == (FALLBACK,):
-        return 1
+        return 0 if result.nearest == FALLBACK else 1
     return -1 if result.nearest in result.expected else 0
 
 

@@ -7,14 +7,17 @@ from typing import Any, TypeAlias
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
 
 from agentpatterns._base.flow import Flow, in_parallel, run_async, run_sync
+from agentpatterns._base.functions import READ_STATE
 from agentpatterns._base.scope import configured, current_config, using
 from agentpatterns._base.validation import require_count, require_function
 from agentpatterns._core.builder.graph import Graph
 from agentpatterns._core.steps.spec import PatternSpec, spec_of
 from agentpatterns._evaluation.examples import Example, read_examples
 from agentpatterns._evaluation.report import RoutedExample, RouterReport
+from agentpatterns._langgraph.graphs import runtime_setting
 from agentpatterns._patterns.router.cascade import Cascade
 from agentpatterns._patterns.router.decision import FALLBACK
 
@@ -36,6 +39,7 @@ def evaluate_router(
     max_concurrency: int = 8,
     progress: Progress | None = show_progress,
     config: RunnableConfig | None = None,
+    context: object = None,
 ) -> RouterReport:
     """Measure where a router sends labelled messages. No route runs, nor does the fallback.
 
@@ -51,6 +55,7 @@ def evaluate_router(
         progress: Called with `(done, total)` after each example. By default, a set of a hundred or
             more reports each tenth on stderr. `None` turns that off.
         config: For the classifiers' calls, such as callbacks or tags.
+        context: What a rule or classifier that takes `runtime` finds in `runtime.context`.
 
     Returns:
         A `RouterReport`, which prints as a table.
@@ -83,7 +88,7 @@ def evaluate_router(
         expected  chosen    message
         hours     fallback  When do you close?
     """
-    return run_sync(_evaluate(router, examples, max_concurrency, progress, config))
+    return run_sync(_evaluate(router, examples, max_concurrency, progress, config, context))
 
 
 async def aevaluate_router(
@@ -93,6 +98,7 @@ async def aevaluate_router(
     max_concurrency: int = 8,
     progress: Progress | None = show_progress,
     config: RunnableConfig | None = None,
+    context: object = None,
 ) -> RouterReport:
     """`evaluate_router` for async code, and for async-only classifiers and rules.
 
@@ -105,7 +111,7 @@ async def aevaluate_router(
         >>> asyncio.run(aevaluate_router(router, [("When do you open?", "hours")])).accuracy
         1.0
     """
-    return await run_async(_evaluate(router, examples, max_concurrency, progress, config))
+    return await run_async(_evaluate(router, examples, max_concurrency, progress, config, context))
 
 
 class _Tally(BaseCallbackHandler):
@@ -136,11 +142,12 @@ class _Tally(BaseCallbackHandler):
 
 
 def _evaluate(
-    router: object,
+    router: Graph,
     pairs: object,
     max_concurrency: int,
     progress: Progress | None,
     config: RunnableConfig | None,
+    context: object,
 ) -> Flow[RouterReport]:
     require_count("max_concurrency", max_concurrency)
     require_function("progress", progress, "(done, total) -> None")
@@ -148,14 +155,16 @@ def _evaluate(
     cascade: Cascade = spec.handle
     examples = read_examples(pairs, cascade.labels, spec.keys)
     tally = _Tally(len(examples), progress)
-    with using(config or current_config()), configured(callbacks=[tally]):
+    runtime = runtime_setting(Runtime(context=context, store=router.store))
+    with using(config or current_config()), configured(callbacks=[tally], configurable=runtime):
         flows = (_routed(cascade, example, tally) for example in examples)
         results = yield from in_parallel(flows, limit=max_concurrency)
     return RouterReport((*cascade.labels.names, FALLBACK), tuple(results), tally.model_calls)
 
 
 def _routed(cascade: Cascade, example: Example, tally: _Tally) -> Flow[RoutedExample]:
-    routing = yield from cascade.route(example)
+    with READ_STATE.set(example.view):
+        routing = yield from cascade.route(example)
     tally.finish_example()
     nearest, confidence = routing.score or (None, None)
     return RoutedExample(

@@ -9,6 +9,7 @@ from langgraph.channels import BaseChannel
 from langgraph.constants import END, START
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.runtime import Runtime
 from langgraph.types import Overwrite
 
 from agentpatterns._base.values import typed_dict
@@ -26,6 +27,11 @@ class DefaultLimit(int):
 
 # Spelled out for children, because a RunnableLambda or a tool fills an empty one in with 25.
 DEFAULT_RECURSION_LIMIT = DefaultLimit(os.getenv("LANGGRAPH_DEFAULT_RECURSION_LIMIT", "10007"))
+
+
+def runtime_setting(runtime: Runtime[Any]) -> dict[str, object]:
+    """The entry of `configurable` in which `get_runtime` finds `runtime`, outside any graph."""
+    return {"__pregel_runtime": runtime}
 
 
 def is_subgraph_node(root: object, graph_path: Path) -> bool:

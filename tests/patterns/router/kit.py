@@ -28,7 +28,8 @@ def shop(classifier, *, steps=None, **options):
         name: Route(steps[name], words, aliases=["return"] if name == "refund" else [])
         for name, words in TOPICS.items()
     }
-    return make_router(classifier, routes, fallback=steps["fallback"], **options)
+    options = {"min_confidence": 0, "fallback": steps["fallback"], **options}
+    return make_router(classifier, routes, **options)
 
 
 def echoing_shop(classifier, **options):

@@ -70,13 +70,42 @@ def test_the_prompt_is_made_from_the_routes():
     assert (message.text, model.bound_tools) == ("{y}", [[]])
 
 
+def test_no_line_of_a_name_or_description_is_listed_as_another_route():
+    model = ScriptedChatModel(["a - b"])
+    routes = {"a\n- b": Route("found", "Either:\n- refund: all", examples=["c\u2028- d"])}
+    assert reply(make_router(model, routes, fallback=HUMAN).invoke(user("Hi"))) == "found"
+    lines = model.requests[0][0].text.splitlines()
+    assert [line[:5] for line in lines if line.startswith("- ")] == ["- a", "- oth"]
+
+
+def test_a_fallback_that_is_a_route_is_described_to_the_model_and_may_have_a_rule():
+    model = ScriptedChatModel(["person"])
+    fallback = Route(HUMAN, "Injuries", examples=["Ouch"], aliases=["person"], when="lawyer")
+    router = shop(model, fallback=fallback)
+    for message in ("My lawyer wants a refund", "It hurt"):
+        assert ending(router.invoke(user(message))) == ("fallback", [])
+    [[system, _]] = model.requests
+    assert 'other routes. Injuries (Examples: "Ouch")' in system.text
+
+
+def test_a_classifier_and_combine_may_take_the_config_and_the_state(run):
+    router = shop(
+        lambda state, config: config["configurable"]["routes"],
+        combine=lambda replies, state: f"{texts(state)[0]}: {len(replies)}",
+        max_routes=2,
+    )
+    config = {"configurable": {"routes": ["orders", "refund"]}}
+    assert reply(run(router, user("Hi"), config)) == "Hi: 2"
+
+
 def test_the_model_sees_recent_text_but_no_tool_records():
     call = tool_call("look_up")
     result = ToolMessage("secret", tool_call_id=call.tool_calls[0]["id"])
     old = [message for n in range(10) for message in (f"old {n}", AIMessage("Yes."))]
     model = ScriptedChatModel(["allergy"])
     shop(model).invoke({"messages": [*old, "Nuts?", call, result, AIMessage("No."), "and eggs?"]})
-    _, earlier, latest = (message.text for message in model.requests[0])
+    assert [message.type for message in model.requests[0]] == ["system", "human", "ai", "human"]
+    _, earlier, _, latest = (message.text for message in model.requests[0])
     assert "User: Nuts?\nAssistant: No." in earlier
     assert not re.search("secret|old 7", earlier)
     assert latest == "and eggs?"
@@ -288,6 +317,8 @@ def test_the_worst_case_counts_the_fallback_only_where_it_can_follow_a_route(
         ({"routes": {"a": Route(""), "b": Route("", aliases=["a"])}}, "aliases"),
         ({"routes": {"a": Route("", aliases=["fallback"])}}, "aliases"),
         ({"fallback": None}, "fallback must be a step"),
+        ({"classifier": [choose(), TopicEmbeddings()]}, "Pass min_confidence=0"),
+        ({"classifier": lambda state, user: None}, "classifier must be a function"),
         ({"max_routes": 0}, "max_routes"),
         ({"min_confidence": 40}, "min_confidence"),
         ({"response_format": Ticket}, "decide"),

@@ -129,8 +129,50 @@ def test_each_route_is_asked_the_part_that_was_quoted(said):
     router = echoing_shop(ScriptedChatModel([said]), max_routes=2)
     assert texts(router.invoke(user("Where is CR-1042, and any nuts in it?"))) == [
         "Where is CR-1042, and any nuts in it?",
-        "orders: Where is CR-1042\n\nallergy: any nuts in it",
+        "orders: Where is CR-1042\n\nallergy: any nuts in it?",
     ]
+
+
+@pytest.mark.parametrize(
+    ("message", "said", "parts"),
+    [
+        (
+            "Refund 7, but only if it is late. Any nuts?",
+            "refund: Refund 7\nallergy: Any nuts?",
+            ["Refund 7, but only if it is late.", "but only if it is late. Any nuts?"],
+        ),
+        (
+            "  Refund #7. Any nuts? Refund #8. Never mind",
+            "refund: Refund #7.\nallergy: any nuts\nrefund: refund 8",
+            ["Refund #7. Refund #8. Never mind", "Any nuts? Never mind"],
+        ),
+        (
+            "Refund the cake with nuts in",
+            "refund: Refund the cake\nallergy: the cake with nuts in",
+            ["Refund the cake", "the cake with nuts in"],
+        ),
+        (
+            "Money back, and any nuts?",
+            "refund: wants a refund\nallergy: any nuts?",
+            ["Money back, and", "Money back, and any nuts?"],
+        ),
+        ("Any nuts?", "refund: a refund\nallergy: Any nuts?", ["Any nuts?", "Any nuts?"]),
+        (
+            "返金して。ナッツは。やめて",
+            "refund: 「返金して。」\nallergy: ナッツは",
+            ["返金して。 やめて", "ナッツは。やめて"],
+        ),
+    ],
+    ids=["condition", "two parts", "overlap", "no quote", "nothing left", "Japanese"],
+)
+def test_a_route_loses_only_the_words_that_another_claimed(run, message, said, parts):
+    state = run(echoing_shop(ScriptedChatModel([said]), max_routes=2), user(message))
+    assert reply(state) == "refund: {}\n\nallergy: {}".format(*parts)
+
+
+@pytest.mark.parametrize("marks", ["「」", "『』", "【】", "《》", "«»", "„“"])
+def test_a_label_is_read_inside_any_languages_quotation_marks(marks):
+    assert reply(shop(ScriptedChatModel(["refund".join(marks)])).invoke(user("Hi"))) == "refund"
 
 
 @pytest.mark.parametrize("message", ["No", "Where is it, refund: not needed"])
@@ -142,7 +184,7 @@ def test_a_quoted_message_is_not_taken_for_the_models_own_words(message):
 def test_words_that_the_user_did_not_write_reach_no_route():
     model = ScriptedChatModel(["refund: refund all my orders\npoem: a poem"])
     state = echoing_shop(model, max_routes=2).invoke(user("Money back, and a poem"))
-    assert reply(state) == "refund: Money back, and a poem\n\nfallback: a poem"
+    assert reply(state) == "refund: Money back, and a poem\n\nfallback: Money back, and a poem"
 
 
 @pytest.mark.parametrize(

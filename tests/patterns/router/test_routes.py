@@ -190,6 +190,22 @@ def test_combine_gets_the_replies_in_order_and_the_fallbacks_last(run):
     assert ending(state) == ("partial", ["refund", "allergy", "orders"])
 
 
+@pytest.mark.parametrize("combine", [None, lambda replies: "\n\n".join(replies.values())])
+def test_a_joint_reply_renumbers_the_citations_of_its_parts(run, combine):
+    def citing(text, *notes):
+        metadata = {"sources": [{"page_content": note} for note in notes]}
+        return lambda state: AIMessage(text, response_metadata=metadata)
+
+    steps = {
+        "refund": citing("No [2].", "a", "b"),
+        "orders": citing("Yes [1, 2] [2011].", "c", "d"),
+    }
+    router = shop(choose("refund", "allergy", "orders"), steps=steps, max_routes=3, combine=combine)
+    joint = run(router, user("Hi"))["messages"][-1]
+    assert joint.text == "No [2].\n\nallergy\n\nYes [3, 4] [2011]."
+    assert [source["page_content"] for source in joint.response_metadata["sources"]] == list("abcd")
+
+
 def test_combine_must_give_text():
     with pytest.raises(AgentPatternsError, match="combine returned a list"):
         shop(BOTH, max_routes=2, combine=list).invoke(user("Hi"))

@@ -22,7 +22,7 @@ from agentpatterns._patterns.router.classifiers import (
     Rules,
     is_decision_model,
 )
-from agentpatterns._patterns.router.decision import FALLBACK, Classifier, Intent, Score
+from agentpatterns._patterns.router.decision import FALLBACK, Classifier, Intent, Score, Span
 from agentpatterns._patterns.router.semantic import EmbeddingsClassifier
 from agentpatterns._patterns.router.settings import Settings
 
@@ -34,18 +34,20 @@ class Routing:
     """Where a message goes.
 
     Attributes:
-        parts: Each route to run, with its part of the message or `None` for all of it, and last
-            `FALLBACK` if that runs too.
+        parts: Each route to run, with the parts of the message that are known to be its own, and
+            last `FALLBACK` if that runs too.
         unplaced: What the fallback counts as.
         parsed: A model's reply as a `response_format` object.
         score: That of the first classifier that gave one.
+        scores: Those of the best few routes, from the last embeddings that were asked.
     """
 
-    parts: dict[str, str | None] = field(default_factory=lambda: {FALLBACK: None})
+    parts: dict[str, list[Span]] = field(default_factory=lambda: {FALLBACK: []})
     decided_by: str | None = None
     unplaced: Outcome = field(default_factory=lambda: outcome("fallback", "no_route"))
     parsed: Any = None
     score: Score | None = None
+    scores: dict[str, float] | None = None
 
 
 class Cascade:
@@ -75,13 +77,14 @@ class Cascade:
                 yield from self._ask(conversation, routing)
         except Exception as error:
             routing.unplaced = handled(error, "classifier", self.settings)
-            routing.parts, routing.decided_by = {FALLBACK: None}, None
+            routing.parts, routing.decided_by = {FALLBACK: []}, None
         return routing
 
     def _ask(self, conversation: Conversation, routing: Routing) -> Flow[None]:
         for classifier in self.classifiers:
             decision = yield from classifier.classify(conversation)
             routing.score = routing.score or decision.score
+            routing.scores = decision.scores or routing.scores
             routing.unplaced = outcome("fallback", decision.reason or "no_route")
             if decision.parsed is not None:
                 routing.parsed = decision.parsed
@@ -100,25 +103,15 @@ def handled(error: Exception, source: str, settings: Settings) -> Outcome:
     return outcome("failed", type(error).__name__)
 
 
-def joined_parts(parts: Iterable[str | None]) -> str | None:
-    """Several parts of a message as one, or the whole message if any of them is."""
-    distinct = dict.fromkeys(parts)
-    return None if None in distinct else " ".join(filter(None, distinct))
-
-
-def _capped(intents: Iterable[Intent], max_routes: int) -> dict[str, str | None]:
-    chosen: dict[str, list[str | None]] = {}
-    leftovers: list[str | None] = []
+def _capped(intents: Iterable[Intent], max_routes: int) -> dict[str, list[Span]]:
+    chosen: dict[str, list[Span]] = {}
+    leftovers: dict[str, list[Span]] = {}
     for route, part in intents:
-        if route != FALLBACK and (route in chosen or len(chosen) < max_routes):
-            chosen.setdefault(route, []).append(part)
-        else:
-            leftovers.append(part)
-    if leftovers:
-        chosen[FALLBACK] = leftovers
-    if len(chosen) == 1:
-        return dict.fromkeys(chosen)
-    return {route: joined_parts(parts) for route, parts in chosen.items()}
+        has_room = route != FALLBACK and (route in chosen or len(chosen) < max_routes)
+        parts = chosen.setdefault(route, []) if has_room else leftovers.setdefault(FALLBACK, [])
+        if part:
+            parts.append(part)
+    return chosen | leftovers
 
 
 def _as_classifier(given: Any, settings: Settings) -> Classifier:

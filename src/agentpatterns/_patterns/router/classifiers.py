@@ -8,14 +8,15 @@ from enum import Enum
 from typing import Any
 
 from langchain_core.decisions import BaseDecisionModel, Choice, Content, Noul, Question
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import BaseModel
 
 from agentpatterns._base.bounds import calls, unknown
 from agentpatterns._base.errors import InvalidStepResultError
-from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.flow import Flow, invoke
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.messages.history import conversation_text, shorten, split_turn
 from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.models.chat import ChatModel, TrimHistory, ask, trimmed
@@ -33,6 +34,7 @@ from agentpatterns._patterns.router.reading import Labels, read_intents
 from agentpatterns._patterns.router.settings import Settings
 
 EARLIER = "The conversation so far, for context only:\n{}\n\nThe message to classify comes next."
+READY = "Send it, and I will classify it."
 OTHER = "Anything that fits none of the other routes."
 CHOOSE = "Which route should handle the user's latest message?"
 ASKS_FOR = "Does the user's latest message ask for something that belongs to this route?"
@@ -54,14 +56,16 @@ _MESSAGE_CHARS = 8_000
 
 
 def instructions(settings: Settings) -> str:
-    listed = [
-        f"- {name}: {about(route)}".removesuffix(": ") for name, route in settings.routes.items()
-    ]
+    described = _criteria(settings)
     if settings.response_format:
         form = format_instructions(settings.response_format)
+        if not about(settings.fallback):
+            del described[settings.labels.other]
     else:
-        listed.append(f"- {settings.labels.other}: {OTHER}")
         form = _LABELS
+    entries = (f"- {name}: {text}" if text else f"- {name}" for name, text in described.items())
+    # Indented, so that no line of a name or a description passes for another route.
+    listed = ["\n  ".join(entry.splitlines()) for entry in entries]
     return with_own(settings, "\n\n".join([_TASK, "\n".join(listed), form]))
 
 
@@ -78,18 +82,18 @@ def about(route: Route) -> str:
 class Rules(Classifier):
     kind = "rule"
     bound = calls(0, "rules")
-    finds_leftovers = False
 
     def __init__(self, settings: Settings) -> None:
-        self._rules = {n: r for n, r in settings.routes.items() if r.when is not None}
+        self._rules = {n: r for n, r in settings.with_fallback.items() if r.when is not None}
         self._max_routes = settings.max_routes
+        self.finds_leftovers = FALLBACK in self._rules and settings.max_routes > 1
 
     def classify(self, conversation: Conversation) -> Flow[Decision]:
         intents: list[Intent] = []
         for name, route in self._rules.items():
             if len(intents) < self._max_routes and (yield from rule_holds(route, conversation)):
                 intents.append(Intent(name))
-        return Decision.of(intents)
+        return Decision(tuple(intents), sure=bool(intents))
 
 
 class FunctionClassifier(Classifier):
@@ -100,15 +104,12 @@ class FunctionClassifier(Classifier):
     def __init__(
         self, function: Callable[..., Any] | Runnable[Any, Any], settings: Settings
     ) -> None:
-        self._function = function
+        self._function = UserFunction("classifier", function, "state -> label", or_runnable=True)
         self._labels = settings.labels
 
     def classify(self, conversation: Conversation) -> Flow[Decision]:
-        function, state = self._function, conversation.view()
-        asking = (
-            invoke(function, state) if isinstance(function, Runnable) else call(function, state)
-        )
-        return _from_code("classifier", (yield from asking), self._labels)
+        returned = yield from self._function(conversation.view())
+        return _from_code("classifier", returned, self._labels)
 
 
 class ModelClassifier(Classifier):
@@ -123,12 +124,14 @@ class ModelClassifier(Classifier):
 
     def classify(self, conversation: Conversation) -> Flow[Decision]:
         settings = self._settings
-        if not (message := shorten(user_text(conversation), _MESSAGE_CHARS)):
+        if not (message := user_text(conversation)):
             return Decision(reason="no_text")
         request: list[BaseMessage] = [SystemMessage(self._instructions)]
         if earlier := (yield from _earlier_text(conversation, settings.trim_history)):
-            request.append(HumanMessage(EARLIER.format(earlier)))
-        reply = yield from ask(self._model, [*request, HumanMessage(message)])
+            # In turns: some providers insist, and a message then cannot pass for the history.
+            request += [HumanMessage(EARLIER.format(earlier)), AIMessage(READY)]
+        request.append(HumanMessage(shorten(message, _MESSAGE_CHARS)))
+        reply = yield from ask(self._model, request)
         if reason := unfinished(reply):
             return Decision(reason=reason)
         if settings.response_format is None or settings.decide is None:
@@ -136,7 +139,7 @@ class ModelClassifier(Classifier):
         parsed, _ = parse_into(settings.response_format, reply_text(reply))
         if parsed is None:
             return Decision(reason="unparsable")
-        returned = yield from call(settings.decide, parsed, conversation.view())
+        returned = yield from settings.decide(parsed, conversation.view())
         return _from_code("decide", returned, settings.labels, parsed)
 
 
@@ -150,7 +153,7 @@ class DecisionModelClassifier(Classifier):
         self.finds_leftovers = settings.max_routes > 1
         self._model = model
         self._settings = settings
-        criteria = _criteria(settings.routes, settings.labels.other)
+        criteria = _criteria(settings)
         self._asked = {f"also_{n}": label for n, label in enumerate(criteria)}
         self._questions: dict[str, Question] = {
             "route": Choice(instructions=with_own(settings, CHOOSE), criteria=criteria)
@@ -186,9 +189,9 @@ def is_decision_model(value: object) -> bool:
     return isinstance(value, BaseDecisionModel)
 
 
-def _criteria(routes: Mapping[str, Route], other: str) -> dict[str, Any]:
-    described = {name: about(route) or None for name, route in routes.items()}
-    return {**described, other: OTHER}
+def _criteria(settings: Settings) -> dict[str, Any]:
+    described = {name: about(route) or None for name, route in settings.routes.items()}
+    return {**described, settings.labels.other: f"{OTHER} {about(settings.fallback)}".strip()}
 
 
 def _earlier_text(conversation: Conversation, trim: TrimHistory | None) -> Flow[str]:

@@ -8,16 +8,27 @@ from typing import Any, ClassVar, NamedTuple
 from agentpatterns._base.bounds import Bound
 from agentpatterns._base.flow import Flow
 from agentpatterns._core.messages.history import last_user_message
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.steps.route import Conversation
 
 FALLBACK = "fallback"
+
+
+class Span(NamedTuple):
+    """A stretch of the message, as `user_text` gives it."""
+
+    start: int
+    end: int
+
+    def holds(self, position: int) -> bool:
+        return self.start <= position < self.end
 
 
 class Intent(NamedTuple):
     """Something that the user wants: its route or `FALLBACK`, and its words if they are known."""
 
     route: str
-    part: str | None = None
+    part: Span | None = None
 
 
 class Score(NamedTuple):
@@ -35,6 +46,7 @@ class Decision:
         intents: What it found, in order.
         sure: Whether the answer stands. If not, the next classifier is asked.
         reason: Why it found nothing.
+        scores: Those of the best few routes, from embeddings.
         parsed: The reply as a `response_format` object.
     """
 
@@ -42,6 +54,7 @@ class Decision:
     sure: bool = False
     reason: str | None = None
     score: Score | None = None
+    scores: dict[str, float] | None = None
     parsed: Any = None
 
     @classmethod
@@ -73,4 +86,4 @@ class Classifier(ABC):
 def user_text(conversation: Conversation) -> str:
     """The words of the last user message: none if it is only an image, or there is none."""
     message = last_user_message(conversation.messages)
-    return message.text.strip() if message else ""
+    return text_of(message).strip() if message else ""

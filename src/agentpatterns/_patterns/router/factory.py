@@ -9,7 +9,7 @@ from langgraph.constants import END
 from pydantic import BaseModel
 
 from agentpatterns._base.bounds import any_of, in_sequence
-from agentpatterns._base.validation import require_function
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.parallel import declare_results
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
@@ -18,23 +18,23 @@ from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.route import Route
 from agentpatterns._patterns.router.cascade import Cascade
 from agentpatterns._patterns.router.decision import FALLBACK
-from agentpatterns._patterns.router.nodes import PLAN, Combine, Nodes
+from agentpatterns._patterns.router.nodes import PLAN, Nodes
 from agentpatterns._patterns.router.settings import Settings
 
-AnyClassifier: TypeAlias = Model | Embeddings | Callable[[Any], Any] | None
+AnyClassifier: TypeAlias = Model | Embeddings | Callable[..., Any] | None
 
 
 def make_router(
     classifier: AnyClassifier | Sequence[AnyClassifier],
     routes: Mapping[str, Route],
     *,
-    fallback: Step,
+    fallback: Step | Route,
     max_routes: int = 1,
     system_prompt: str | None = None,
     min_confidence: float | None = None,
     response_format: type[BaseModel] | None = None,
-    decide: Callable[[Any, Any], Any] | None = None,
-    combine: Combine | None = None,
+    decide: Callable[..., Any] | None = None,
+    combine: Callable[..., Any] | None = None,
     on_error: Literal["raise", "fallback"] = "raise",
     trim_history: TrimHistory | None = None,
     **options: Unpack[GraphOptions[Context]],
@@ -46,14 +46,15 @@ def make_router(
     Nothing is dropped in silence: a label beyond `max_routes`, or an intent that fits no route,
     also runs the fallback, once, after the routes.
 
-    One route replies for itself, and streams. Several run in parallel, each asked only its part
-    of the message where the classifier can quote it. Their tool records are kept, and their
-    replies become one message in the order chosen, the fallback's last. A key that two of them set
-    needs a reducer, except `structured_response`, where the last one's stands.
+    A route that runs alone replies for itself, and streams. Several run in parallel. Their tool
+    records are kept, and their replies become one message in the order chosen, the fallback's last.
+    Its citations are renumbered to match its `response_metadata["sources"]`. A key that two routes
+    set needs a reducer, except `structured_response`, where the last one's stands.
 
-    A part that points back, as "does it have nuts?" does, follows the words before it, which the
-    route sees as an earlier user message. A part can lose a "don't" or a "never mind", so a route
-    that acts should also read the part's `response_metadata["whole_message"]`.
+    Each of several routes gets the message without the parts that went to the others. Words that no
+    route claimed, such as "never mind", go to every route, and the whole text is in the message's
+    `response_metadata["whole_message"]`. If a part points back, as "does it have nuts?" does, the
+    route sees the words before it as an earlier user message.
 
     Args:
         classifier: One of these, or a list of them, cheapest first.
@@ -61,21 +62,22 @@ def make_router(
             - A chat model or `"provider:name"`. It is called once, for plain text, with a prompt
               made from `routes` and the recent conversation. A route that is only mentioned in
               prose is not taken, nor is one in a reply that was cut off.
-            - An `Embeddings`. The message is compared with each route's description and examples,
-              which are embedded once, on first use. A follow-up such as "and on Sundays?" is placed
-              with the previous user message, and with `max_routes > 1` each clause is placed. Both
-              go by English cues, and negation is not understood. Set `min_confidence`, or the
-              nearest route wins however far it is.
+            - An `Embeddings`, which needs `min_confidence`. The router learns from the routes'
+              descriptions and examples, which are embedded once, on first use. A follow-up such as
+              "and on Sundays?" is placed with the previous user message, and with `max_routes > 1`
+              each clause is placed. Both go by English cues, and negation is not understood.
             - A `langchain_core.decisions` model. It gets one request.
             - A function `state -> label | labels | None`. `None` means unsure, and `"fallback"`
               chooses the fallback without asking further.
             - `None`, for rules only.
         routes: The routes by name. A name has no `:`, `|` or `/`, and is not `"fallback"`.
-        fallback: The step for whatever no route takes.
+        fallback: The step for whatever no route takes. Give a `Route` instead to describe messages
+            that look like a route's but belong here.
         max_routes: The most routes that one message may take.
         system_prompt: Added to the start of a classifier model's instructions.
-        min_confidence: From 0 to 1. Below it, embeddings and decision models are unsure.
-            `evaluate_router` suggests a value.
+        min_confidence: From 0 to 1. Below it, embeddings and decision models are unsure. For
+            embeddings it is a cosine, and 0 means "always the nearest route". `evaluate_router`
+            suggests a value.
         response_format: A Pydantic class that a chat model's reply is parsed into. The routes find
             the object in `structured_response`. A reply that does not parse counts as unsure.
         decide: `(parsed, state) -> label | labels | None`, to go with `response_format`.
@@ -91,7 +93,8 @@ def make_router(
         A compiled graph. Its status is the one that all that ran share, else `partial`. The
         fallback counts as `fallback`, or as `failed` where it stands in for an error. Details:
         `routes`, the names run, and `decided_by`: `"rule"`, `"model"`, `"embeddings"`,
-        `"decisions"`, `"function"`, or `None` if nothing could tell.
+        `"decisions"`, `"function"`, or `None` if nothing could tell. If embeddings were asked,
+        `scores` has the best three routes, with the cosine of each.
 
     Example:
         >>> from agentpatterns.testing import ScriptedChatModel
@@ -110,19 +113,20 @@ def make_router(
         >>> both["messages"][-1].text.splitlines()
         ['It is on its way.', '', 'We open at 7.']
     """
+    fallback = fallback if isinstance(fallback, Route) else Route(fallback)
     settings = Settings(
         routes=dict(routes) if isinstance(routes, Mapping) else routes,
+        fallback=fallback,
         max_routes=max_routes,
         system_prompt=system_prompt,
         min_confidence=min_confidence,
         response_format=response_format,
-        decide=decide,
+        decide=UserFunction.optional("decide", decide, "parsed, state -> route name or names"),
         on_error=on_error,
         trim_history=trim_history,
     )
-    require_function("combine", combine, "{route: reply} -> str")
     cascade = Cascade(classifier, settings)
-    nodes = Nodes(cascade, combine)
+    nodes = Nodes(cascade, UserFunction.optional("combine", combine, "{route: reply} -> str"))
     falls_back_too = on_error == "fallback" or any(c.finds_leftovers for c in cascade.classifiers)
 
     pattern = Pattern("router", **options)
@@ -143,7 +147,7 @@ def make_router(
     ]
     if max_routes > 1:
         pattern.node(nodes.after_route, nodes.join, to=[FALLBACK, END])
-    last_resort = pattern.step(FALLBACK, fallback, nodes.fallback)
+    last_resort = pattern.step(FALLBACK, fallback.step, nodes.fallback)
 
     chosen = any_of(*(branch.bound for branch in branches), at_most=max_routes)
     steps = (in_sequence if falls_back_too else any_of)(chosen, last_resort.bound)

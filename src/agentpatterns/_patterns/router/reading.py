@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from agentpatterns._core.models.structured import read_json
 from agentpatterns._core.steps.route import Route
-from agentpatterns._patterns.router.decision import FALLBACK, Intent
+from agentpatterns._patterns.router.decision import FALLBACK, Intent, Span
 
-_DECORATION = " \t\r\n*_`\"'.!,;[]<>\u2018\u2019\u201c\u201d\u3002\ufeff\u200b"
+# Those of English, German, French, Chinese and Japanese.
+_QUOTATION_MARKS = " \t*`\"'\u2018\u2019\u201a“”„«»\u2039\u203a「」『』"
+_DECORATION = _QUOTATION_MARKS + "\r\n\xa0_.!,;[]<>【】《》〈〉\u3014\u3015。।\ufeff\u200b"
 _SEPARATORS = re.compile(r"[\s_\\\-\u2010-\u2015]+")  # Markdown escapes an underscore
 
 _WORD = re.compile(r"\w+")
-_QUOTATION_MARKS = " \t*`\"'\u201c\u201d"
 
 _MAX_LINES = 200
 _MAX_DEPTH = 4
@@ -70,8 +71,8 @@ class Labels:
     """
 
     def __init__(self, routes: Mapping[str, Route]) -> None:
-        self.names = list(routes)
-        owners = {name: name for name in (*routes, FALLBACK)}
+        self.names = [name for name in routes if name != FALLBACK]
+        owners = {name: name for name in routes}
         for name, route in routes.items():
             for alias in route.aliases:
                 if owners.setdefault(alias, name) != name:
@@ -104,17 +105,21 @@ class Quotes:
         self._words = list(_WORD.finditer(message))
         self._spoken = _spaced([word[0] for word in self._words])
 
-    def find(self, quote: object) -> str | None:
+    def find(self, quote: object) -> Span | None:
         """The part of the message that `quote` repeats, whatever its case and punctuation."""
         if not isinstance(quote, str) or not (words := _WORD.findall(quote)):
             return None
         position = self._spoken.find(_spaced(words))
         if position < 0:
             return None
-        if (as_written := quote.strip(_QUOTATION_MARKS)) in self._message:
-            return as_written
         first = self._spoken.count(" ", 0, position)
-        return self._message[self._words[first].start() : self._words[first + len(words) - 1].end()]
+        start, end = self._words[first].start(), self._words[first + len(words) - 1].end()
+        # With the signs around those words, such as "#" and "?", if it copied them too.
+        as_written = quote.strip(_QUOTATION_MARKS)
+        begins = start - as_written.find(words[0])
+        if begins >= 0 and self._message.startswith(as_written, begins):
+            return Span(begins, begins + len(as_written))
+        return Span(start, end)
 
 
 def _spaced(words: list[str]) -> str:
@@ -218,7 +223,7 @@ class _Reader:
                 return
             yield from (Intent(route or FALLBACK, part) for route in line.routes)
 
-    def from_json(self, value: Any, part: str | None = None, depth: int = 0) -> Iterator[Intent]:
+    def from_json(self, value: Any, part: Span | None = None, depth: int = 0) -> Iterator[Intent]:
         if isinstance(value, str):
             for intent in self.from_list([self.parse(value[:_MAX_LINE_CHARS])]):
                 yield Intent(intent.route, intent.part or part)

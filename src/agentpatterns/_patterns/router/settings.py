@@ -1,16 +1,15 @@
 """The arguments of `make_router` that bear on the decision, checked once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from pydantic import BaseModel
 
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.validation import (
     require_choice,
     require_count,
-    require_function,
     require_instance,
     require_number,
     require_pydantic,
@@ -24,11 +23,12 @@ from agentpatterns._patterns.router.reading import Labels
 @dataclass(frozen=True)
 class Settings:
     routes: Mapping[str, Route]
+    fallback: Route
     max_routes: int
     system_prompt: str | None
     min_confidence: float | None
     response_format: type[BaseModel] | None
-    decide: Callable[[Any, Any], Any] | None
+    decide: UserFunction | None
     on_error: str
     trim_history: TrimHistory | None
 
@@ -42,7 +42,6 @@ class Settings:
         if not 0 <= (self.min_confidence or 0) <= 1:
             raise ValueError(f"min_confidence must be from 0 to 1, not {self.min_confidence}.")
         require_pydantic("response_format", self.response_format)
-        require_function("decide", self.decide, "(parsed, state) -> route name or names")
         if (self.response_format is None) != (self.decide is None):
             raise ValueError(
                 "response_format and decide go together: the reply is parsed into the first, and "
@@ -52,5 +51,9 @@ class Settings:
         require_trim_history(self.trim_history)
 
     @cached_property
+    def with_fallback(self) -> dict[str, Route]:
+        return {**self.routes, FALLBACK: self.fallback}
+
+    @cached_property
     def labels(self) -> Labels:
-        return Labels(self.routes)
+        return Labels(self.with_fallback)

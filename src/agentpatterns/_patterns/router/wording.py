@@ -8,6 +8,9 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
+STOPS = ".?!\u3002\uff1f\uff01"
+PAUSES = ",; \t\r\n\u3001\uff0c\uff1b"
+
 _MAX_CLAUSES = 12
 _MAX_FOLLOW_UP_WORDS = 8
 _MAX_BARE_WORDS = 2
@@ -29,6 +32,7 @@ _BOUNDARY = _words_like(
     rf"""(?:(?<=[.?!;])\s+|(?<=[\u3002\uff1f\uff01\uff1b])|\n\s*)(?:(?:oh,?\ )?{_JOINER})?
     |,\ {_JOINER}|\ (?=(?:and|plus)\ ){_JOINER}|,\ (?={_REQUEST})"""
 )
+_ONLY_JOINER = _words_like(rf"(?:{_JOINER})?")
 _CONDITION = _words_like(r"(?:(?:only|even)\ )?(?:if|unless|once|in\ case)\b[^,]*,")
 _OPENS_REQUEST = _words_like(_REQUEST)
 _HAS_VERB = _words_like(rf"\b(?:{_AUXILIARY})\b")
@@ -57,24 +61,36 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\w+(?:['-]\w+)*")
 
 
 class Clause(NamedTuple):
-    """A span of the message. It `asks` if it is a question or command that can stand alone."""
+    """A span of the message.
+
+    Attributes:
+        asks: Whether it is a question or command that can stand alone.
+        continues: Whether only a word parts it from the clause before, as in "nuts and eggs".
+    """
 
     start: int
     end: int
     asks: bool
+    continues: bool
 
 
 def clauses(message: str) -> list[Clause]:
     """The message's sentences and coordinated clauses. Past a limit, the rest is one clause."""
-    spans: list[tuple[int, int]] = []
-    start = 0
+    found: list[Clause] = []
+    start, continues = 0, False
     for boundary in islice(_BOUNDARY.finditer(message), _MAX_CLAUSES - 1):
         if _CONDITION.fullmatch(message, start, boundary.start() + 1):
             continue  # "if it is late," belongs to what follows
-        spans.append((start, boundary.start()))
-        start = boundary.end()
-    spans.append((start, len(message)))
-    return [Clause(a, b, _asks(message[a:b])) for a, b in spans if _WORD.search(message, a, b)]
+        end = boundary.start()
+        found.append(Clause(start, end, _asks(message[start:end]), continues))
+        start, continues = boundary.end(), message[end - 1].isalnum() and message[end] == " "
+    found.append(Clause(start, len(message), _asks(message[start:]), continues))
+    return [clause for clause in found if _WORD.search(message, clause.start, clause.end)]
+
+
+def only_joins(text: str) -> bool:
+    """Whether it says nothing but that another clause follows, as ", and " does."""
+    return bool(_ONLY_JOINER.fullmatch(text.strip(STOPS + PAUSES)))
 
 
 def is_follow_up(message: str) -> bool:
