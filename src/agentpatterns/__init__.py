@@ -17,6 +17,8 @@ from agentpatterns._base.errors import (
 )
 from agentpatterns._base.outcome import Outcome, Status
 from agentpatterns._budget.budget import Budget
+from agentpatterns._budget.prices import Price
+from agentpatterns._budget.spending import aspending, spending
 from agentpatterns._core.builder.pattern import GraphOptions
 from agentpatterns._core.state.keys import PatternState
 from agentpatterns._core.steps.handoff import handoff_tool
@@ -52,6 +54,7 @@ __all__ = [
     "MisuseError",
     "Outcome",
     "PatternState",
+    "Price",
     "Route",
     "RoutedExample",
     "RouterReport",
@@ -64,6 +67,7 @@ __all__ = [
     "aevaluate_router",
     "apending_approvals",
     "aresolve_approval",
+    "aspending",
     "astream_reply",
     "checks",
     "evaluate_router",
@@ -82,6 +86,7 @@ __all__ = [
     "make_tool_agent_subgraph",
     "pending_approvals",
     "resolve_approval",
+    "spending",
     "stream_reply",
     "with_budget",
     "with_recovery",

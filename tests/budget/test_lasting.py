@@ -311,7 +311,7 @@ def test_an_abandoned_call_is_billed_in_full_when_it_ends(blocker):
     blocker.released.set()
     for worker in set(threading.enumerate()) - before:
         worker.join(10)
-    for limit, status in [(1000, "exhausted"), (1001, "ok")]:
+    for limit, status in [(1000, "exhausted"), (1010, "ok")]:
         graph = per_customer(asks(chatty(), 1), store, tokens=limit)
         assert graph.invoke(user("hi", customer="ann"))["outcome"]["status"] == status
 

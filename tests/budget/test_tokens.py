@@ -21,9 +21,9 @@ from tests.budget.helpers import asks, chatty, eight_agents, restless
 from tests.support import parent, texts, thread, user
 
 
-@pytest.mark.parametrize(("limit", "calls"), [(1, 1), (100, 1), (250, 3), (1050, 11)])
+@pytest.mark.parametrize(("limit", "calls"), [(1, 0), (1000, 1), (2500, 3), (10_500, 11)])
 def test_parallel_calls_overshoot_by_at_most_one(run, limit, calls):
-    model = restless(usage=(60, 40), latency=0.005)
+    model = restless(usage=(600, 400), latency=0.005)
     state = run(with_budget(eight_agents(model), Budget(tokens=limit)), user("hi"))
     assert len(model.requests) == state["outcome"]["usage"]["model_calls"] == calls
     assert state["outcome"]["reason"] == "tokens"
@@ -63,7 +63,7 @@ async def test_a_sync_call_inside_an_async_run_never_waits():
         await asyncio.to_thread(chatty().invoke, "on a thread")
         slow.cancel()
 
-    state = await with_budget(step, Budget(tokens=20)).ainvoke(user("hi"))
+    state = await with_budget(step, Budget(tokens=40)).ainvoke(user("hi"))
     assert (state["outcome"]["status"], state["outcome"]["usage"]["model_calls"]) == ("ok", 3)
 
 

@@ -8,7 +8,8 @@ import warnings
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 
-from agentpatterns._langgraph.callbacks import EagerCallback, hide_refusals
+from agentpatterns._base.flow import event_loop, sleep
+from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
 from agentpatterns.testing import ScriptedChatModel
 
 
@@ -20,8 +21,8 @@ def refuse():
     raise RefusedError
 
 
-async def refuse_later():
-    await asyncio.sleep(0)
+def refuse_later():
+    yield from sleep(0)
     refuse()
 
 
@@ -31,7 +32,7 @@ class Doorman(BaseCallbackHandler):
     def __init__(self, decide):
         self.decide = decide
 
-    @EagerCallback
+    @FlowCallback
     def on_chat_model_start(self, *args, **kwargs):
         return self.decide()
 
@@ -46,14 +47,19 @@ def test_what_it_raises_stops_a_sync_and_an_async_call_and_is_not_logged(run, ca
     assert (model.requests, caplog.records) == ([], [])
 
 
-def test_only_an_async_call_awaits_what_it_returns():
-    model, config = ScriptedChatModel("hello"), {"callbacks": [Doorman(lambda: refuse_later)]}
-    with pytest.raises(RefusedError):
-        asyncio.run(model.ainvoke("hi", config))
-    assert model.invoke("hi", config).text == "hello"
+async def test_its_flow_is_driven_as_the_call_is_even_on_an_event_loop():
+    loops = []
+
+    def note_the_loop():
+        loops.append((yield from event_loop()))
+
+    model, config = ScriptedChatModel(["a", "b"]), {"callbacks": [Doorman(note_the_loop)]}
+    await model.ainvoke("hi", config)
+    model.invoke("hi", config)
+    assert loops == [asyncio.get_running_loop(), None]
 
 
-@pytest.mark.parametrize("decide", [refuse, lambda: refuse_later])
+@pytest.mark.parametrize("decide", [refuse, refuse_later])
 def test_a_refusal_leaves_no_coroutine_unawaited(decide):
     config = {"callbacks": [Doorman(decide), Doorman(refuse), BaseCallbackHandler()]}
     with warnings.catch_warnings(record=True) as caught:

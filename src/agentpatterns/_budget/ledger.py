@@ -1,111 +1,204 @@
 """Spending that outlasts a run, in a LangGraph store.
 
-A store has no atomic update, so nothing here reads, adds and writes: each run writes an item of
-its own, and a reader sums them.
+A store has no atomic update, so nothing here reads, adds and writes: each call has an item of its
+own, and a reader sums them.
 """
 
+import asyncio
 import hashlib
-import uuid
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple, NotRequired, TypeAlias, cast
 
 from langchain_core.runnables.config import run_in_executor
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
+from typing_extensions import TypedDict
 
-from agentpatterns._base.flow import Flow, perform
+from agentpatterns._base.flow import Flow, in_event_loop, perform, result_of
 from agentpatterns._base.stored import BUDGET_NAMESPACE
-from agentpatterns._budget.meter import Amounts, Meter, total
+from agentpatterns._budget.amounts import Amounts, at_most, largest, total
 from agentpatterns._langgraph.savers import items_in_memory
 
-_SUMMARISE_AT = 32  # finished runs
+Namespace: TypeAlias = tuple[str, ...]
+
+_SUMMARISE_AT = 32  # finished entries
 _FIRST_PAGE = 256
+_SECONDS_TO_RETIRE = 24 * 60 * 60  # no call is still running after this long
 
 
-class SharedLedger:
-    """The allowance of a thread or a key.
+def allowance_namespace(name: str, kind: str, key: object) -> Namespace:
+    """`kind` is "thread" or "key"."""
+    return (*BUDGET_NAMESPACE, _digest(name, kind, str(key)))
 
-    To keep reading quick, a reader replaces finished runs with a summary. Each summary covers all
-    the runs that had finished when it was read, so of any two, the one with more runs includes the
-    other. Readers go by that one alone, and may therefore summarise, or die, at any moment.
+
+def thread_namespace(thread: object) -> Namespace:
+    """Holds the meters of a thread's running turns, and the addresses of its allowances."""
+    return (*BUDGET_NAMESPACE, "threads", _digest(str(thread)))
+
+
+def _digest(*identity: str) -> str:
+    # Labels may not hold ".", and some stores match them by prefix or ignoring case.
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()
+
+
+class Storage(NamedTuple):
+    """A store, which sync and async callers on any thread may use.
+
+    Attributes:
+        loop: The event loop of an async run, to which an async store is tied.
     """
 
-    def __init__(self, store: BaseStore, *identity: str) -> None:
-        self._store = store
-        # Labels may not hold ".", and some stores match them by prefix or ignoring case.
-        digest = hashlib.sha256(ascii(identity).encode()).hexdigest()
-        self._namespace = (*BUDGET_NAMESPACE, digest)
-        self._key = uuid.uuid4().hex
-        self._filed = total()
+    store: BaseStore
+    loop: asyncio.AbstractEventLoop | None
 
-    def read(self) -> Flow[Amounts]:
-        items = yield from self._items()
-        summaries = [item.value for item in items if "covers" in item.value]
-        nothing: dict[str, Any] = {"runs": 0, "spent": {}, "covers": []}
-        summary = max(summaries, key=lambda value: value["runs"], default=nothing)
-        covered = set(summary["covers"])
-        runs = [i.value for i in items if "covers" not in i.value and i.key not in covered]
-        finished = [run["spent"] for run in runs if run["is_finished"]]
-        if len(finished) >= _SUMMARISE_AT:
-            spent = total(summary["spent"], *finished)
-            yield from self._summarise(items, summary["runs"] + len(finished), spent)
-        return total(summary["spent"], *(run["spent"] for run in runs))
-
-    def write(self, meter: Meter, *, is_finished: bool) -> Flow[None]:
-        so_far = meter.this_run()
-        spent = {unit: amount - self._filed[unit] for unit, amount in so_far.items()}
-        entry = {"spent": spent, "is_finished": is_finished}
-        yield from _batch(self._store, [PutOp(self._namespace, self._key, entry, index=False)])
-        if is_finished:  # a summary may take it now, so an abandoned call's bill needs a new item
-            self._key, self._filed = uuid.uuid4().hex, so_far
-
-    def _items(self) -> Flow[list[Item]]:
+    def items(self, namespace: Namespace) -> Flow[list[Item]]:
         """All from one query: between two pages, items could move, or be summarised."""
-        if isinstance(self._store, InMemoryStore):
-            return items_in_memory(self._store, self._namespace)
+        if isinstance(self.store, InMemoryStore):
+            return items_in_memory(self.store, namespace)
         limit = _FIRST_PAGE
         while True:
-            [items] = yield from _batch(self._store, [SearchOp(self._namespace, limit=limit)])
+            [items] = yield from self.batch([SearchOp(namespace, limit=limit)])
             if len(items) < limit:
                 return list(items)
             limit *= 4
 
-    def _summarise(self, items: Sequence[Item], runs: int, spent: Amounts) -> Flow[None]:
+    def put(self, namespace: Namespace, values: Mapping[str, Any]) -> Flow[None]:
+        """A value of None deletes its item."""
+        if values:
+            yield from self.batch([PutOp(namespace, k, v, index=False) for k, v in values.items()])
+
+    def batch(self, operations: Sequence[Op]) -> Flow[list[Any]]:
+        """Raises `InvalidStateError` if a sync caller holds up the loop that the store needs."""
+        store, loop = self
+
+        def run() -> list[Any]:
+            try:
+                return store.batch(operations)
+            except NotImplementedError:  # an async store
+                if loop is None:
+                    raise
+            if in_event_loop():
+                raise asyncio.InvalidStateError("A sync call cannot wait for an async store.")
+            return asyncio.run_coroutine_threadsafe(store.abatch(operations), loop).result()
+
+        async def arun() -> list[Any]:
+            if asyncio.get_running_loop() is not loop:  # a step started a loop of its own
+                return await run_in_executor(None, run)
+            try:
+                return await store.abatch(operations)
+            except NotImplementedError:  # a sync store, such as SqliteStore
+                return await run_in_executor(None, partial(store.batch, operations))
+
+        return perform(run, arun)
+
+
+class Entry(TypedDict):
+    """A call that has finished, or the claim of one that has not.
+
+    Attributes:
+        growth: The most that the writer's calls have added to their input.
+        at: When the claim was last written.
+        is_granted: Whether the call has certainly started.
+    """
+
+    spent: Amounts
+    is_finished: bool
+    growth: NotRequired[Amounts]
+    at: NotRequired[float]
+    is_granted: NotRequired[bool]
+
+
+class Reading(NamedTuple):
+    """An allowance at one moment. `claims` are not part of `spent`."""
+
+    spent: Amounts
+    claims: dict[str, Entry]
+    growth: Amounts
+
+
+def read_ledger(storage: Storage, namespace: Namespace) -> Flow[Reading]:
+    """Add up the allowance of a thread or a key.
+
+    To keep reading quick, a reader replaces finished entries with a summary. Each summary covers
+    all that had finished when it was read, so of any two, the one with more entries includes the
+    other. Readers go by that one alone, and may therefore summarise, or die, at any moment.
+    """
+    items = yield from storage.items(namespace)
+    summaries = [item.value for item in items if "covers" in item.value]
+    nothing: dict[str, Any] = {"runs": 0, "spent": {}, "covers": []}
+    summary = max(summaries, key=lambda value: value["runs"], default=nothing)
+    covered = set(summary["covers"])
+    entries = {
+        item.key: cast(Entry, item.value)
+        for item in items
+        if "covers" not in item.value and item.key not in covered
+    }
+    finished = [entry for entry in entries.values() if entry["is_finished"]]
+    spent = total(summary["spent"], *(entry["spent"] for entry in finished))
+    growth = largest(summary.get("growth", {}), *(entry.get("growth", {}) for entry in finished))
+    claims = {key: entry for key, entry in entries.items() if "at" in entry}
+    if len(finished) >= _SUMMARISE_AT:
+        count = summary["runs"] + len(finished)
         replaced = [item.key for item in items if item.value.get("is_finished", True)]
-        summary = {"runs": runs, "spent": spent, "covers": replaced}
-        put = PutOp(self._namespace, f"summary-{runs}", summary, index=False)
-        yield from _batch(self._store, [put])
-        yield from _batch(self._store, [PutOp(self._namespace, key, None) for key in replaced])
+        summary = {"runs": count, "spent": spent, "growth": growth, "covers": replaced}
+        yield from storage.put(namespace, {f"summary-{count}": summary})
+        yield from storage.put(namespace, dict.fromkeys(replaced) | _retired(claims, growth))
+    # Version 0.1 kept an entry for each run, which a crash left unfinished.
+    runs = (e["spent"] for e in entries.values() if not e["is_finished"] and "at" not in e)
+    return Reading(total(spent, *runs), claims, growth)
+
+
+def _retired(claims: Mapping[str, Entry], growth: Amounts) -> dict[str, Entry]:
+    """Finished entries for the claims of dead processes, so that the next summary takes them."""
+    return {
+        key: {"spent": at_most(claim["spent"], growth, unknown=0), "is_finished": True}
+        for key, claim in claims.items()
+        if time.time() - claim["at"] > _SECONDS_TO_RETIRE
+    }
 
 
 class TurnLedger:
     """The meter of one turn, for as long as it runs, so that a crash does not refill it."""
 
-    def __init__(self, store: BaseStore, task: str) -> None:
-        self._store = store
-        self._address = ((*BUDGET_NAMESPACE, "turns"), task)
+    def __init__(self, storage: Storage, thread: object, task: str) -> None:
+        self._storage = storage
+        self._task = task
+        self._namespace = thread_namespace(thread)
         self._has_item = False
+        self._lock = Lock()
+        self._last_write: Future[None] = Future()
+        self._last_write.set_result(None)
 
     def read(self) -> Flow[dict[str, Any] | None]:
-        [item] = yield from _batch(self._store, [GetOp(*self._address)])
-        self._has_item = item is not None
-        return item.value if item else None
+        places = (self._namespace, (*BUDGET_NAMESPACE, "turns"))  # version 0.1 used the second
+        found = yield from self._storage.batch([GetOp(place, self._task) for place in places])
+        if (item := next(filter(None, found), None)) is None:
+            return None
+        self._has_item = True
+        if item is not found[0]:
+            yield from self._storage.put(self._namespace, {self._task: item.value})
+            yield from self._storage.put(places[1], {self._task: None})
+        return cast(dict[str, Any], item.value)
 
-    def write(self, meter: Meter, *, is_finished: bool) -> Flow[None]:
-        if self._has_item or not is_finished:
-            value = None if is_finished else meter.to_data()
-            yield from _batch(self._store, [PutOp(*self._address, value, index=False)])
-            self._has_item = not is_finished
+    @property
+    def is_writing(self) -> bool:
+        return not self._last_write.done()
 
-
-def _batch(store: BaseStore, operations: Sequence[Op]) -> Flow[list[Any]]:
-    run = partial(store.batch, operations)
-
-    async def arun() -> list[Any]:
+    def write(self, latest: Callable[[], dict[str, Any] | None]) -> Flow[None]:
+        """Save `latest()` after the writes before it, so that none replaces a newer one."""
+        this: Future[None] = Future()
+        this.set_running_or_notify_cancel()  # so that a waiter cannot cancel it
+        with self._lock:
+            previous, self._last_write = self._last_write, this
         try:
-            return await store.abatch(operations)
-        except NotImplementedError:  # a sync store, such as SqliteStore
-            return await run_in_executor(None, run)
-
-    return perform(run, arun)
+            if not previous.done():
+                yield from result_of(previous)
+            if (value := latest()) or self._has_item:
+                self._has_item = True
+                yield from self._storage.put(self._namespace, {self._task: value})
+        finally:
+            previous.add_done_callback(lambda _: this.set_result(None))

@@ -1,110 +1,47 @@
-"""One metered call, and the arithmetic of one budget in one run."""
+"""The arithmetic of one budget in one run."""
 
-import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.messages.utils import count_tokens_approximately
-from langchain_core.outputs import LLMResult
+from langchain_core.messages import ToolMessage
 
-from agentpatterns._budget.budget import UNITS, Budget, Price, PriceList, UnpricedModelError
+from agentpatterns._budget.allowance import Allowance
+from agentpatterns._budget.amounts import (
+    COUNTED,
+    KNOWN_AFTERWARDS,
+    UNPRICED,
+    Amounts,
+    as_usage,
+    at_most,
+    lacking,
+    largest,
+    less,
+    only,
+    total,
+)
+from agentpatterns._budget.budget import Budget
+from agentpatterns._budget.calls import Call, Tokens
+from agentpatterns._budget.prices import Tariff, find_tariff, unpriced
 from agentpatterns._core.limits.stop import StopFlag
 
-Amounts = dict[str, float]
-
-_KNOWN_AFTERWARDS = ("tokens", "cost")
-_DIGITS = 12  # so that ten calls at 0.1 have spent 1.0
-
-
-class Tokens(NamedTuple):
-    input: int = 0
-    output: int = 0
-
-
-@dataclass(eq=False)
-class Call:
-    """A call of a model or a tool.
-
-    Attributes:
-        name: The model that was asked for, or the tool.
-        id: The id of a tool call, if a model made it.
-        prompt: What a model was sent, as messages or text, and `tools` what it was offered.
-        charged: The tokens that the meters have counted for it so far.
-    """
-
-    unit: Literal["model_calls", "tool_calls"]
-    name: str
-    id: str | None = None
-    prompt: Sequence[BaseMessage | str] = ()
-    tools: Any = None
-    charged: Tokens = field(default_factory=Tokens)
-    is_in_flight: bool = False
-
-    @property
-    def is_model(self) -> bool:
-        return self.unit == "model_calls"
-
-    @property
-    def key(self) -> str:
-        """The same for a tool call that runs again after a pause."""
-        return f"{self.name}:{self.id or ''}"
-
-    def tokens(self, usage: Mapping[str, Any] | None, reply: Sequence[BaseMessage | str]) -> Tokens:
-        """The usage as reported, with an estimate for each side that is missing."""
-        usage = usage or {}
-        input = usage.get("input_tokens") or usage.get("prompt_tokens")
-        input = input or _estimate([*self.prompt, *([str(self.tools)] if self.tools else [])])
-        output = usage.get("output_tokens") or usage.get("completion_tokens") or 0
-        rest = (usage.get("total_tokens") or 0) - input  # some count reasoning in the total alone
-        is_reported = output > 0 or rest >= 0
-        return Tokens(input, max(output, rest) if is_reported else _estimate(reply))
-
-
-class Reply(NamedTuple):
-    """What a model sent back, complete or not."""
-
-    content: list[BaseMessage | str]
-    usage: Mapping[str, Any] | None = None
-    model: str | None = None
-
-
-def read_reply(result: LLMResult) -> Reply:
-    generations = [generation for batch in result.generations for generation in batch]
-    content = [getattr(generation, "message", generation.text) for generation in generations]
-    first, extra = next(iter(content), None), result.llm_output or {}
-    details = {**extra, **getattr(first, "response_metadata", {})}
-    usage = getattr(first, "usage_metadata", None) or extra.get("token_usage")
-    return Reply(content, usage, details.get("model_name") or details.get("model"))
-
-
-def has_begun(reply: Reply) -> bool:
-    """Whether the model produced anything before it failed."""
-    parts = (getattr(part, "content", part) for part in reply.content)
-    calls = (getattr(part, "tool_call_chunks", None) for part in reply.content)
-    return bool(reply.usage) or any(parts) or any(calls)
-
-
-def _estimate(content: Sequence[BaseMessage | str]) -> int:
-    return count_tokens_approximately(content)
-
-
-def total(*amounts: Mapping[str, float]) -> Amounts:
-    return {unit: sum(part.get(unit, 0) for part in amounts) for unit in UNITS}
+_SHARES = 32  # a worker gets at least this fraction of the calls that are left
+_FIRST_SHARE = 25  # and this many, until one has shown what an item needs
 
 
 class Meter:
     """Counts from the moment that it is made.
 
     Args:
-        budget: The limits.
+        budget: The limits, all of them numbers.
         before_pause: The `to_data()` of the meter that this turn had until it paused.
-        used: What is gone of the allowance already, if that is more than this turn's spending.
+        allowance: Where the budget is shared with other runs, if it is.
+        used: What is gone of that allowance already.
 
     Attributes:
+        in_flight: What each running call was known to need when it started.
+        growth: The most that a finished call has added to that.
         results: The result of each tool call that has finished, by `Call.key`.
         error: An error of the budget's own, which holds even if the step swallowed it.
     """
@@ -113,23 +50,24 @@ class Meter:
         self,
         budget: Budget,
         before_pause: Mapping[str, Any] | None = None,
-        used: Mapping[str, float] | None = None,
+        allowance: Allowance | None = None,
+        used: Amounts | None = None,
     ) -> None:
         saved = before_pause or {}
+        self.limits = budget.limits
+        self.prices = budget.prices
+        self.allowance = allowance
         self.stop_flag = StopFlag(saved.get("first_stop"))
-        self.in_flight: set[Call] = set()
+        self.in_flight: dict[Call, Amounts] = {}
+        self.growth: Amounts = {}
         self.results: dict[str, ToolMessage] = {}
-        self.error: UnpricedModelError | None = None
-        self._limits = budget.limits
-        self._price_list = PriceList(budget.prices or {})
-        self._prices: dict[str, Price | None] = {}
-        self._earlier = total(saved.get("spent", {}))
+        self.error: Exception | None = None
+        self._tariffs: dict[tuple[str, str | None], Tariff | None] = {}
+        self._earlier = total(saved.get("spent", {}), {UNPRICED: not saved.get("is_cost_known", 1)})
         self._used = self._earlier if used is None else used
-        self._is_cost_known: bool = saved.get("is_cost_known", True)
         self._paused_tools: Counter[str] = Counter(saved.get("paused_tools", ()))
         self._spent = total()
-        self._largest: Amounts = {}
-        self._models_in_flight = 0
+        self._largest_share: Amounts = {}
         self._started = time.monotonic()
         self._stopped: float | None = None
 
@@ -140,87 +78,107 @@ class Meter:
     @property
     def ends_at(self) -> float | None:
         """When its time is up, on the monotonic clock."""
-        return self._started + self._left("seconds") if "seconds" in self._limits else None
+        return self._started + self.left()["seconds"] if "seconds" in self.limits else None
+
+    def left(self) -> Amounts:
+        """Of each limit, leaving aside what other runs have spent since this one began."""
+        return less(less(self.limits, self._used), self._spent)
 
     def this_run(self) -> Amounts:
         return {**self._spent, "seconds": (self._stopped or time.monotonic()) - self._started}
 
     def usage(self) -> dict[str, float | None]:
         """What this turn has spent."""
-        spent = total(self._earlier, self.this_run())
-        return {
-            **spent,
-            "cost": round(float(spent["cost"]), _DIGITS) if self._is_cost_known else None,
-        }
+        return as_usage(total(self._earlier, self.this_run()))
 
     def to_data(self) -> dict[str, Any]:
+        shares = (needs for call, needs in [*self.in_flight.items()] if call.unit == "share")
+        spent = total(self._earlier, self.this_run(), *shares)
         return {
-            "spent": total(self._earlier, self.this_run()),
+            "spent": spent,
             "first_stop": self.stop_flag.first_stop,
-            "is_cost_known": self._is_cost_known,
+            "is_cost_known": not spent.pop(UNPRICED),
             "paused_tools": list(self._paused_tools.elements()),
         }
 
     def stop_clock(self) -> None:
         self._stopped = time.monotonic()
 
-    def check(self, call: Call) -> None:
-        """Raise `Stop` if there is nothing left for `call`."""
+    def check(self, call: Call) -> Amounts:
+        """What `call` needs in order to start. Raises `Stop` if that is not left."""
         if self.stop_flag.reason:
             raise self.stop_flag.trip(self.stop_flag.reason)
-        if call.is_model and "cost" in self._limits and self._price(call.name) is None:
-            self.error = UnpricedModelError(call.name)
+        if call.is_model and "cost" in self.limits and not self._tariff(call, call.name):
+            self.error = unpriced(call.name)
             raise self.error
-        if self._paused_tools[call.key]:
-            return
-        for unit in (call.unit, *(_KNOWN_AFTERWARDS if call.is_model else ())):
-            if self._left(unit) <= 0:
-                raise self.stop_flag.trip(unit)
+        needs = self._needs(call)
+        if unit := lacking(self.left(), needs):
+            raise self.stop_flag.trip(unit)
+        return needs
 
-    def is_crowded(self) -> bool:
-        """Whether the model calls in flight might spend what is left."""
-        return self._models_in_flight > 0 and any(
-            round(self._models_in_flight * self._largest.get(unit, math.inf), _DIGITS)
-            >= self._left(unit)
-            for unit in _KNOWN_AFTERWARDS
-            if unit in self._limits
-        )
+    def crowded_unit(self, needs: Amounts) -> str | None:
+        """A limit of which the calls in flight might leave too little."""
+        if not (self.in_flight and self.limits):
+            return None
+        held = [
+            # Only a share has counts that are not spent yet.
+            at_most(its if call.unit == "share" else only(KNOWN_AFTERWARDS, its), self.growth)
+            for call, its in self.in_flight.items()
+        ]
+        return lacking(less(self.left(), total(*held)), needs)
 
-    def enter(self, call: Call) -> None:
-        self.in_flight.add(call)
-        self._models_in_flight += call.is_model
-        if self._paused_tools[call.key]:
-            self._paused_tools[call.key] -= 1
-        else:
+    def enter(self, call: Call, needs: Amounts) -> None:
+        self.in_flight[call] = needs
+        if call.unit in needs:
             self._spent[call.unit] += 1
+        elif self._paused_tools[call.key]:
+            self._paused_tools[call.key] -= 1
 
-    def leave(self, call: Call) -> None:
-        self.in_flight.remove(call)
-        self._models_in_flight -= call.is_model
-
-    def refund(self, call: Call) -> None:
-        self._spent[call.unit] -= 1
+    def refund(self, call: Call, needs: Amounts) -> None:
+        if call.unit in needs:
+            self._spent[call.unit] -= 1
 
     def hold_place(self, call: Call) -> None:
         """A tool that paused will start again, which is not another call."""
         self._paused_tools[call.key] += 1
 
-    def charge(self, call: Call, tokens: Tokens, model: str | None, *, is_whole: bool) -> None:
-        """Count what `tokens` adds to the call's charge. `model` is the one that replied."""
-        price = self._price(model or call.name) or self._price(call.name)
-        self._is_cost_known &= price is not None
-        price = price or Price(0, 0)
-        self._spent["tokens"] += sum(tokens) - sum(call.charged)
-        self._spent["cost"] += price.of(*tokens) - price.of(*call.charged)
-        if is_whole:
-            for unit, size in (("tokens", sum(tokens)), ("cost", price.of(*tokens))):
-                self._largest[unit] = max(size, self._largest.get(unit, 0))
+    def bill(self, call: Call, tokens: Tokens, model: str | None = None) -> Amounts:
+        """What `tokens` come to. `model` is the one that replied."""
+        tariff = self._tariff(call, model or call.name) or self._tariff(call, call.name)
+        used = tokens.input + tokens.output
+        cost = tariff(tokens) if tariff else 0
+        return {"tokens": used, "cost": cost, UNPRICED: int(used > 0 and not tariff)}
 
-    def _left(self, unit: str) -> float:
-        limit = self._limits.get(unit, math.inf)
-        return round(limit - self._used[unit] - self._spent[unit], _DIGITS)
+    def charge(self, amounts: Amounts) -> None:
+        for unit, amount in amounts.items():
+            self._spent[unit] += amount
 
-    def _price(self, model: str) -> Price | None:
-        if model not in self._prices:
-            self._prices[model] = self._price_list.find(model)
-        return self._prices[model]
+    def learn(self, call: Call, needs: Amounts, bill: Amounts, output: Amounts) -> None:
+        """Take a finished call as a sign of what those to come may add to their input."""
+        growth = largest(less(bill, needs), output)
+        self.growth = largest(self.growth, only(KNOWN_AFTERWARDS, growth))
+        if call.unit == "share":
+            self._largest_share = largest(self._largest_share, only(COUNTED, bill))
+
+    def _needs(self, call: Call) -> Amounts:
+        if call.unit == "share":
+            return self._share()
+        if call.unit == "tool_calls":
+            return {} if self._paused_tools[call.key] else {"tool_calls": 1}
+        if not (self.allowance or only(KNOWN_AFTERWARDS, self.limits)):
+            return {"model_calls": 1}  # nothing would read an estimate
+        return {"model_calls": 1, **self.bill(call, Tokens(call.estimated_input))}
+
+    def _share(self) -> Amounts:
+        """A worker cannot ask for more, so it gets well over what an item has needed so far."""
+        left = {unit: amount for unit, amount in self.left().items() if amount > 0}
+        share: Amounts = dict.fromkeys(only(KNOWN_AFTERWARDS, left), 0)
+        for unit in only(COUNTED, left):
+            ample = 2 * self._largest_share[unit] + 2 if self._largest_share else _FIRST_SHARE
+            share[unit] = min(left[unit], max(left[unit] // _SHARES, ample))
+        return share
+
+    def _tariff(self, call: Call, model: str) -> Tariff | None:
+        if self.prices and (key := (model, call.provider)) not in self._tariffs:
+            self._tariffs[key] = find_tariff(self.prices, *key)
+        return self._tariffs.get((model, call.provider))

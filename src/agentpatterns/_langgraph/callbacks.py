@@ -3,57 +3,54 @@
 import inspect
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler
 from langgraph.pregel._messages import StreamMessagesHandler
 
+from agentpatterns._base.flow import Flow, run_async, run_sync
+
 _FRAMES_TO_DISPATCHER = 6
 
-Later: TypeAlias = Callable[[], Awaitable[None]] | None
-"""What an async caller awaits before it goes on. A sync caller cannot, and goes on at once."""
 
-
-class EagerCallback:
-    """A handler's method that runs at once for any caller, and can make an async one wait.
+class FlowCallback:
+    """A handler's method that may give a flow, which is driven as the caller is: sync or async.
 
     Neither kind of plain method would do: a `def` can wait only by blocking the event loop, and
-    what an `async def` raises is swallowed when the caller is sync. LangChain awaits the result of
-    whatever `inspect` takes for a coroutine function, and drops any result that is no coroutine.
+    what an `async def` raises is swallowed when the caller is sync.
     """
 
-    def __init__(self, method: Callable[..., Later]) -> None:
+    def __init__(self, method: Callable[..., Flow[None] | None]) -> None:
         self._method = method
 
     def __get__(self, handler: object, owner: type | None = None) -> Callable[..., Any]:
-        return _LooksAsync(_coroutine_function, partial(self._method, handler))
+        return _ForEitherCaller(self._method, handler)
 
 
-async def _coroutine_function() -> None:
-    """Never called: `inspect` looks through a `partial` to this."""
+class _ForEitherCaller(partial[Any]):
+    """Only for an async caller does LangChain ask `inspect` about a method, which reads `func`."""
 
+    _is_awaited = False
 
-class _LooksAsync(partial[Any]):
-    def __call__(self, /, *args: Any, **kwargs: Any) -> "_Awaitable":
-        [method] = self.args
+    @property
+    def func(self) -> Callable[..., Any]:
+        self._is_awaited = True
+        return _ForEitherCaller._acall
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_awaited:
+            return self._acall(*args, **kwargs)
+        if flow := super().__call__(*args, **kwargs):
+            run_sync(flow)
+        return None
+
+    async def _acall(self, /, *args: Any, **kwargs: Any) -> None:
         try:
-            return _Awaitable(method(*args, **kwargs))
-        except Exception:
-            _dismiss_later_handlers()
-            raise
-
-
-class _Awaitable:
-    def __init__(self, later: Later) -> None:
-        self._later = later
-
-    def __await__(self) -> Generator[Any, None, None]:
-        try:
-            if self._later:
-                yield from self._later().__await__()
+            if flow := super().__call__(*args, **kwargs):
+                await run_async(flow)
         except BaseException:
             _dismiss_later_handlers()
             raise

@@ -15,15 +15,17 @@ from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow, event_loop, running_out
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.validation import require_instance
-from agentpatterns._budget.account import open_account
+from agentpatterns._budget.account import Terms, open_account
 from agentpatterns._budget.budget import Budget
-from agentpatterns._budget.meter import Call, Meter
+from agentpatterns._budget.calls import Call
+from agentpatterns._budget.meter import Meter
 from agentpatterns._budget.watcher import BudgetWatcher
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.limits.deadline import Deadline, within
 from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.models.clients import ASK_BUDGET
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.kinds import NOT_RUN, Step
 from agentpatterns._core.steps.result import Result
@@ -42,10 +44,13 @@ def with_budget(
 ) -> Graph[Context]:
     """Limit the model calls, tool calls, tokens, cost and time of everything that a step runs.
 
-    One meter covers all that is below it in this process: nested, parallel, retried and foreign
-    graphs, and calls that pass their own `callbacks`. It survives a pause, in a new process too.
-    With a store it also survives a crash, for up to two writes a call. Budgets nest: a call counts
-    in all that enclose it, and when an outer one runs out, only its `on_exhausted` runs.
+    One meter covers all that is below it: nested, parallel, retried and foreign graphs, calls that
+    pass their own `callbacks`, and a map's worker processes. It survives a pause, in a new process
+    too. With a store it also survives a crash, for up to two writes a call. Budgets nest: a call
+    counts in all that enclose it, and when an outer one runs out, only its `on_exhausted` runs.
+
+    Under an allowance per thread or key, each call claims its place in the store before it starts,
+    so the limits hold over all runs and processes. If the store is down, no call starts.
 
     When a call is refused, no further step, model or tool starts. Finished steps keep their writes,
     each tool call that ran keeps its result, and the others get an error result, so the thread
@@ -56,8 +61,11 @@ def with_budget(
     What is not guaranteed:
 
     - The meter sees LangChain's models and tools. It does not see a provider's SDK used directly,
-      another process or a `RemoteGraph`, or a thread of your own that is given neither the config
-      nor the context.
+      a `RemoteGraph`, a process of your own, or a thread of your own that is given neither the
+      config nor the context.
+    - A map's worker processes each carry a share. They may stop short of a call limit.
+    - A sync call that blocks the event loop cannot wait for other calls, or for an async store.
+      With such a store, it goes by what the allowance had left when its run began.
     - At `seconds`, async work is cancelled, but sync work can only be abandoned: the running
       function finishes, its result is dropped, and no further model call, tool or node starts.
       `with_recovery` has the details. A pattern that has not wound up a second later, because
@@ -82,7 +90,8 @@ def with_budget(
 
     Raises:
         AgentPatternsError: When it runs, if a budget per thread or key has no store, thread or key,
-            or if a `cost` limit meets a model with no price. That model is not called.
+            if a limit's function gives no valid limit, or if a `cost` limit meets a model with no
+            price. That model is not called.
 
     Example:
         >>> from agentpatterns.testing import ScriptedChatModel
@@ -105,29 +114,36 @@ def with_budget(
             "name is needed for a budget per thread or key, as it identifies the allowance in the "
             'store: pass name="support" or the like to with_budget.'
         )
-    body = partial(_spend, budget=budget, name=name)
+    terms = Terms(budget, name)
+    body = partial(_spend, terms=terms)
     spends = pattern.step("step", step, body, to=["on_exhausted", END]).bound
     closes = pattern.closing("on_exhausted", on_exhausted).bound
-    if budget.model_calls is not None:
+    if isinstance(budget.model_calls, int):
         spends = capped(budget.model_calls, spends)
     return pattern.compile(
         bound=in_sequence(spends, closes),
         supersteps=2,
+        handle=terms,
         rewrap={"step": partial(with_budget, budget=budget, on_exhausted=on_exhausted, **options)},
     )
 
 
-def _spend(ctx: NodeContext, budget: Budget, name: str) -> Flow[Next]:
+def _spend(ctx: NodeContext, terms: Terms) -> Flow[Next]:
     loop = yield from event_loop()
-    account = yield from open_account(ctx, budget, name, loop)
+    account = yield from open_account(ctx, terms, loop)
     meter = account.meter
-    watcher = BudgetWatcher(meter, is_async=bool(loop), record=account.record)
+    watcher = BudgetWatcher(meter, is_async=bool(loop), save_turn=account.save_turn)
     work = _run_step(ctx, meter, watcher)
     if meter.ends_at is not None:
         deadline = Deadline(meter.ends_at, meter.stop_flag, "seconds")
         work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
     try:
-        with account.in_use(), watcher.watching(), meter.stop_flag.guarding():
+        with (
+            account.in_use(),
+            ASK_BUDGET.set(watcher.admission.require_a_model_call),
+            watcher.watching(),
+            meter.stop_flag.guarding(),
+        ):
             result = yield from work
     except (Exception, CancelledError, KeyboardInterrupt):
         yield from running_out(account.close(may_resume=True))

@@ -26,6 +26,7 @@ from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.limits.deadline import Deadline, within
 from agentpatterns._core.limits.stop import raise_if_stopped
+from agentpatterns._core.models.clients import retried_by
 from agentpatterns._core.models.transient import retry_delay
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
@@ -142,7 +143,7 @@ class _Recovery:
         ends_at = began + (self.timeout or math.inf)
         series = progress["series"] or task_namespace()
         try:
-            with attempt(series, number):
+            with attempt(series, number), retried_by(self.policy):
                 work = self._on_time(ctx, ends_at) if self.timeout else ctx.run()
                 result = yield from work
         except GraphInterrupt:

@@ -1,6 +1,7 @@
 """Accepting a chat model, and calling it for the pattern's own use or for the customer's."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
@@ -15,6 +16,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import configured
 from agentpatterns._core.limits.visibility import muted, speaking
 from agentpatterns._core.messages.history import split_turn
+from agentpatterns._core.models.clients import named_model, ready_to_call
 
 ChatModel: TypeAlias = Runnable[Any, Any]
 Model: TypeAlias = ChatModel | str
@@ -50,7 +52,7 @@ def as_chat_model(argument: str, model: Any) -> ChatModel:
             "or pass a chat model object."
         ) from error
     try:
-        return init_chat_model(model)
+        return named_model(partial(init_chat_model, model))
     except (ImportError, ValueError) as error:
         raise ValueError(f"{argument}={model!r} gives no chat model: {error}") from error
 
@@ -58,14 +60,14 @@ def as_chat_model(argument: str, model: Any) -> ChatModel:
 def ask(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
     """A call whose reply is a label, a verdict or a draft: no customer-facing stream has it."""
     with muted(), configured(tags=[TAG_NOSTREAM]):
-        reply: AIMessage = yield from invoke(model, request)
+        reply: AIMessage = yield from invoke(ready_to_call(model), request)
     return reply
 
 
 def answer(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
     """A call whose tokens stream to the customer."""
     with speaking():
-        reply: AIMessage = yield from invoke(model, request)
+        reply: AIMessage = yield from invoke(ready_to_call(model), request)
     return reply
 
 

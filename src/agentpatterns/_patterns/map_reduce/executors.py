@@ -13,6 +13,7 @@ from langchain_core.runnables import Runnable
 
 from agentpatterns._base.flow import Flow, is_async, result_of
 from agentpatterns._base.functions import UserFunction
+from agentpatterns._budget.shares import with_share
 from agentpatterns._core.steps.discovery import find_graph
 
 
@@ -54,7 +55,7 @@ class _ErrorInParts:
 
     def __init__(self, error: Exception) -> None:
         self._name = type(error).__name__
-        self._class = next(filter(_survives_pickling, type(error).__mro__))
+        self._class: Any = next(filter(_survives_pickling, type(error).__mro__))
         self._message = str(error)
         self._fields = {k: v for k, v in vars(error).items() if _survives_pickling(v)}
         self._traceback = "".join(traceback.format_tb(error.__traceback__))
@@ -79,8 +80,15 @@ def _survives_pickling(value: object) -> bool:
 
 def submit(executor: Executor, mapper: Any, item: Any, extras: Mapping[str, Any]) -> Flow[Any]:
     function = mapper.invoke if isinstance(mapper, Runnable) else mapper
+    work = partial(function, item, **extras)
+    if isinstance(executor, ThreadPoolExecutor):  # its threads see the budgets themselves
+        return _send(executor, work)
+    return with_share(work, partial(_send, executor))
+
+
+def _send(executor: Executor, work: Callable[[], Any]) -> Flow[Any]:
     try:
-        future = executor.submit(ExecutorCall(partial(function, item, **extras), executor))
+        future = executor.submit(ExecutorCall(work, executor))
     except BrokenExecutor:
         raise
     except RuntimeError as error:  # it was shut down
