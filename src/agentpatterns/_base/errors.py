@@ -50,6 +50,10 @@ class InvalidInputError(AgentPatternsError, ValueError):
     """
 
 
+class MissingKeyError(MisuseError, InvalidInputError):
+    """A pattern's parent graph lacks a key that the pattern reads, or that its result goes to."""
+
+
 class InvalidStepResultError(MisuseError, TypeError):
     """A step returned something that is neither an update nor a reply."""
 

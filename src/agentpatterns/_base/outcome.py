@@ -1,7 +1,19 @@
 """How a pattern ended, and how that travels up through the patterns around it."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NotRequired, TypeAlias, cast
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    Required,
+    TypeAlias,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+)
 
 from langchain_core.documents import Document
 from pydantic import with_config
@@ -50,6 +62,18 @@ class Outcome(TypedDict):
 
 def outcome(status: Status, reason: str | None = None, **details: Any) -> Outcome:
     return cast(Outcome, {"status": status, "reason": reason, **details})
+
+
+def may_hold_outcomes(hint: Any) -> bool:
+    """Whether a key named `outcome` or `outcomes`, with this type, can be meant for ours."""
+    origin, args = get_origin(hint), get_args(hint)
+    if origin in (Annotated, NotRequired, Required):
+        return may_hold_outcomes(args[0])
+    if origin in (Union, UnionType):
+        return any(map(may_hold_outcomes, args))
+    if origin in (dict, Mapping):
+        return not args or may_hold_outcomes(args[1])
+    return hint in (Outcome, dict, Any, object)
 
 
 def amended(ended: Outcome, /, **details: Any) -> Outcome:

@@ -8,6 +8,7 @@ tests/compatibility/test_names.py holds them still.
 JOURNAL = "_journal"
 DETAILS_KEY = "_details"
 ENDING_KEY = "_ending"
+ASIDE = "_aside"  # the conversation of a pattern with an `input_key` or an `output_key`
 
 # In the checkpointer: the channels of a task's log, and the namespaces of a thread's claims.
 MEMO_CHANNEL = "__agentpatterns_note"
@@ -32,5 +33,6 @@ FILED_VERSION = 1
 # Marks on messages and pauses.
 FEEDBACK_ID = "feedback-"  # begins the id of a rejected draft, and of the message with its problems
 SYNTHETIC_ID = "stand-in-after-"  # begins the id of a message that was made up for a foreign graph
+REQUEST_ID = "request-"  # begins the id of the message that holds the value of an `input_key`
 HANDOFF_MARK = "agentpatterns_handoff"  # in a tool's metadata and in its result's artifact
 APPROVAL_PAYLOAD = "tool_approval"

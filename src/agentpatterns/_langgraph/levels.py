@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
+from langgraph.pregel._write import ChannelWrite
 
 from agentpatterns._base.scope import current_config
 from agentpatterns._langgraph.tasks import read_state
 
 _CALL = "__pregel_call"
+_SEND = "__pregel_send"
+_FIRST_STEP = "seq:step:1"
 _RUNTIME = "__pregel_runtime"
 _DEPARTURE = "_agentpatterns_departure"
 
@@ -63,6 +67,23 @@ class Level:
         """False for an `@entrypoint`, whose state is a single value."""
         return not isinstance(self._loop.stream_keys, str)
 
+    @property
+    def action(self) -> Any:
+        """What the node was given to run; None for a `@task`."""
+        node = self._loop.nodes.get(self.node)
+        return node and node.bound
+
+    @property
+    def is_choosing_an_edge(self) -> bool:
+        """Whether the caller is the node's conditional edge, which runs in the same task."""
+        if self.node == START or self._task["configurable"][_SEND].__self__:
+            return True  # a node's writes are made before its edges are asked
+        # A node may write nothing. Its function alone has this tag, and shows the graphs it calls.
+        node = self._loop.nodes.get(self.node)
+        is_tagged = _FIRST_STEP in getattr(current_config().get("callbacks"), "tags", ())
+        has_condition = node and any(not isinstance(w, ChannelWrite) for w in node.writers)
+        return bool(has_condition and not (is_tagged or self.shown))
+
     def state(self) -> dict[str, Any]:
         """Its public keys, as that node found them."""
         return read_state(self._task, self._loop.stream_keys)
@@ -81,12 +102,17 @@ def enclosing_levels() -> list[Level]:
     levels: list[Level] = []
     config = current_config()
     while _CALL in config.get("configurable", {}):
-        loop = config["configurable"][_CALL].keywords["schedule_task"].__self__
-        name = config["metadata"]["langgraph_node"]
-        subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
-        levels.append(Level(name, next(iter(subgraphs), None), config, loop))
-        config = loop.config
+        levels.append(innermost_level(config))
+        config = levels[-1].config
     return levels[::-1]
+
+
+def innermost_level(config: Any) -> Level:
+    """The graph whose task this config belongs to."""
+    loop = config["configurable"][_CALL].keywords["schedule_task"].__self__
+    name = config["metadata"]["langgraph_node"]
+    subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
+    return Level(name, next(iter(subgraphs), None), config, loop)
 
 
 def is_abandoned() -> bool:

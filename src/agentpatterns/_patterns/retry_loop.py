@@ -50,6 +50,8 @@ def make_retry_loop(
     system_prompt: SystemPrompt = None,
     on_exhausted: Step = APOLOGY,
     trim_history: TrimHistory | None = None,
+    input_key: str = "messages",
+    output_key: str = "messages",
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """Generate a reply, validate it, and try again until one passes.
@@ -75,6 +77,9 @@ def make_retry_loop(
         system_prompt: For a model: a `str`, a `SystemMessage`, or a function of state.
         on_exhausted: The step that replies when no draft passes.
         trim_history: For a model: `messages -> messages`, to choose what it sees of earlier turns.
+        input_key: The state key that holds the request: text, or any value that JSON can hold.
+        output_key: The state key for the result. Unless it is `messages`, it gets the accepted text
+            or the parsed object, or `None` if there is none, and no message is published.
         **options: See `GraphOptions`.
 
     Returns:
@@ -106,7 +111,7 @@ def make_retry_loop(
     if not attempts.checks:
         raise ValueError("validate is empty: give at least one check.")
 
-    pattern = Pattern("retry_loop", **options)
+    pattern = Pattern("retry_loop", input_key=input_key, output_key=output_key, **options)
     attempts.declare(pattern)
     is_model = is_chat_model(generate) or (
         isinstance(generate, str) and _MODEL_NAME.fullmatch(generate) is not None
@@ -115,6 +120,9 @@ def make_retry_loop(
         writer = _Writer(as_chat_model("generate", generate), system_prompt, trim_history, attempts)
         pattern.node("generate", writer.draft, to=[CHECK])
         one_draft = calls(1, "draft")
+        pattern.gives.add("messages")
+        if not callable(system_prompt):  # a function may take the request from another key
+            pattern.needs.add("messages")
     elif system_prompt is None and trim_history is None:
         one_draft = pattern.step("generate", generate, attempts.run, to=[CHECK]).bound
     else:

@@ -17,13 +17,13 @@ from typing_extensions import TypeVar
 from agentpatterns._base.errors import InvalidInputError
 from agentpatterns._base.flow import Flow, perform, run_async, run_sync
 from agentpatterns._base.stored import JOURNAL
-from agentpatterns._base.values import fields_of
-from agentpatterns._core.builder.invocation import Invocation, receiving_node
-from agentpatterns._core.state.journal import JournalTap, Receiver, hand_back
+from agentpatterns._core.builder.invocation import Invocation
+from agentpatterns._core.state.journal import JournalTap, hand_back
+from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec
 from agentpatterns._langgraph.editing import update_in_place
 from agentpatterns._langgraph.graphs import with_channel
-from agentpatterns._langgraph.tasks import calling_node, channels_of_caller, effective_config
+from agentpatterns._langgraph.tasks import calling_node, effective_config
 
 Context = TypeVar("Context", bound=Any, default=Any)
 
@@ -49,7 +49,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if _is_streamed_as_node(config, kwargs):
             yield self.invoke(input, config)
             return
-        with Invocation(self, self.builder.spec, config) as invocation:
+        with Invocation(self, self.builder.spec, config, input) as invocation:
             chunks: Any = super().stream(
                 _prepared(invocation, input), invocation.own_config(), **kwargs
             )
@@ -61,7 +61,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if _is_streamed_as_node(config, kwargs):
             yield await self.ainvoke(input, config)
             return
-        with Invocation(self, self.builder.spec, config) as invocation:
+        with Invocation(self, self.builder.spec, config, input) as invocation:
             chunks: Any = super().astream(
                 _prepared(invocation, input), invocation.own_config(), **kwargs
             )
@@ -91,17 +91,15 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _invocation(
         self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> Flow[Any]:
-        caller = effective_config(self.config, config)
-        node = receiving_node(caller)
+        receiver = receiver_of(self.builder.spec, effective_config(self.config, config), input)
         journal = JournalTap()
-        graph = self if node is None else with_channel(self, JOURNAL, journal)
+        graph = self if receiver is None else with_channel(self, JOURNAL, journal)
         output = yield from perform(
             partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),
             partial(CompiledStateGraph.ainvoke, graph, input, config, **kwargs),
         )
-        if node is None or kwargs.get("stream_mode", "values") != "values":
+        if receiver is None or kwargs.get("stream_mode", "values") != "values":
             return output
-        receiver = Receiver(node, channels_of_caller(caller), fields_of(input) or {})
         changes = partial(hand_back, journal.entries, self.builder.spec.keys, to=receiver)
         if isinstance(output, GraphOutput):
             return replace(output, value=changes(output.value))

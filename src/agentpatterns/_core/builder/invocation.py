@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -12,8 +12,11 @@ from agentpatterns._base.errors import InvalidInputError, MissingThreadError
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import JOURNAL
 from agentpatterns._base.values import fields_of
+from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import seed
+from agentpatterns._core.steps.placement import receiver_of
+from agentpatterns._core.steps.placement import whole_state as whole_state
 from agentpatterns._core.steps.spec import PatternSpec, Var
 from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
@@ -21,23 +24,12 @@ from agentpatterns._langgraph.graphs import (
     overwrite,
     overwritten,
 )
-from agentpatterns._langgraph.tasks import calling_node, effective_config, task_namespace
+from agentpatterns._langgraph.tasks import calling_node, effective_config
 from agentpatterns._langgraph.tools import numbered_by_call
 
 T = TypeVar("T")
 
 _INVOCATION: "ScopeKey[Invocation | None]" = ScopeKey(None)
-_WHOLE_STATE = ScopeKey[str | None](None)  # the namespace of the task that asked for it
-
-
-def whole_state() -> AbstractContextManager[None]:
-    """Patterns that this task calls inside the block take and return state as they do alone."""
-    return _WHOLE_STATE.set(task_namespace())
-
-
-def receiving_node(config: Mapping[str, Any]) -> str | None:
-    """The node that a pattern run with this effective config hands its update to, if any."""
-    return None if _WHOLE_STATE.get(config) == task_namespace(config) else calling_node(config)
 
 
 class Invocation(ExitStack):
@@ -48,6 +40,7 @@ class Invocation(ExitStack):
         graph: CompiledStateGraph[Any, Any, Any, Any],
         spec: PatternSpec,
         config: RunnableConfig | None,
+        input: Any,
     ) -> None:
         super().__init__()
         self.graph = graph
@@ -57,7 +50,8 @@ class Invocation(ExitStack):
         self._shared: dict[Callable[[], Any], Any] = {}
         self._lock = threading.RLock()
         is_root = calling_node(self._caller) is None
-        self.hands_back = receiving_node(self._caller) is not None
+        self._receiver = receiver_of(spec, self._caller, input)
+        self.hands_back = self._receiver is not None
         self.remembers = bool(graph.checkpointer) if is_root else graph.checkpointer is True
         if (
             is_root
@@ -87,12 +81,18 @@ class Invocation(ExitStack):
         """The caller's config with the limits that the pattern's own supersteps need."""
         config = self._given.copy()
         scope = _INVOCATION.setting(self, self._caller)
+        scope = READ_ENCLOSING.setting(self._read_enclosing, {"configurable": scope})
         config["configurable"] = {**config.get("configurable", {}), **scope}
         config["recursion_limit"] = max(self._recursion_limit, self.spec.supersteps + 2)
         if self.spec.max_concurrency:
             config["max_concurrency"] = self.spec.max_concurrency
         # One that remembers must have the same namespace at every turn.
         return config if self.remembers else numbered_by_call(config, self._caller)
+
+    def _read_enclosing(self, key: str, default: Any) -> Any:
+        if self._receiver is None:
+            return default
+        return self._receiver.get(key, READ_ENCLOSING.get(self._caller)(key, default))
 
     def config_for_children(self, task_config: RunnableConfig) -> RunnableConfig:
         """A task's config with the caller's limits put back."""
@@ -114,23 +114,23 @@ class Invocation(ExitStack):
         given = fields_of(input)
         if given is None:
             raise InvalidInputError(
-                f"The input must be a dict with keys from {sorted(self.spec.keys.hints)}, "
+                f"The input must be a dict with keys from {sorted(self.spec.keys.public)}, "
                 f"not a {type(input).__name__}."
             )
-        writes = {key: given[key] for key in self.spec.keys.hints if key in given}
-        if given and not writes and not self.hands_back:  # a parent may well share no key
+        writes = {key: given[key] for key in self.spec.keys.public if key in given}
+        shared = {key for key in given if self._receiver and self._receiver.shares(key)}
+        if given and not writes and not shared:  # a parent's own state may well share no key
             raise InvalidInputError(
                 f"The input has {sorted(map(str, given))}, and none of the keys that this pattern "
-                f"takes: {sorted(self.spec.keys.hints)}. Use one of those, or name yours in "
-                "state_schema= (for a map's items, input_key=)."
+                f"takes: {sorted(self.spec.keys.public)}. Use one of those, or name yours in "
+                "input_key= or state_schema=."
             )
         for key in writes.keys() & self.spec.readers.keys():
             writes[key] = self.spec.readers[key](writes[key])
         if "messages" in writes:
             writes["messages"] = _read_messages(writes["messages"])
-        if self.hands_back:
-            for key in writes.keys() - ({"messages"} if self.remembers else set()):
-                writes[key] = seed(self.graph.channels[key], writes[key])
+        for key in (writes.keys() & shared) - ({"messages"} if self.remembers else set()):
+            writes[key] = seed(self.graph.channels[key], writes[key])
         if self.remembers:
             stale = (var for var in self.spec.vars.values() if not var.kept_if_abandoned)
             writes.update({var.key: self.reset(var) for var in stale})

@@ -1,6 +1,7 @@
 """A pattern's node: what its body works with, and how LangGraph runs it."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
@@ -22,10 +23,12 @@ from agentpatterns._base.values import same
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop, raise_if_stopped
-from agentpatterns._core.limits.visibility import announce
+from agentpatterns._core.limits.visibility import announce, muted
 from agentpatterns._core.state.journal import as_updates, entries_for
 from agentpatterns._core.state.message_changes import identified, identified_for_replay
 from agentpatterns._core.state.reducers import Write, settle
+from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes
+from agentpatterns._core.steps.placement import running_step, whole_state
 from agentpatterns._core.steps.result import Result, laid_over
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.tasks import checkpointer_of, read_state, was_sent
@@ -56,11 +59,18 @@ class NodeContext:
         if was_sent(config):
             self.payload = input
         else:
-            self._values = input
+            self._values = self._with_conversation(input)
 
     @cached_property
     def _values(self) -> dict[str, Any]:
-        return read_state(self.config, self.invocation.graph.builder.channels)
+        values = read_state(self.config, self.invocation.graph.builder.channels)
+        return self._with_conversation(values)
+
+    def _with_conversation(self, values: dict[str, Any]) -> dict[str, Any]:
+        if data := self.invocation.spec.data:
+            values, writes = data.opened(values, self.keys)
+            self._writes.extend(writes)
+        return values
 
     def __getitem__(self, var: Var[T]) -> T:
         """A private value, as it was when the node began."""
@@ -95,8 +105,10 @@ class NodeContext:
             state["messages"] = identified_for_replay(state["messages"], self.messages)
         try:
             raise_if_stopped()
-            with laid_over(k for k, v in (overlay or {}).items() if not same(self.state.get(k), v)):
-                result = yield from self.invocation.spec.children[self.node].run(self.keys, state)
+            child = self.invocation.spec.children[self.node]
+            changed = (k for k, v in (overlay or {}).items() if not same(self.state.get(k), v))
+            with laid_over(changed), running_step(child.step):
+                result = yield from child.run(self.keys, state)
         except Stop as stop:
             return Result(outcome=outcome("exhausted", stop.reason))
         return self._without_edits_to_synthetic(result, state) if is_synthetic else result
@@ -141,6 +153,10 @@ class NodeContext:
 
     def conclude(self, next: Next) -> Command[Any] | list[Command[Any]]:
         """What the node returns to LangGraph."""
+        if isinstance(next, dict) and self.invocation.spec.outputs:
+            self._write_outputs(next)
+        if data := self.invocation.spec.data:
+            self._writes = data.set_aside(self._writes, self.messages)
         writes = self._final_writes(next) if isinstance(next, dict) else self._writes
         writes = settle(writes, self.invocation.graph.channels)
         if self.invocation.hands_back:
@@ -153,6 +169,17 @@ class NodeContext:
             update=first, goto=() if next is None or isinstance(next, dict) else next
         )
         return [command, *(Command(update=update) for update in more)] if more else command
+
+    def _write_outputs(self, ending: Outcome) -> None:
+        """An `output_key` gets the result or None: never an apology or an earlier turn's value."""
+        spec = self.invocation.spec
+        gave_up = ending["status"] in NO_RESULT or self[ENDING] is not None
+        results: dict[str, Any] = dict.fromkeys(spec.outputs if gave_up else ())
+        if (data := spec.data) and not data.publishes:
+            results[data.output] = None if gave_up else data.result_in(self._writes, self.messages)
+            if gave_up:
+                self._writes = [write for write in self._writes if write[0] != data.output]
+        self._writes += output_writes(self._writes, results, self.keys, self._values)
 
     def _final_writes(self, ending: Outcome) -> list[Write]:
         vars = self.invocation.spec.vars
@@ -205,7 +232,13 @@ class FlowNode(RunnableLambda[Any, Any]):
 def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
     def flow(input: Any, config: RunnableConfig) -> Flow[Any]:
         ctx = NodeContext(name, input, config)
-        with using(ctx.invocation.config_for_children(config)), READ_STATE.set(ctx.view):
+        data = ctx.invocation.spec.data
+        with (
+            using(ctx.invocation.config_for_children(config)),
+            READ_STATE.set(ctx.view),
+            whole_state(),
+            muted() if data and not data.publishes else nullcontext(),
+        ):
             try:
                 next = body(ctx)
                 if isinstance(next, Generator):

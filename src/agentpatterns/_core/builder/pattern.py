@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Generic, TypeVar, Unpack
 
 from langgraph.cache.base import BaseCache
@@ -13,14 +14,15 @@ from typing_extensions import TypedDict
 from agentpatterns._base.bounds import Bound
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome
-from agentpatterns._base.stored import JOURNAL
+from agentpatterns._base.stored import ASIDE, JOURNAL
 from agentpatterns._base.validation import require_instance
 from agentpatterns._base.values import typed_dict
 from agentpatterns._core.builder.graph import Context, Graph, PatternStateGraph
 from agentpatterns._core.builder.node import DETAILS, ENDING, Body, Next, NodeContext, pattern_node
 from agentpatterns._core.state.keys import MESSAGES, OUTCOMES, Keys
+from agentpatterns._core.steps.data_keys import DataKeys
 from agentpatterns._core.steps.kinds import Child, as_child
-from agentpatterns._core.steps.spec import PatternSpec, Var
+from agentpatterns._core.steps.spec import PatternSpec, Var, spec_of
 
 T = TypeVar("T")
 
@@ -62,11 +64,31 @@ def _close(ctx: NodeContext) -> Flow[Next]:
     return ctx[ENDING]
 
 
+def _given_by(step: Child) -> frozenset[str]:
+    if isinstance(step.step, str):
+        return frozenset({"messages"})
+    return spec.gives if (spec := spec_of(step.step)) else frozenset()
+
+
 class Pattern:
-    """Collects keys and nodes, and compiles them. The first node declared is the entry."""
+    """Collects keys and nodes, and compiles them. The first node declared is the entry.
+
+    With an `input_key` or an `output_key`, its nodes still read and publish messages.
+
+    Attributes:
+        needs: The keys that its own nodes must read. A parent that lacks one is refused.
+        gives: The keys that its own nodes put a result in. A parent must have one of these, or
+            one that a step writes.
+    """
 
     def __init__(
-        self, kind: str, *, has_messages: bool = True, **options: Unpack[GraphOptions]
+        self,
+        kind: str,
+        *,
+        has_messages: bool = True,
+        input_key: str = "messages",
+        output_key: str = "messages",
+        **options: Unpack[GraphOptions],
     ) -> None:
         if unknown := options.keys() - GraphOptions.__annotations__.keys():
             raise TypeError(
@@ -89,6 +111,20 @@ class Pattern:
         self.declare(DETAILS)
         if has_messages:
             self.keys.declare("messages", MESSAGES)
+        self.needs: set[str] = set()
+        self.gives: set[str] = set()
+        self._working: dict[str, Child] = {}  # the steps that share its keys, closing ones aside
+        self._data: DataKeys | None = None
+        if (input_key, output_key) != ("messages", "messages"):
+            self._use_data_keys(DataKeys(input_key, output_key))
+
+    def _use_data_keys(self, data: DataKeys) -> None:
+        self._data = data
+        self.declare(Var(ASIDE, [], Annotated[list, operator.add]))
+        self.keys.declare(data.input)
+        self.keys.declare(data.output)
+        if "messages" not in (data.input, data.output):
+            self.keys.hide("messages")
 
     def var(self, name: str, initial: T) -> Var[T]:
         """Declare a private value, which starts each turn as `initial` and survives a pause."""
@@ -104,9 +140,11 @@ class Pattern:
         self.keys.declare(key)
         self._readers[key] = reader
 
-    def parses(self, schema: type[Any]) -> None:
-        """Declare that the pattern writes `structured_response`."""
+    def parses(self, schema: type[Any], *, is_reply: bool = True) -> None:
+        """Declare that the pattern writes `structured_response`, by default from its reply."""
         self._parses = True
+        self._data = self._data and replace(self._data, parses_reply=is_reply)
+        self.gives.add("structured_response")
         self.keys.declare("structured_response", schema | None)
 
     def node(
@@ -132,7 +170,7 @@ class Pattern:
         argument: str | None = None,
     ) -> Child:
         """Add a node for a user's step, which `body` runs with `ctx.run()`."""
-        child = as_child(name, step, argument)
+        child = self._working[name] = as_child(name, step, argument)
         if child.spec:
             for key, hint in child.spec.keys.hints.items():
                 self.keys.declare(key, hint)
@@ -149,7 +187,8 @@ class Pattern:
     def closing(self, name: str, step: object, *, argument: str | None = None) -> Child:
         """Add a step such as `on_exhausted`, for `ctx.close_with(name, outcome)`."""
         self.declare(ENDING)
-        return self.step(name, step, _close, argument=argument)
+        self.step(name, step, _close, argument=argument)
+        return self._working.pop(name)
 
     def edge(self, source: str, target: str) -> None:
         """Always go on to `target`, once for all tasks of a superstep, as a join needs."""
@@ -170,6 +209,7 @@ class Pattern:
             handoffs = [to for child in self._children.values() for to in child.handoffs]
         builder = self._state_graph()
         below = [child.spec for child in self._children.values() if child.spec]
+        wrapped = [spec for node in rewrap or () if (spec := self._spec_at(node))]
         builder.spec = PatternSpec(
             kind=self._kind,
             keys=self.keys,
@@ -184,6 +224,10 @@ class Pattern:
             and (self._parses or any(child.parses_below for child in below)),
             handoffs=tuple(handoffs),
             rewrap=rewrap or {},
+            data=self._data,
+            outputs=self._outputs(wrapped),
+            needs=self._needs(wrapped),
+            gives=self._gives(),
             handle=handle,
         )
         for name, node in self._nodes.items():
@@ -197,15 +241,37 @@ class Pattern:
             name=self._options.get("name") or self._kind,
         )
 
+    def _spec_at(self, node: str) -> PatternSpec | None:
+        return spec_of(self._working[node].step) if node in self._working else None
+
+    def _outputs(self, wrapped: Sequence[PatternSpec]) -> frozenset[str]:
+        own = [self._data.output] if self._data and not self._data.publishes else []
+        return frozenset(own).union(*(spec.outputs for spec in wrapped))
+
+    def _needs(self, wrapped: Sequence[PatternSpec]) -> frozenset[str]:
+        """Its own and those of the step that runs first. A later one may be given its keys."""
+        entry = self._spec_at(next(iter(self._nodes)))
+        first = [entry] if entry else wrapped
+        needs = frozenset(self.needs).union(*(spec.needs for spec in first))
+        if self._data and self._data.input != "messages":
+            return needs - {"messages"} | {self._data.input}
+        return needs
+
+    def _gives(self) -> frozenset[str]:
+        if self._data and not self._data.publishes:
+            return frozenset({self._data.output} | self.gives & {"structured_response"})
+        of_steps = [_given_by(step) for step in self._working.values()]
+        return frozenset(self.gives).union(*of_steps) if all(of_steps) else frozenset()
+
     def _state_graph(self) -> PatternStateGraph:
         private = {key: var.hint for key, var in self._vars.items()}
         private[JOURNAL] = Annotated[list, operator.add]
         if clash := private.keys() & self.keys.hints.keys():
             raise ValueError(f"state_schema: the pattern uses {min(clash)!r}. Rename that key.")
-        output = {**self.keys.hints, "outcome": Outcome | None, "outcomes": OUTCOMES}
+        output = {**self.keys.public, "outcome": Outcome | None, "outcomes": OUTCOMES}
         return PatternStateGraph(
-            typed_dict("State", {**output, **private}),
+            typed_dict("State", {**self.keys.hints, **output, **private}),
             self._options.get("context_schema"),
-            input_schema=typed_dict("Input", self.keys.hints),
+            input_schema=typed_dict("Input", self.keys.public),
             output_schema=typed_dict("Output", output),
         )

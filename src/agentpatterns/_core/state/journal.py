@@ -6,7 +6,7 @@ for keys with a reducer. For messages and plain keys, the final state has them.
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,9 +16,9 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command
 
 from agentpatterns._base.errors import MisuseError
-from agentpatterns._base.outcome import under
+from agentpatterns._base.outcome import may_hold_outcomes, merge_outcomes, under
 from agentpatterns._core.state.keys import Keys
-from agentpatterns._core.state.reducers import Write, fold, invert, reducer_of
+from agentpatterns._core.state.reducers import Write, fold, invert, reducer_of, takes_none
 from agentpatterns._langgraph.graphs import overwritten
 
 
@@ -65,11 +65,36 @@ class Receiver:
     Attributes:
         node: Its node that ran the pattern.
         given: The values that it gave the pattern.
+        read: Gives the values of some of its channels.
+        is_function: Whether a function invoked the pattern, and may read what it returns.
+        only_read: Is told of the keys that such a function gets although they did not change.
     """
 
     node: str
-    channels: Mapping[str, object]
+    channels: Mapping[str, Any]
     given: Mapping[str, Any]
+    read: Callable[[Iterable[str]], Mapping[str, Any]]
+    is_function: bool
+    only_read: set[str]
+
+    def shares(self, key: str) -> bool:
+        """Whether the key is passed in as state, and comes back as its change."""
+        return not self.is_function or key in self.channels
+
+    def get(self, key: str, default: Any) -> Any:
+        if key in self.given:
+            return self.given[key]
+        return self.read(self.channels.keys() & {key}).get(key, default)
+
+    def has_own(self, key: str) -> bool:
+        """Whether it uses `outcome` or `outcomes` for something else than ours."""
+        if key not in self.channels or reducer_of(self.channels[key]) is merge_outcomes:
+            return False
+        value = self.get(key, None) or {}
+        if not (may_hold_outcomes(self.channels[key].ValueType) and isinstance(value, dict)):
+            return True
+        held = value.values() if key == "outcomes" else filter(None, [value])
+        return not all(isinstance(ended, dict) and "status" in ended for ended in held)
 
 
 def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], to: Receiver) -> Any:
@@ -77,13 +102,20 @@ def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], to: 
     by_key: defaultdict[str, list[Any]] = defaultdict(list)
     for key, entry in entries:
         by_key[key].append(entry)
-    writes: list[Write] = []
+    writes: list[Write] = [(key, value) for key, value in final.items() if not to.shares(key)]
+    to.only_read.update(key for key, _ in writes if key not in by_key)
     for key, recorded in by_key.items():
+        if not to.shares(key):
+            continue
         if key == "messages":
             writes.append((key, _messages_for(to, recorded, final[key])))
         else:
             writes.extend((key, w) for w in _writes_for(to, key, keys, recorded, final[key]))
-    writes.append(("outcomes", {to.node: final["outcome"], **under(to.node, final["outcomes"])}))
+    if to.is_function and to.shares("outcome") and not to.has_own("outcome"):
+        writes.append(("outcome", final["outcome"]))
+    if to.shares("outcomes") and not to.has_own("outcomes"):
+        below = under(to.node, final["outcomes"])
+        writes.append(("outcomes", {to.node: final["outcome"], **below}))
     first, *more = as_updates(writes)
     return [Command(update=update) for update in (first, *more)] if more else first
 
@@ -93,11 +125,11 @@ def _writes_for(to: Receiver, key: str, keys: Keys, recorded: list[Any], final: 
     theirs = reducer_of(to.channels[key]) if key in to.channels else ours
     if theirs is None:
         return [final]
-    if ours is theirs or (ours and key not in to.given):
+    if ours == theirs or (ours and key not in to.given):
         return fold(theirs, recorded, final)
     # An untyped key, such as an `output_key`, only delivers a value for their reducer to take.
     if keys.hints[key] is Any or key not in to.given:
-        return [final]
+        return [final] if final is not None or takes_none(theirs, to.get(key, None)) else []
     writes = invert(theirs, to.given[key], final)
     was_replaced = not ours and any(overwritten(write)[0] for write in writes)
     return [final] if was_replaced else writes

@@ -2,21 +2,28 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, NoReturn, NotRequired, get_type_hints
 
 from langchain_core.messages import AnyMessage
+from langgraph.channels import Topic
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import StateGraph, add_messages
 from pydantic import BaseModel
 from typing_extensions import TypedDict, is_typeddict
 
 from agentpatterns._base.errors import UnknownKeyError
-from agentpatterns._base.outcome import Outcome, merge_outcomes
+from agentpatterns._base.outcome import Outcome, may_hold_outcomes, merge_outcomes
+from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.values import fields_of, own_copy, typed_dict
 from agentpatterns._core.state.reducers import Reducer, Write, reduce, reducer_of
 
 MESSAGES = Annotated[list[AnyMessage], add_messages]
 OUTCOMES = Annotated[dict[str, Outcome], merge_outcomes]
+_OUTCOME_KEYS = ("outcome", "outcomes")
+
+# Like `dict.get`, on the state of the graphs that the running pattern hands its changes to.
+READ_ENCLOSING = ScopeKey[Callable[[str, Any], Any]](lambda key, default: default)
 
 
 class PatternState(TypedDict):
@@ -46,6 +53,13 @@ class StateView(dict[str, Any]):
     def __init__(self, values: Mapping[str, Any], keys: "Keys") -> None:
         super().__init__(values)
         self._keys = keys
+        self._enclosing = READ_ENCLOSING.get()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """A key that the pattern does not declare has the value that an enclosing graph gave it."""
+        if key in self or key in self._keys.hints or key in _OUTCOME_KEYS:
+            return super().get(key, default)
+        return own_copy(self._enclosing(key, default))
 
     def __missing__(self, key: str) -> NoReturn:
         if key in self._keys.hints:
@@ -68,14 +82,31 @@ class Keys:
         self._class = None if schema is None or is_typeddict(schema) else schema
         self._fields, self._managed = _read(schema) if schema is not None else ({}, set())
         for key, hint in self._fields.items():
-            if key in ("outcome", "outcomes") and hint in (str, int, float, bool, list):
-                raise ValueError(f"state_schema: the pattern writes {key!r}. Rename that key.")
-            if key not in ("outcome", "outcomes"):
+            if key not in _OUTCOME_KEYS:
                 self.declare(key, hint)
+            elif not may_hold_outcomes(hint):
+                raise ValueError(f"state_schema: the pattern writes {key!r}. Rename that key.")
+        self._hidden: set[str] = set()
+
+    @property
+    def public(self) -> dict[str, Any]:
+        """The hints of the keys that the pattern takes and returns."""
+        return {key: hint for key, hint in self.hints.items() if key not in self._hidden}
+
+    def hide(self, key: str) -> None:
+        """Keep a key for the pattern's nodes and steps alone, unless the user's schema has it."""
+        self._hidden |= {key} - self._fields.keys()
 
     def declare(self, key: str, hint: Any = Any) -> None:
         """Add a key. The first declaration stands, unless only a later one has a reducer."""
-        reducer = reducer_of(StateGraph(typed_dict("Key", {key: hint})).channels[key])
+        channel = StateGraph(typed_dict("Key", {key: hint})).channels[key]
+        if isinstance(channel, Topic | TranscriptChannel):
+            raise ValueError(
+                f"state_schema: {key!r} is a {type(channel).__name__}, a channel that a pattern "
+                "cannot have. Give the pattern a schema in which that key has a reducer, such as "
+                "operator.add or add_messages. Your own graph can keep its channel."
+            )
+        reducer = reducer_of(channel)
         if key == "messages" and reducer in (None, operator.add):
             hint, reducer = MESSAGES, add_messages
         upgrades = reducer and not self.reducers.get(key) and key not in self._fields

@@ -5,9 +5,11 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, Topic
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import add_messages
 
 from agentpatterns._base.values import own_copy, same
@@ -29,8 +31,33 @@ def reducer_of(channel: object) -> Reducer | None:
     if isinstance(channel, BinaryOperatorAggregate):
         return channel.operator
     if isinstance(channel, DeltaChannel):
-        return lambda value, write: channel.reducer(value, [write])
-    return None
+        return _OneAtATime(channel.reducer)
+    if isinstance(channel, TranscriptChannel):
+        return add_messages
+    return _publish if isinstance(channel, Topic) else None
+
+
+@dataclass(frozen=True)
+class _OneAtATime:
+    """A `DeltaChannel`'s reducer, which takes a batch of writes. Equal for equal reducers."""
+
+    reducer: Reducer
+
+    def __call__(self, value: Any, write: Any) -> Any:
+        return self.reducer(value, [write])
+
+
+def _publish(topic: Sequence[Any], write: Any) -> list[Any]:
+    return [*topic, *write] if isinstance(write, list) else [*topic, write]
+
+
+def takes_none(reducer: Reducer | None, value: Any) -> bool:
+    """Whether None can be written to a key. To a reducer that refuses it, it is nothing to add."""
+    try:
+        reduce(reducer, value, [None])
+    except Exception:
+        return False
+    return True
 
 
 def seed(channel: object, value: Any) -> Any:

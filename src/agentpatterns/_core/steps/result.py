@@ -24,6 +24,7 @@ from agentpatterns._core.state.message_changes import (
 )
 from agentpatterns._core.state.reducers import Write, invert
 from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
+from agentpatterns._core.steps.placement import was_only_read
 from agentpatterns._langgraph.graphs import overwritten
 
 _LAID_OVER = ScopeKey[tuple[str, ...]](())
@@ -138,7 +139,8 @@ def read_writes(writes: Iterable[Write], keys: Keys, state: Mapping[str, Any], n
             ended = value.get(node, ended)
             others.append((key, value))
         elif key not in keys.hints:
-            raise keys.unknown(key)
+            if not was_only_read(key):
+                raise keys.unknown(key)
         elif key == "messages":
             history = [*state.get("messages", ()), *change.added]
             replaces, written = overwritten(value)

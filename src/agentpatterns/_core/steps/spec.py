@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from agentpatterns._base.bounds import Bound
 from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.steps.data_keys import DataKeys
 
 if TYPE_CHECKING:
     from agentpatterns._core.steps.kinds import Child
@@ -48,6 +49,10 @@ class PatternSpec:
         parses_below: Whether it or a pattern in it does.
         handoffs: The agents that it is known to be able to hand the conversation to.
         rewrap: By the node that it wraps, what builds the same wrapper around another step.
+        data: Its `input_key` and `output_key`, if either is not `messages`.
+        outputs: The `output_key` that it has, or that the step which it wraps has.
+        needs: The keys that a parent must have for it to have something to answer.
+        gives: The keys that its result can go to. None are listed if a step can write any.
         handle: Whatever else the factory wants to reach from the compiled graph.
     """
 
@@ -63,6 +68,10 @@ class PatternSpec:
     parses_below: bool
     handoffs: tuple[str, ...]
     rewrap: Mapping[str, Callable[[Any], Any]]
+    data: DataKeys | None
+    outputs: frozenset[str]
+    needs: frozenset[str]
+    gives: frozenset[str]
     handle: Any
 
 

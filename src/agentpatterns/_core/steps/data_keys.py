@@ -1,0 +1,127 @@
+"""`input_key` and `output_key`: a pattern that is written for a conversation, run on plain data.
+
+Its nodes and steps still read and write `messages`. That conversation is kept aside, in a private
+key, and only the request and the result cross into the state.
+"""
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+from langgraph.graph import add_messages
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from agentpatterns._base.errors import InvalidInputError
+from agentpatterns._base.stored import ASIDE, REQUEST_ID
+from agentpatterns._base.validation import require_instance
+from agentpatterns._core.messages.calls import calls_of
+from agentpatterns._core.messages.reading import author_of
+from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.models.structured import parse_into
+from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.reducers import Write, reduce, takes_none
+from agentpatterns._langgraph.tasks import task_namespace
+
+NO_RESULT = ("exhausted", "abstained", "failed")  # the statuses that leave None in an output key
+
+
+@dataclass(frozen=True)
+class DataKeys:
+    """Where a pattern's request comes from and its result goes, if either is not `messages`.
+
+    Attributes:
+        parses_reply: Whether the pattern has a schema of its own for the reply.
+    """
+
+    input: str
+    output: str
+    parses_reply: bool = False
+
+    def __post_init__(self) -> None:
+        for argument, key in (("input_key", self.input), ("output_key", self.output)):
+            require_instance(argument, key, str, "the name of a state key")
+            if key in ("", "outcome", "outcomes") or key.startswith("__"):
+                raise ValueError(
+                    f"{argument}={key!r} cannot name a state key: it is reserved. Choose another."
+                )
+
+    @property
+    def publishes(self) -> bool:
+        return self.output == "messages"
+
+    def opened(self, values: Mapping[str, Any], keys: Keys) -> tuple[dict[str, Any], list[Write]]:
+        """The state as a node sees it and, for a turn's first, the write that keeps the request."""
+        aside, writes = values.get(ASIDE, []), []
+        has_request = self.input != "messages"
+        if has_request and not aside:
+            # Inside a dict, messages stay off the `messages` stream.
+            aside = [{"write": [self._request(keys.typed(values))]}]
+            writes = [(ASIDE, aside)]
+        history = [] if has_request else values.get("messages", [])
+        conversation = reduce(add_messages, history, (entry["write"] for entry in aside))
+        return {**values, "messages": conversation}, writes
+
+    def _request(self, values: Mapping[str, Any]) -> HumanMessage:
+        if (value := values.get(self.input)) is None:
+            raise InvalidInputError(
+                f"{self.input!r} has no value, so there is nothing to answer. Pass the request "
+                "under that key, or name another with input_key=."
+            )
+        try:
+            is_text = isinstance(value, str)
+            text = value if is_text else json.dumps(to_jsonable_python(value), ensure_ascii=False)
+        except ValueError as error:
+            raise InvalidInputError(
+                f"{self.input!r} must be text, or a value that JSON can hold: {error}"
+            ) from error
+        # The same again when the task is resumed, and another in each turn.
+        id = uuid.uuid5(uuid.NAMESPACE_OID, task_namespace())
+        return HumanMessage(text, id=f"{REQUEST_ID}{id}")
+
+    def set_aside(self, writes: Sequence[Write], seen: Sequence[BaseMessage]) -> list[Write]:
+        """A node's writes, with those to the conversation that it has `seen` kept private."""
+        spoken = [write for key, write in writes if key == "messages"]
+        others = [(key, write) for key, write in writes if key != "messages"]
+        if not spoken:
+            return others
+        others.append((ASIDE, [{"write": write} for write in spoken]))
+        if not self.publishes:
+            return others
+        added = _added(writes, seen)
+        return [*others, ("messages", added)] if added else others
+
+    def result_in(self, writes: Sequence[Write], seen: Sequence[BaseMessage]) -> Any:
+        """The reply in the last node's writes, as its text or its parsed object; or else None."""
+        added = _added(writes, seen)
+        parsed = dict(writes).get("structured_response")
+        reply = next((m for m in reversed(added) if author_of(m) == "assistant"), None)
+        if reply is None or calls_of(reply):
+            return parsed
+        text = reply_text(reply)
+        if self.parses_reply or not isinstance(parsed, BaseModel):
+            return text if parsed is None else parsed
+        # A step's object may be something else than its reply, as a router's classification is.
+        return text if parse_into(type(parsed), text)[1] else parsed
+
+
+def _added(writes: Sequence[Write], seen: Sequence[BaseMessage]) -> list[BaseMessage]:
+    known = {message.id for message in seen}
+    after = reduce(add_messages, seen, (write for key, write in writes if key == "messages"))
+    return [message for message in after if message.id not in known]
+
+
+def output_writes(
+    writes: Sequence[Write], results: Mapping[str, Any], keys: Keys, values: Mapping[str, Any]
+) -> list[Write]:
+    """`results` for the output keys. None leaves alone one that a step has just written."""
+    written = {key for key, _ in writes}
+    return [
+        (key, result)
+        for key, result in results.items()
+        if result is not None
+        or (key not in written and takes_none(keys.reducers[key], values.get(key)))
+    ]

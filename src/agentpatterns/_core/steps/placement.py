@@ -1,0 +1,95 @@
+"""Where a pattern is called from, which decides what it takes and what it returns.
+
+As a node or a step it returns its changes. Invoked by the function of one, it returns its whole
+state, with changes under the keys that the graph has too. Anywhere else it runs as it does alone.
+"""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from agentpatterns._base.errors import MissingKeyError
+from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.state.journal import Receiver
+from agentpatterns._core.steps.spec import PatternSpec, spec_of
+from agentpatterns._langgraph.levels import innermost_level
+from agentpatterns._langgraph.tasks import (
+    calling_node,
+    channels_of_caller,
+    read_state,
+    task_namespace,
+)
+from agentpatterns._langgraph.tools import running_tool_call
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A task of a pattern, and the step that it is running, if any.
+
+    Attributes:
+        only_read: Keys that patterns returned to the step's function, unchanged.
+    """
+
+    namespace: str
+    step: object = None
+    only_read: set[str] = field(default_factory=set)
+
+
+_TASK = ScopeKey(_Task(""))
+
+
+def running_step(step: object) -> AbstractContextManager[None]:
+    """Inside the block, the current task is running `step`."""
+    return _TASK.set(_Task(task_namespace(), step))
+
+
+def whole_state() -> AbstractContextManager[None]:
+    """Patterns that this task calls inside the block take and return state as they do alone."""
+    return running_step(None)
+
+
+def was_only_read(key: str) -> bool:
+    """Whether the running step may have this key only because a pattern returned it."""
+    return key in _TASK.get().only_read
+
+
+def receiver_of(spec: PatternSpec, config: Any, input: Any) -> Receiver | None:
+    """The graph that a pattern run with this effective config hands its changes to, if any."""
+    if (node := calling_node(config)) is None:
+        return None
+    level, task = innermost_level(config), _TASK.get(config)
+    if running_tool_call(config) != running_tool_call(level.config):
+        return None
+    is_step = task.namespace == task_namespace(config)
+    caller = task.step if is_step else level.action
+    if (is_step and caller is None) or (not is_step and level.is_choosing_an_edge):
+        return None
+    receiver = Receiver(
+        node,
+        channels_of_caller(config),
+        fields_of(input) or {},
+        partial(read_state, config),
+        is_function=spec_of(caller) is not spec,
+        only_read=task.only_read if is_step else set(),
+    )
+    if not (is_step or receiver.is_function):
+        _require_keys(spec, receiver)
+    return receiver
+
+
+def _require_keys(spec: PatternSpec, parent: Receiver) -> None:
+    """Refuse a node that would have nothing to answer, or whose result would be dropped."""
+    if missing := spec.needs - parent.channels.keys() - parent.given.keys():
+        problem, option = f"reads {min(missing)!r}", "input_key="
+    elif spec.gives and not spec.gives & parent.channels.keys():
+        problem = f"puts its result in {' or '.join(map(repr, sorted(spec.gives)))}"
+        option = "output_key= (for a wrapper, from_child=)"
+    else:
+        return
+    own = sorted(key for key in parent.channels if key.isidentifier() and not key.startswith("__"))
+    raise MissingKeyError(
+        f"Node {parent.node!r} {problem}, but its graph's state has only {own}. Add that key to "
+        f"the state, or name one of those with {option}."
+    )
