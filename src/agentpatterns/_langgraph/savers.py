@@ -9,7 +9,7 @@ from langgraph.store.base import Item
 from langgraph.store.memory import InMemoryStore
 
 from agentpatterns._base.flow import Flow, perform, run_async, run_sync
-from agentpatterns._base.scope import configured
+from agentpatterns._base.scope import configured, setting
 from agentpatterns._langgraph.tasks import CHECKPOINTER
 
 TASK_WRITES = ("put_writes",)
@@ -51,6 +51,17 @@ class InterceptedSaver:
 def using_saver(saver: Any) -> AbstractContextManager[None]:
     """Have the graphs that are called inside the block save to `saver`, if there is one."""
     return configured(configurable={CHECKPOINTER: saver} if saver else None)
+
+
+def can_store(value: object) -> bool:
+    """Whether the running graph's checkpointer could save `value`. True if it has none."""
+    serializer = getattr(setting(CHECKPOINTER), "serde", None)
+    try:
+        if serializer is not None:
+            serializer.dumps_typed(value)
+    except Exception:  # each serializer raises its own
+        return False
+    return True
 
 
 def items_in_memory(store: InMemoryStore, namespace: tuple[str, ...]) -> list[Item]:

@@ -36,8 +36,11 @@ from agentpatterns._core.limits.stop import raise_if_stopped
 from agentpatterns._core.limits.visibility import held, muted
 from agentpatterns._core.messages.calls import calls_of, error_result
 from agentpatterns._core.messages.history import prepare_history
+from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.messages.portable import with_valid_name, with_well_formed_calls
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import reply_text, unfinished
+from agentpatterns._core.messages.results import safe_result
 from agentpatterns._core.models.chat import (
     ChatModel,
     Model,
@@ -53,7 +56,6 @@ from agentpatterns._core.models.tool_use import (
     SystemPrompt,
     as_system_message,
     bind_tools,
-    cut,
     distinct_reply,
     fault_of,
     refusals,
@@ -154,7 +156,8 @@ def make_supervisor(
         'Order 7: sent at 09:00.'
     """
     require_routes("agents", agents)
-    if unfit := [name for name in agents if not is_tool_name(name)]:
+    clashes = {valid_name(name) for name in agents if valid_name(name) != name}
+    if unfit := [name for name in agents if not is_tool_name(name) or name in clashes]:
         raise ValueError(
             f"agents: rename {unfit[0]!r}. The model calls an agent as a tool, and providers "
             "allow a tool's name up to 64 letters, digits, _ and -."
@@ -252,7 +255,7 @@ class Loop:
             except Exception as error:
                 report = error_result(asked, (yield from self._explain(name, error)))
                 result = Result(writes=[("outcomes", {ctx.node: outcome("failed", "error")})])
-        result = replace(result, messages=[cut(report, self.max_result_chars)])
+        result = replace(result, messages=[safe_result(report, self.max_result_chars)])
         hold_result(ctx, result.without_detail("handoff"))  # control always comes back here
         return None
 
@@ -290,7 +293,7 @@ class Loop:
             system = (yield from call(prompt, ctx.view())) if callable(prompt) else prompt
             history = yield from trimmed(self.trim_history, ctx.messages)
         opening = prepare_history(
-            [as_system_message(system), *history], system=None, tools_bound=True
+            [as_system_message(system), *history], system=None, tools_bound=True, model=self.model
         )
         if callable(prompt) or self.trim_history is not None:
             ctx[OPENING] = {"messages": opening}
@@ -315,7 +318,7 @@ def as_tool(name: str, description: str) -> dict[str, Any]:
     return {
         "type": "function",
         "function": {
-            "name": name,
+            "name": valid_name(name),
             "description": description or f"Ask the agent {name}.",
             "parameters": parameters,
         },
@@ -326,7 +329,8 @@ def read_calls(
     reply: AIMessage, agents: Collection[str], max_calls: int
 ) -> tuple[dict[str, ToolCall], list[ToolMessage]]:
     """The call for each agent that is to run, and an error result for every other call."""
-    errors = refusals(reply, agents, max_calls)
+    by_tool = {valid_name(name): name for name in agents} | {name: name for name in agents}
+    errors = refusals(reply, by_tool, max_calls)
     refused = {error.tool_call_id for error in errors}
     tasks: dict[str, ToolCall] = {}
     for asked in reply.tool_calls:
@@ -335,10 +339,10 @@ def read_calls(
         task = asked["args"].get("task")
         if not (isinstance(task, str) and task.strip()):
             errors.append(error_result(asked, NO_TASK))
-        elif asked["name"] in tasks:
+        elif by_tool[asked["name"]] in tasks:
             errors.append(error_result(asked, ALREADY_ASKED))
         else:
-            tasks[asked["name"]] = asked
+            tasks[by_tool[asked["name"]]] = asked
     return tasks, errors
 
 
@@ -361,4 +365,4 @@ def _closing_results(result: Result) -> str:
     if result.status != "ok" or handoff_in(result.messages):
         return ""
     last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(result.messages))
-    return "\n\n".join(reversed([message.text for message in last_first]))
+    return "\n\n".join(reversed([text_of(message) for message in last_first]))

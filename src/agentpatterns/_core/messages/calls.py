@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -12,6 +12,8 @@ Call: TypeAlias = ToolCall | InvalidToolCall
 Slot: TypeAlias = tuple[int, int]  # a message's position, and a call's position within it
 
 UNKNOWN_TOOL = "unknown_tool"
+MALFORMED = "This call was not run, because its arguments are not a valid JSON object. Try again."
+UNUSABLE = "This call was not run, because in its arguments "
 
 # Content blocks in which providers keep a copy of a call, and the key that holds the call's id.
 _CALL_BLOCKS = {
@@ -62,6 +64,12 @@ def pair_results(messages: Sequence[BaseMessage]) -> tuple[dict[Slot, ToolMessag
     return results, orphans
 
 
+def why_invalid(call: InvalidToolCall) -> str:
+    """What the model is told. A client's own account quotes the arguments, however long."""
+    error = call.get("error") or ""
+    return error if error.startswith(UNUSABLE) else MALFORMED
+
+
 def bad_arguments(problems: Sequence[str]) -> str:
     return "\n".join(["The arguments are not valid. Fix them and try again.", *problems])
 
@@ -108,6 +116,26 @@ def with_distinct_call_ids(
         raw_calls = _rename_copies(raw_calls, renames, id_key="id")
         update["additional_kwargs"] = {**reply.additional_kwargs, "tool_calls": raw_calls}
     return reply.model_copy(update=update)
+
+
+def with_invalid_calls(reply: AIMessage, invalid: Mapping[int, InvalidToolCall]) -> AIMessage:
+    """`reply` with invalid calls in place of those at these positions, in its content too."""
+    update: dict[str, Any] = {
+        "tool_calls": [call for n, call in enumerate(reply.tool_calls) if n not in invalid],
+        "invalid_tool_calls": [*reply.invalid_tool_calls, *invalid.values()],
+    }
+    if isinstance(reply.content, list):
+        ids = {call["id"] for call in invalid.values()}
+        update["content"] = [_without_arguments(block, ids) for block in reply.content]
+    return reply.model_copy(update=update)
+
+
+def _without_arguments(block: Any, call_ids: Collection[str | None]) -> Any:
+    key = _CALL_BLOCKS.get(block.get("type", "")) if isinstance(block, dict) else None
+    if key is None or block.get(key) not in call_ids:
+        return block
+    blanks = {"input": {}, "args": {}, "partial_json": "{}", "arguments": "{}"}
+    return {**block, **{field: blanks[field] for field in blanks if field in block}}
 
 
 def _random_ids() -> Iterator[str]:

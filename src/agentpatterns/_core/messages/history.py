@@ -13,17 +13,28 @@ from agentpatterns._core.messages.calls import (
     pair_results,
     with_distinct_call_ids,
 )
+from agentpatterns._core.messages.names import DistinctNames
 from agentpatterns._core.messages.portable import (
     portable_reply,
     result_as_text,
     standard,
     with_valid_name,
+    without_media,
 )
-from agentpatterns._core.messages.reading import is_blank, join_contents, text_of
+from agentpatterns._core.messages.reading import (
+    author_of,
+    is_blank,
+    join_contents,
+    text_of,
+    with_content,
+)
 from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.messages.values import well_encoded
+from agentpatterns._langgraph.clients import native_provider
 
 OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
+NO_REPLY = "(No reply yet.)"
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
 _ELLIPSIS = " … "
@@ -31,28 +42,34 @@ _SHORTEST_EXCERPT = 40
 
 
 def prepare_history(
-    messages: Sequence[BaseMessage], *, system: str | None, tools_bound: bool
+    messages: Sequence[BaseMessage], *, system: str | None, tools_bound: bool, model: object = None
 ) -> list[BaseMessage]:
     """Repair any history into a request that providers accept.
 
-    The request has one system message at most, and a user message after it. It never ends on an
-    assistant message. Each call has its own id and one result straight after it; without
-    `tools_bound`, calls and results become text. Reasoning is left out, since providers tie it to
-    the request that it came from. The same history always gives the same request.
+    The request has one system message at most, and a user message after it. A user message never
+    follows another, or a result, and the assistant's is never last. Each call has its own id and
+    one result straight after it; without `tools_bound`, calls and results become text. Reasoning is
+    left out, since providers tie it to the request that it came from. Other blocks of a provider's
+    own stay only if `model` is that provider's. The same history always gives the same request.
     """
     history = [standard(message) for message in messages]
-    request = [
-        with_valid_name(message) if not isinstance(message, ToolMessage) else message
-        for message in _dialogue(history, tools_bound=tools_bound)
-    ]
+    names = DistinctNames()
+    request: list[BaseMessage] = []
+    for message in _dialogue(history, tools_bound=tools_bound, provider=native_provider(model)):
+        if isinstance(message, HumanMessage) and request and not isinstance(request[-1], AIMessage):
+            request.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
+        is_result = isinstance(message, ToolMessage)
+        request.append(message if is_result else with_valid_name(message, names.__getitem__))
     if not request or isinstance(request[0], AIMessage):
         request.insert(0, HumanMessage(OPENING_PROMPT))
     if isinstance(request[-1], AIMessage):
         request.append(HumanMessage(CLOSING_PROMPT))
-    return [*_system_message(history, system), *request]
+    return [*_system_message(history, well_encoded(system)), *request]
 
 
-def _dialogue(history: list[BaseMessage], *, tools_bound: bool) -> Iterator[BaseMessage]:
+def _dialogue(
+    history: list[BaseMessage], *, tools_bound: bool, provider: str | None
+) -> Iterator[BaseMessage]:
     results, orphans = pair_results(history)
     taken: set[str] = set()
     spare_ids = (f"call_repaired_{number}" for number in count(1))
@@ -65,26 +82,32 @@ def _dialogue(history: list[BaseMessage], *, tools_bound: bool) -> Iterator[Base
             if found:
                 message = with_distinct_call_ids(message, taken, spare_ids)
                 taken.update(call["id"] or "" for call in calls_of(message))
-            yield from _exchange(message, found, tools_bound=tools_bound)
+            native = provider == message.response_metadata.get("model_provider", "")
+            reply = message if native else without_media(message)
+            reply = portable_reply(reply, keep_calls=tools_bound, native=native)
+            if found or not is_blank(reply):
+                yield reply
+            if found:
+                yield from _results(message, found, tools_bound=tools_bound)
         elif position in orphans and isinstance(message, ToolMessage):
             yield result_as_text(message, message.name)
 
 
-def _exchange(
-    reply: AIMessage, results: list[ToolMessage | None], *, tools_bound: bool
+def _results(
+    reply: AIMessage, found: list[ToolMessage | None], *, tools_bound: bool
 ) -> Iterator[BaseMessage]:
-    """An assistant message, then one result for each of its calls."""
-    portable = portable_reply(reply, keep_calls=tools_bound)
-    if results or not is_blank(portable):
-        yield portable
-    for call, found in zip(calls_of(reply), results, strict=True):
-        result = found or error_result(call, NO_RESULT)
-        if not tools_bound:
-            yield result_as_text(result, call["name"])
-        elif result.tool_call_id == call["id"]:
-            yield result
-        else:
-            yield result.model_copy(update={"tool_call_id": call["id"]})
+    """One result for each of a reply's calls, or else one message that tells of them all."""
+    pairs = [
+        (call, result or error_result(call, NO_RESULT))
+        for call, result in zip(calls_of(reply), found, strict=True)
+    ]
+    if not tools_bound:
+        told = [result_as_text(result, call["name"]) for call, result in pairs]
+        yield with_content(told[0], join_contents([message.content for message in told], "\n"))
+        return
+    for call, result in pairs:
+        has_id = result.tool_call_id == call["id"]
+        yield result if has_id else result.model_copy(update={"tool_call_id": call["id"]})
 
 
 def _system_message(history: list[BaseMessage], system: str | None) -> list[BaseMessage]:
@@ -139,9 +162,9 @@ def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max
 
 
 def _spoken_line(message: BaseMessage) -> str | None:
-    if isinstance(message, HumanMessage):
+    if author_of(message) == "user":
         speaker, words = "User:", text_of(message).split()
-    elif isinstance(message, AIMessage):
+    elif author_of(message) == "assistant":
         speaker, words = "Assistant:", reply_text(message).split()
     else:
         return None

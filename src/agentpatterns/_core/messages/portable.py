@@ -1,7 +1,7 @@
 """Single messages, in a form that any provider accepts whoever wrote them."""
 
 import json
-import re
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import (
@@ -17,12 +17,25 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import tool_call
 
 from agentpatterns._core.messages.calls import UNKNOWN_TOOL, Call, calls_of
-from agentpatterns._core.messages.reading import Block, author_of, is_media, join_contents, text_of
+from agentpatterns._core.messages.names import valid_name
+from agentpatterns._core.messages.reading import (
+    Block,
+    Content,
+    author_of,
+    blocks_of,
+    is_media,
+    join_contents,
+    media_of,
+    phase_of,
+    text_in,
+    text_of,
+    texts_of,
+    with_content,
+)
 from agentpatterns._core.messages.replies import without_thinking
+from agentpatterns._core.messages.results import sendable
+from agentpatterns._core.messages.values import well_encoded
 
-_NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_MAX_NAME_LENGTH = 64
-_MEDIA_BLOCKS = frozenset({"image", "image_url", "audio", "video", "file", "document"})
 _REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
@@ -43,9 +56,13 @@ _PROVIDER_KWARGS = frozenset(
 
 
 def standard(message: Any) -> BaseMessage:
-    """A message of one of the usual classes, from anything that `add_messages` would take."""
+    """A message of a usual class that can be sent, from anything that `add_messages` takes."""
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
+    if (content := well_encoded(message.content)) != message.content:
+        message = message.model_copy(update={"content": content})
+    if isinstance(message, ToolMessage):
+        return sendable(message)
     if isinstance(message, ChatMessage):
         message_class = _CLASS_OF_AUTHOR.get(author_of(message), HumanMessage)
         return message_class(content=message.content, name=message.name, id=message.id)
@@ -54,40 +71,35 @@ def standard(message: Any) -> BaseMessage:
     return message  # type: ignore[no-any-return]
 
 
+def with_valid_name(message: BaseMessage, name: Callable[[str], str] = valid_name) -> BaseMessage:
+    if not message.name or name(message.name) == message.name:
+        return message
+    return message.model_copy(update={"name": name(message.name)})
+
+
 def has_reasoning(reply: AIMessage) -> bool:
-    blocks = [] if isinstance(reply.content, str) else reply.content
-    return any(_type_of(block) in _REASONING_BLOCKS for block in blocks) or any(
+    blocks = (block for block in blocks_of(reply) if isinstance(block, dict))
+    return any(block.get("type") in _REASONING_BLOCKS for block in blocks) or any(
         key.startswith("reasoning") or "thought_signature" in key for key in reply.additional_kwargs
     )
 
 
-def valid_name(name: str) -> str:
-    return _NOT_IN_NAME.sub("_", name[:_MAX_NAME_LENGTH])
-
-
-def with_valid_name(message: BaseMessage) -> BaseMessage:
-    if not message.name:
-        return message
-    name = valid_name(message.name)
-    return message if name == message.name else message.model_copy(update={"name": name})
-
-
-def portable_reply(reply: AIMessage, *, keep_calls: bool) -> AIMessage:
+def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) -> AIMessage:
     """An assistant message with only its words, its media and its calls, or a note of each call.
 
     Whatever else a provider put there is tied to the reasoning or to the tools of the request that
-    it answered.
+    it answered. `native` keeps what that provider asks to be sent in later turns too.
     """
-    content = _portable_content(reply.content, keep_calls=keep_calls)
-    has_calls_to_rewrite = reply.invalid_tool_calls or (reply.tool_calls and not keep_calls)
+    content = _portable_content(reply, keep_calls=keep_calls, native=native)
+    calls = calls_of(reply)
     if (
         content == reply.content
-        and not has_calls_to_rewrite
+        and (not calls or (keep_calls and with_well_formed_calls(reply) is reply))
         and _PROVIDER_KWARGS.isdisjoint(reply.additional_kwargs)
+        and reply.response_metadata.get("output_version") != "v1"
     ):
         return reply
 
-    calls = calls_of(reply)
     if not keep_calls:
         content = join_contents([content, *map(_call_as_text, calls)], "\n")
         calls = []
@@ -102,51 +114,63 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool) -> AIMessage:
     return reply.model_copy(update=update)
 
 
-def with_well_formed_calls(reply: AIMessage) -> AIMessage:
-    """`reply` as it was, reasoning included, but with no arguments in place of malformed ones."""
-    if not reply.invalid_tool_calls:
+def without_media(reply: AIMessage) -> AIMessage:
+    """`reply` with a note for each picture or file. Few providers take one from the assistant."""
+    if not (media := media_of(reply)):
         return reply
+    notes = [f"[A file was attached: {block.get('mime_type', block['type'])}]" for block in media]
+    return with_content(reply, join_contents([text_of(reply), *notes], "\n"))
+
+
+def with_well_formed_calls(reply: AIMessage) -> AIMessage:
+    """`reply` as it was, reasoning included, but with calls that a provider will take back."""
     calls = [_well_formed(call) for call in calls_of(reply)]
+    if calls == reply.tool_calls:
+        return reply
     return reply.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []})
 
 
 def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> HumanMessage:
     """A result for a model that cannot be sent one. Quoted, so as not to pose as the user."""
     kind = "Error from" if getattr(result, "status", None) == "error" else "Result of"
-    blocks = [] if isinstance(result.content, str) else result.content
-    media = [block for block in blocks if is_media(block)]
-    data = [block for block in blocks if not _is_text(block) and not is_media(block)]
-    facts = " ".join(_quoted(part) for part in (text_of(result), *data))
+    data = [block for block in blocks_of(result) if text_in(block) is None and not is_media(block)]
+    facts = " ".join(_quoted(part) for part in (*(texts_of(result) or [""]), *data))
     text = f"[{kind} the tool {_quoted(tool or UNKNOWN_TOOL)}: {facts}]"
-    return HumanMessage(join_contents([text, media], "\n"), id=result.id)
+    return HumanMessage(join_contents([text, [*media_of(result)]], "\n"), id=result.id)
 
 
-def _portable_content(content: str | list[Block], *, keep_calls: bool) -> str | list[Block]:
-    if isinstance(content, str):
-        return without_thinking(content)
-    kept: list[dict[str, Any]] = []
-    for part in content:
-        block = {"type": "text", "text": part} if isinstance(part, str) else part
+def _portable_content(reply: AIMessage, *, keep_calls: bool, native: bool) -> Content:
+    if isinstance(reply.content, str):
+        return without_thinking(reply.content)
+    kept: list[Block] = []
+    for part in reply.content:
+        block: dict[str, Any] = {"text": part} if isinstance(part, str) else part
+        if block.get("type") == "non_standard":  # LangChain's wrapping of a provider's own block
+            block = block.get("value", {})
         kind = block.get("type")
-        if kind == "text":
-            if text := without_thinking(block.get("text") or ""):
-                cache_control = {k: v for k, v in block.items() if k == "cache_control"}
-                kept.append({"type": "text", "text": text, **cache_control})
-        elif kind in _MEDIA_BLOCKS:
+        if text := without_thinking(text_in(block) or ""):
+            marks = {
+                "cache_control": block.get("cache_control"),
+                "phase": native and phase_of(block),
+            }
+            kept.append({"type": "text", "text": text, **{k: v for k, v in marks.items() if v}})
+        elif is_media(block):
             kept.append(block)
+        elif kind == "compaction" and native:  # or the provider summarises it all again
+            kept.append({k: v for k, v in block.items() if k != "index"})
         elif kind == "custom_tool_call" and keep_calls:
             # OpenAI cannot rebuild this kind from `tool_calls`. The item's id needs its reasoning.
             kept.append({k: v for k, v in block.items() if k != "id"})
-    if all(block.keys() == {"type", "text"} for block in kept):
-        return "".join(block["text"] for block in kept)
-    return list(kept)
+    is_plain = all(isinstance(b, dict) and b.keys() == {"type", "text"} for b in kept)
+    return without_thinking(text_of(reply)) if is_plain else kept
 
 
 def _well_formed(call: Call) -> Call:
-    """Not every provider takes back arguments that are not a JSON object."""
-    if isinstance(call["args"], dict):
-        return call
-    return tool_call(name=call["name"] or UNKNOWN_TOOL, args={}, id=call["id"])
+    """Not every provider takes back a made-up name, or arguments that are not a JSON object."""
+    name = valid_name(call["name"] or UNKNOWN_TOOL)
+    if not isinstance(call["args"], dict):
+        return tool_call(name=name, args={}, id=call["id"])
+    return call if name == call["name"] else tool_call(name=name, args=call["args"], id=call["id"])
 
 
 def _call_as_text(call: Call) -> str:
@@ -155,11 +179,3 @@ def _call_as_text(call: Call) -> str:
 
 def _quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
-
-
-def _type_of(block: Block) -> str | None:
-    return "text" if isinstance(block, str) else block.get("type")
-
-
-def _is_text(block: Block) -> bool:
-    return _type_of(block) == "text"

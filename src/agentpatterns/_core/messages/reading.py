@@ -35,8 +35,13 @@ _MEDIA_BLOCKS = frozenset(
     {"image", "audio", "video", "file", "text-plain"}  # LangChain's
     | {"image_url", "input_audio", "input_image", "input_file", "document", "media"}
 )
-# A media block has its data under one of these keys, or under the name of its type.
-_MEDIA_SOURCES = ("base64", "url", "file_id", "source", "source_type", "image_url", "file_data")
+# Where a media block points to its data, and what else it may say of that.
+_MEDIA_LINKS = frozenset({"url", "file_id", "file_url", "file_uri", "image_url", "data", "text"})
+_MEDIA_KEYS = (
+    _MEDIA_LINKS
+    | {"type", "id", "index", "extras", "mime_type", "filename", "detail"}
+    | {"metadata", "video_metadata", "media_resolution", "cache_control"}
+)
 
 
 def author_of(message: BaseMessage) -> Author | None:
@@ -109,12 +114,15 @@ def is_media(block: Block) -> bool:
         return False
     if kind not in _MEDIA_BLOCKS:
         return False
-    has_own_form = isinstance(block.get(kind), dict) or "mime_type" in block
-    return has_own_form or any(key in block for key in _MEDIA_SOURCES)
+    if any(key in block for key in ("base64", "file_data", "source_type")):
+        return True
+    if isinstance(block.get("source") or block.get(kind), dict):  # a provider's own form
+        return True
+    return block.keys() <= _MEDIA_KEYS and not _MEDIA_LINKS.isdisjoint(block)
 
 
-def media_of(message: BaseMessage) -> list[Block]:
-    return [block for block in blocks_of(message) if is_media(block)]
+def media_of(message: BaseMessage) -> list[dict[str, Any]]:
+    return [block for block in blocks_of(message) if isinstance(block, dict) and is_media(block)]
 
 
 def is_blank(message: BaseMessage) -> bool:

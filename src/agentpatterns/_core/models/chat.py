@@ -16,6 +16,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import configured
 from agentpatterns._core.limits.visibility import muted, speaking
 from agentpatterns._core.messages.history import split_turn
+from agentpatterns._core.messages.reading import author_of, join_contents, with_content
 from agentpatterns._core.models.clients import named_model, ready_to_call
 
 ChatModel: TypeAlias = Runnable[Any, Any]
@@ -87,4 +88,10 @@ def trimmed(trim: TrimHistory | None, messages: Sequence[BaseMessage]) -> Flow[l
     kept = convert_to_messages((yield from _trimmer(trim)([*messages])))
     current = split_turn(messages)[1]
     current_ids = {message.id for message in current if message.id}
-    return [*(m for m in kept if m.id not in current_ids and m not in current), *current]
+    earlier = [m for m in kept if m.id not in current_ids and m not in current]
+    meeting = [*earlier[-1:], *current[:1]]
+    if [*map(author_of, meeting)] == ["user", "user"] and earlier[-1] not in messages:
+        # A summary is no message that waits for a reply of its own.
+        content = join_contents([earlier.pop().content, current[0].content], "\n\n")
+        current[0] = with_content(current[0], content)
+    return [*earlier, *current]

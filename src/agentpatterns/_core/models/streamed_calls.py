@@ -1,18 +1,41 @@
-"""Undoing what streaming does to malformed arguments.
+"""A reply's tool calls as the model wrote them, with those that cannot be used marked invalid.
 
 LangChain reads streamed arguments leniently, so `{"amount": 12` or `{amount}` arrives as a good
 call with 12 or with nothing. The same reply, not streamed, has an invalid call.
 """
 
 import json
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage, ToolCallChunk
 from langchain_core.messages.tool import invalid_tool_call
+from pydantic import ValidationError
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import configured
+from agentpatterns._core.messages.calls import (
+    UNKNOWN_TOOL,
+    UNUSABLE,
+    calls_of,
+    with_invalid_calls,
+)
+from agentpatterns._core.messages.values import fault_in, well_encoded
+
+
+@dataclass
+class _StreamedCall:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    def arguments(self) -> object:
+        """What the pieces say together, or `None` if that is not JSON."""
+        try:
+            return json.loads("".join(self.pieces).strip() or "{}", strict=False)
+        except (ValueError, RecursionError):
+            return None
 
 
 class _Fragments(BaseCallbackHandler):
@@ -22,57 +45,77 @@ class _Fragments(BaseCallbackHandler):
     ignore_chat_model = True  # or LangChain renders each request as text for `on_llm_start`
 
     def __init__(self) -> None:
-        self._calls: dict[object, dict[str, list[str]]] = {}
+        self.calls: list[_StreamedCall] = []
+        self._open: dict[object, _StreamedCall] = {}
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         for part in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):
-            index = part.get("index")
-            call = self._calls.setdefault(object() if index is None else index, {})
-            if part.get("id") and call.get("id", [part["id"]]) != [part["id"]]:
-                self._calls[object()] = dict(call)  # some providers give every call one index
-                call.clear()
-            for field in ("name", "args"):
-                call.setdefault(field, []).append(part.get(field) or "")
-            if part.get("id"):
-                call["id"] = [part["id"]]
+            if self._begins_a_call(part):
+                self.calls.append(_StreamedCall())
+                self._open[part.get("index")] = self.calls[-1]
+            call = self._open[part.get("index")]
+            call.id = part.get("id") or call.id
+            call.name += part.get("name") or ""
+            call.pieces.append(part.get("args") or "")
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
-        self._calls.clear()  # a fallback model may answer next
+        self.calls, self._open = [], {}  # a fallback model may answer next
 
-    def malformed(self) -> dict[tuple[str, str], str]:
-        """The arguments that are no JSON, by the id and the name of their call."""
-        calls = [{key: "".join(texts) for key, texts in c.items()} for c in self._calls.values()]
-        return {(c.get("id", ""), c["name"]): c["args"] for c in calls if not _is_json(c["args"])}
+    def _begins_a_call(self, part: ToolCallChunk) -> bool:
+        """Some providers give every call the same index, and some give none."""
+        call = self._open.get(part.get("index"))
+        if call is None or (part.get("index") is None and part.get("name")):
+            return True
+        return bool(part.get("id") and call.id) and part["id"] != call.id
 
 
 def unrepaired(model_call: Flow[AIMessage]) -> Flow[AIMessage]:
-    """The reply of `model_call`, in which a call with malformed arguments is an invalid call."""
+    """The reply of `model_call`, in which a call whose arguments cannot be used is invalid."""
     fragments = _Fragments()
-    with configured(callbacks=[fragments]):
-        reply = yield from model_call
-    malformed = fragments.malformed()
-    repaired = [call for call in reply.tool_calls if _identity(call) in malformed]
-    if not repaired:
-        return reply
-    invalid = [
-        invalid_tool_call(name=call["name"], id=call["id"], args=malformed[_identity(call)])
-        for call in repaired
-    ]
-    return reply.model_copy(
-        update={
-            "tool_calls": [call for call in reply.tool_calls if call not in repaired],
-            "invalid_tool_calls": [*reply.invalid_tool_calls, *invalid],
-        }
-    )
-
-
-def _identity(call: ToolCall) -> tuple[str, str]:
-    return call["id"] or "", call["name"]
-
-
-def _is_json(arguments: str) -> bool:
     try:
-        json.loads(arguments.strip() or "{}", strict=False)
-    except (ValueError, RecursionError):
-        return False
-    return True
+        with configured(callbacks=[fragments]):
+            reply = yield from model_call
+    except ValidationError as error:
+        if not _is_about_arguments(error):
+            raise
+        return AIMessage("", invalid_tool_calls=[invalid_tool_call(name=UNKNOWN_TOOL, args="")])
+    if (content := well_encoded(reply.content)) != reply.content:
+        reply = reply.model_copy(update={"content": content})
+    if fragments.calls:
+        reply = _reassembled(reply, fragments.calls)
+    invalid = {
+        position: invalid_tool_call(
+            name=call["name"], id=call["id"], args="", error=UNUSABLE + fault
+        )
+        for position, call in enumerate(reply.tool_calls)
+        if (fault := fault_in(call["args"]))
+    }
+    return with_invalid_calls(reply, invalid) if invalid else reply
+
+
+def _is_about_arguments(error: ValidationError) -> bool:
+    """A client cannot build its message if a call's arguments are JSON but not an object."""
+    places = (detail["loc"] for detail in error.errors())
+    return error.title == "AIMessage" and all(at[::2] == ("tool_calls", "args") for at in places)
+
+
+def _reassembled(reply: AIMessage, streamed: list[_StreamedCall]) -> AIMessage:
+    """LangChain makes a nameless call of each piece that has no index, and drops its arguments."""
+    if all(call.name for call in streamed) and not all(call["name"] for call in calls_of(reply)):
+        valid = [call for call in reply.tool_calls if call["name"]]
+        invalid = [call for call in reply.invalid_tool_calls if call["name"]]
+        reply = reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})
+
+    written: dict[tuple[str, str], list[_StreamedCall]] = {}
+    for call in streamed:
+        written.setdefault((call.id, call.name), []).append(call)
+    calls, malformed = list(reply.tool_calls), {}
+    for position, read in enumerate(calls):
+        sources = written.get((read["id"] or "", read["name"]), [])
+        meant = [source.arguments() for source in sources]
+        if any(arguments is None for arguments in meant):
+            text = "".join(sources[-1].pieces)
+            malformed[position] = invalid_tool_call(name=read["name"], id=read["id"], args=text)
+        elif len(meant) == 1 and isinstance(meant[0], dict):
+            calls[position] = {**read, "args": meant[0]}
+    return with_invalid_calls(reply.model_copy(update={"tool_calls": calls}), malformed)

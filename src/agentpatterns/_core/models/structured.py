@@ -2,12 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from agentpatterns._core.messages.replies import without_thinking
+from agentpatterns._core.messages.values import fault_in
+from agentpatterns._core.models.fields import as_meant, unread_keys
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
@@ -20,11 +24,6 @@ _MAX_PROBLEMS = 20
 _MAX_PROBLEM_CHARS = 500
 
 
-class _Json(NamedTuple):
-    value: Any
-    canonical: str
-
-
 class _UnreadableError(ValueError):
     """Says what is wrong, in words meant for the model."""
 
@@ -35,7 +34,7 @@ def read_json(text: str) -> Any | None:
     `None` if there is none, if there are several that differ, or if one is malformed or cut off.
     """
     try:
-        return _find_json(text).value
+        return _find_json(text, could_be_answer=lambda span: span == "[]")
     except _UnreadableError:
         return None
 
@@ -43,12 +42,13 @@ def read_json(text: str) -> Any | None:
 def parse_into(schema: type[Parsed], text: str) -> tuple[Parsed | None, list[str]]:
     """The instance that `text` describes and no problems, or `None` and what the model must fix."""
     try:
-        # Validated as JSON, so that a strict schema takes a date or an enum written as a string.
-        return schema.model_validate_json(_find_json(text).canonical), []
+        value = _find_json(text, could_be_answer=partial(_is_valid, schema))
     except _UnreadableError as error:
         return None, [str(error)[:_MAX_PROBLEM_CHARS]]
-    except ValidationError as error:
-        return None, problems_of(error)
+    parsed, problems = _validated(schema, value)
+    if problems and (meant := as_meant(schema, value)) != value:
+        return _validated(schema, meant)
+    return parsed, problems
 
 
 def format_instructions(schema: type[BaseModel]) -> str:
@@ -67,17 +67,39 @@ def problems_of(error: ValidationError) -> list[str]:
     return problems
 
 
-def _find_json(text: str) -> _Json:
+def _validated(schema: type[Parsed], value: Any) -> tuple[Parsed | None, list[str]]:
+    if fault := fault_in(value):
+        return None, [f"The JSON in the reply cannot be used: {fault}"]
+    try:
+        # Validated as JSON, so that a strict schema takes a date or an enum written as a string.
+        parsed = schema.model_validate_json(json.dumps(value))
+    except ValidationError as error:
+        return None, problems_of(error)
+    unread = islice(unread_keys(parsed, value), _MAX_PROBLEMS)
+    problems = [problem[:_MAX_PROBLEM_CHARS] for problem in unread]
+    return None if problems else parsed, problems
+
+
+def _is_valid(schema: type[BaseModel], span: str) -> bool:
+    try:
+        schema.model_validate_json(span)
+    except ValidationError:
+        return False
+    return True
+
+
+def _find_json(text: str, could_be_answer: Callable[[str], bool]) -> Any:
     try:
         return _decode(text)
     except _UnreadableError:
         spans = list(dict.fromkeys(_bracketed(without_thinking(text))))
 
-    spans = [span for span in spans if not _CITATION_OR_CHECKBOX.fullmatch(span)] or spans
+    answers = (s for s in spans if not _CITATION_OR_CHECKBOX.fullmatch(s) or could_be_answer(s))
+    spans = list(answers) or spans
     if not spans:
         raise _UnreadableError("The reply contains no JSON.")
     first = _decode(spans[0])
-    if any(_decode(span).value != first.value for span in spans[1:]):
+    if any(_decode(span) != first for span in spans[1:]):
         raise _UnreadableError("The reply contains more than one JSON value. Give only one.")
     return first
 
@@ -102,15 +124,16 @@ def _closing(text: str, start: int) -> int:
     raise _UnreadableError("The JSON in the reply is cut off: a bracket is never closed.")
 
 
-def _decode(source: str) -> _Json:
+def _decode(source: str) -> Any:
     try:
         # Not strict, because models put real line breaks in strings.
         value = json.loads(source, strict=False, object_pairs_hook=_unambiguous_object)
-        return _Json(value, json.dumps(value, allow_nan=False))
+        json.dumps(value, allow_nan=False)  # Python reads NaN and Infinity, which JSON has not
     except RecursionError:
         raise _UnreadableError("The JSON in the reply is nested too deeply.") from None
     except ValueError as error:
         raise _UnreadableError(f"The JSON in the reply is not valid: {error}.") from None
+    return value
 
 
 def _unambiguous_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""What every loop over tool calls needs: its prompt, reading each reply, and bounded results."""
+"""What every loop over tool calls needs: its prompt, its tools, and reading each reply."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
@@ -8,9 +8,14 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from agentpatterns._base.errors import InvalidStepResultError
-from agentpatterns._core.messages.calls import calls_of, error_result, with_distinct_call_ids
+from agentpatterns._core.messages.calls import (
+    calls_of,
+    error_result,
+    why_invalid,
+    with_distinct_call_ids,
+)
 from agentpatterns._core.messages.portable import portable_reply
-from agentpatterns._core.messages.reading import is_blank, is_media
+from agentpatterns._core.messages.reading import is_blank
 from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.models.chat import ChatModel
 from agentpatterns._core.state.message_changes import with_id
@@ -19,7 +24,6 @@ SystemPrompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
 
 CUT_OFF = "This call was not run, because your reply was cut off. Make it again, more briefly."
 TOO_MANY = "This call was not run, because a reply may make at most {limit} calls. Make fewer."
-MALFORMED = "This call was not run, because its arguments are not a valid JSON object. Try again."
 
 
 def as_system_message(prompt: object) -> SystemMessage:
@@ -41,6 +45,10 @@ def bind_tools(model: ChatModel, tools: Sequence[Any]) -> ChatModel:
         return model.model_copy(update={"runnable": first, "fallbacks": others})
     if isinstance(model, RunnableBindingBase):
         kwargs = {k: v for k, v in model.kwargs.items() if k not in ("tools", "tool_choice")}
+        choice = model.kwargs.get("tool_choice")
+        if isinstance(choice, dict) and choice.get("disable_parallel_tool_use"):
+            # Anthropic's client keeps `parallel_tool_calls=False` there.
+            kwargs["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
         return model.model_copy(update={"bound": bind_tools(model.bound, tools), "kwargs": kwargs})
     try:
         return model.bind_tools(list(tools))  # type: ignore[attr-defined,no-any-return]
@@ -80,39 +88,10 @@ def refusals(reply: AIMessage, tools: Collection[str], max_calls: int) -> list[T
     unknown = [call for call in reply.tool_calls if call["name"] not in tools]
     return [
         *(error_result(call, _no_such_tool(call["name"], tools)) for call in unknown),
-        *(error_result(call, MALFORMED) for call in reply.invalid_tool_calls),
+        *(error_result(call, why_invalid(call)) for call in reply.invalid_tool_calls),
     ]
 
 
 def _no_such_tool(name: str, tools: Collection[str]) -> str:
     advice = f"Use one of: {', '.join(tools)}." if tools else "You have no tools: answer in words."
     return f"There is no tool named {name!r}. {advice}"
-
-
-def cut(result: ToolMessage, limit: int | None) -> ToolMessage:
-    """`result` with at most `limit` characters of text, and a note if it had more."""
-    content = result.content
-    blocks = [content] if isinstance(content, str) else content
-    length = sum(len(_text_of(block)) for block in blocks if not is_media(block))
-    if limit is None or length <= limit:
-        return result
-    note = f"\n[Cut off: these are the first {limit:,} of {length:,} characters.]"
-    if isinstance(content, str):
-        return result.model_copy(update={"content": content[:limit] + note})
-    kept = [*_within(blocks, limit), {"type": "text", "text": note}]
-    return result.model_copy(update={"content": kept})
-
-
-def _within(blocks: list[Any], room: int) -> Iterator[Any]:
-    for block in blocks:
-        if is_media(block):
-            yield block
-        elif room > 0:
-            text = _text_of(block)
-            yield block if len(text) <= room else {"type": "text", "text": text[:room]}
-            room -= len(text)
-
-
-def _text_of(block: str | dict[str, Any]) -> str:
-    is_text = isinstance(block, dict) and block.get("type") == "text"
-    return str(block.get("text", "") if isinstance(block, dict) and is_text else block)

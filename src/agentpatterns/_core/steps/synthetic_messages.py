@@ -12,6 +12,7 @@ from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import CLOSING_PROMPT, prepare_history
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
+from agentpatterns._langgraph.clients import model_of_agent
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 
@@ -20,7 +21,8 @@ def history_for(graph: object, messages: Sequence[BaseMessage]) -> list[BaseMess
     """`create_agent`'s graph gets a repaired history; any other, a user message after a reply."""
     shown = list(messages)
     if shown and is_langchain_agent(graph):
-        shown = prepare_history(shown, system=None, tools_bound=bool(tools_of(graph)))
+        model, tools = model_of_agent(graph), tools_of(graph)
+        shown = prepare_history(shown, system=None, tools_bound=bool(tools), model=model)
     elif shown and isinstance(shown[-1], AIMessage) and not calls_of(shown[-1]):
         shown.append(HumanMessage(CLOSING_PROMPT))
     real_ids = {message.id for message in messages}

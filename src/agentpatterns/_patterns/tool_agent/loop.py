@@ -18,11 +18,11 @@ from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import mark_spoken, muted
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.messages.results import as_reply, safe_result
 from agentpatterns._core.models.chat import ChatModel, answer, ask
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.structured import parse_into
 from agentpatterns._core.models.tool_use import (
-    cut,
     distinct_reply,
     fault_of,
     refusals,
@@ -102,7 +102,7 @@ class Loop:
             write_entries(ctx, {"stopped": stop.reason})
             return MODEL
         result, changes = read_output(output, call, ctx.keys, state)
-        entries: list[Any] = [cleared.annotated(cut(result, self.max_result_chars))]
+        entries: list[Any] = [cleared.annotated(safe_result(result, self.max_result_chars))]
         if changes.messages or changes.edits:
             entries.append({"call": call["id"], "added": changes.messages, "edits": changes.edits})
         write_entries(ctx, *entries)
@@ -119,7 +119,7 @@ class Loop:
             self._publish(ctx, transcript)
             return outcome("ok", handoff=target)
         if results and all(map(self.toolbox.is_final, results)):
-            reply = AIMessage("\n\n".join(r.text for r in results))
+            reply = as_reply(results)
             if not self._parse(ctx, reply):  # or else the model puts it in the right form
                 self._publish(ctx, transcript, reply)
                 return outcome("ok")
@@ -130,7 +130,7 @@ class Loop:
         return None
 
     def _ask(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
-        request = yield from self.prompt.request(ctx, transcript)
+        request = yield from self.prompt.request(ctx, transcript, self.model)
         speak = ask if self.response_format else answer  # what must parse is a draft until it does
         reply = yield from retrying(
             self.retry_policy, lambda: unrepaired(speak(self.model, request))

@@ -18,7 +18,7 @@ from agentpatterns._core.messages.portable import (
     with_valid_name,
     with_well_formed_calls,
 )
-from agentpatterns._core.models.chat import TrimHistory, trimmed
+from agentpatterns._core.models.chat import ChatModel, TrimHistory, trimmed
 from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message, fault_of
 from agentpatterns._patterns.tool_agent.transcript import Round, Transcript
 
@@ -40,14 +40,18 @@ class Prompt:
     trim: TrimHistory | None
     tools_bound: bool
 
-    def request(self, ctx: NodeContext, transcript: Transcript) -> Flow[list[BaseMessage]]:
+    def request(
+        self, ctx: NodeContext, transcript: Transcript, model: ChatModel
+    ) -> Flow[list[BaseMessage]]:
         sent = ctx.invocation.shared(_Sent)
         system = yield from self._system(ctx, transcript)
         if sent.system is None or system.content != sent.system.content:
             history = yield from self._history(ctx, transcript)
             opening = [system, SystemMessage(self.answer_format), *history]
             sent.system = system
-            sent.opening = prepare_history(opening, system=None, tools_bound=self.tools_bound)
+            sent.opening = prepare_history(
+                opening, system=None, tools_bound=self.tools_bound, model=model
+            )
         for round in transcript.rounds[sent.rounds :]:
             sent.loop.extend(_as_sent(round))
             sent.rounds += 1
@@ -93,5 +97,5 @@ def _as_sent(round: Round) -> Iterator[BaseMessage]:
 def _repaired(added: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Messages that a tool added beside its result, fit for the middle of a request."""
     spoken = [HumanMessage(m.content) if isinstance(m, SystemMessage) else m for m in added]
-    opening = HumanMessage(OPENING_PROMPT)
-    return prepare_history([opening, *spoken], system=None, tools_bound=True)[1:]
+    request = prepare_history(spoken, system=None, tools_bound=True)
+    return [message for message in request if message.content != OPENING_PROMPT]

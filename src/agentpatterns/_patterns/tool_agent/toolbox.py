@@ -16,12 +16,14 @@ from agentpatterns._base.flow import Flow, call, invoke
 from agentpatterns._base.scope import current_config
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.messages.calls import bad_arguments, calls_of, error_result
-from agentpatterns._core.messages.portable import valid_name
+from agentpatterns._core.messages.names import valid_name
+from agentpatterns._core.messages.results import not_stored
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.steps.result import Result, read_writes, writes_of
 from agentpatterns._core.turns.attempts import in_attempts
+from agentpatterns._langgraph.savers import can_store
 from agentpatterns._langgraph.tools import as_tool_call, sees_state, with_injected_arguments
 from agentpatterns._patterns.tool_agent.arguments import (
     argument_problems,
@@ -150,6 +152,8 @@ def read_output(
     others = [
         m for m in changes.messages if not isinstance(m, ToolMessage) or m.tool_call_id in own_calls
     ]
+    if not can_store([others, changes.edits, changes.writes]):
+        return not_stored(_answering(call, result)), Result()
     return _answering(call, result), replace(changes, messages=others)
 
 
