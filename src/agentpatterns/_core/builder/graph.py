@@ -21,6 +21,7 @@ from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.state.journal import JournalTap, hand_back
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec
+from agentpatterns._langgraph.drawing import Drawing, drawing_of
 from agentpatterns._langgraph.editing import update_in_place
 from agentpatterns._langgraph.graphs import with_channel
 from agentpatterns._langgraph.tasks import calling_node, effective_config
@@ -68,6 +69,14 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
+
+    def get_graph(self, config: RunnableConfig | None = None, *, xray: int = False) -> Drawing:
+        return run_sync(drawing_of(self, config, xray))
+
+    async def aget_graph(
+        self, config: RunnableConfig | None = None, *, xray: int = False
+    ) -> Drawing:
+        return await run_async(drawing_of(self, config, xray))
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Updates) -> RunnableConfig:
         return run_sync(self._updating(config, supersteps))
