@@ -4,6 +4,8 @@ from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
 
+from agentpatterns.testing import ScriptedChatModel
+
 BROWNIE = "Walnut brownie: flour, eggs, walnuts. Equipment is shared with peanuts."
 PLUM = "Plum cake: flour, eggs, raisins, almonds."
 TRUFFLE = "Truffle pastry: cocoa, cream. No eggs."
@@ -65,3 +67,15 @@ class DistanceStore(UnscaledStore):
 
     def _select_relevance_score_fn(self):
         return self._cosine_relevance_score_fn
+
+
+class InvertedStore(UnscaledStore):
+    """Passes its distances off as relevance."""
+
+    def _similarity_search_with_relevance_scores(self, query, k=4):
+        return self.similarity_search_with_score(query, k)
+
+
+def grading(verdict):
+    """A model that judges by what it is shown, as passages are graded in no fixed order."""
+    return ScriptedChatModel(lambda request: verdict(request[-1].text))

@@ -2,6 +2,9 @@
 
 import asyncio
 import datetime
+import re
+import threading
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import PurePosixPath
 
@@ -11,6 +14,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 from agentpatterns import AgentPatternsError, make_retrieval_branch
 from agentpatterns.testing import ScriptedChatModel
@@ -20,11 +24,13 @@ from tests.patterns.retrieval.notes import (
     PLUM,
     TRUFFLE,
     DistanceStore,
+    InvertedStore,
     UnscaledStore,
     by_name,
     cosine_store,
     ending,
     everything,
+    grading,
     names_the_product,
     sources,
 )
@@ -40,8 +46,14 @@ def scored_by_name(query):
     ]
 
 
-SCORING = [cosine_store(), DistanceStore(), scored_by_name]
-KINDS = ["cosines", "distances", "metadata"]
+def pairs(query):
+    return [
+        (note.page_content, np.float32(note.metadata["score"])) for note in scored_by_name(query)
+    ]
+
+
+SCORING = [cosine_store(), cosine_store().as_retriever(), DistanceStore(), scored_by_name, pairs]
+KINDS = ["cosines", "as_retriever", "distances", "metadata", "pairs"]
 
 
 @pytest.mark.parametrize(
@@ -103,15 +115,18 @@ def test_the_model_is_not_called_when_min_score_drops_everything(run, retriever,
     assert (state["outcome"]["queries"], sources(state)) == ([BLONDIE], [])
 
 
-@pytest.mark.parametrize("retriever", [by_name, UnscaledStore(), cosine_store().as_retriever()])
+@pytest.mark.parametrize(
+    "retriever",
+    [by_name, UnscaledStore(), InvertedStore(), cosine_store().as_retriever().with_retry()],
+)
 def test_min_score_without_scores_is_an_error(run, retriever):
     with pytest.raises(AgentPatternsError, match=r'min_score.*metadata\["score"\]'):
         run(make_retrieval_branch(None, retriever, min_score=0.5), user("plum"))
 
 
 def test_a_result_that_is_no_document_is_an_error():
-    with pytest.raises(AgentPatternsError, match=r"documents or strings.*tuple"):
-        make_retrieval_branch(None, lambda query: [(Document(PLUM), 0.9)]).invoke(user("plum"))
+    with pytest.raises(AgentPatternsError, match=r"documents or strings.*dict"):
+        make_retrieval_branch(None, lambda query: [{"text": PLUM}]).invoke(user("plum"))
 
 
 def test_a_rewrite_finds_what_the_question_did_not(run):
@@ -170,12 +185,12 @@ def test_a_rewrite_may_bring_up_a_passage_that_scored_well_but_below_the_top_k(r
 
 def test_a_model_grades_each_passage_and_only_a_clear_yes_keeps_it(run):
     cut_off = AIMessage("Yes", response_metadata={"finish_reason": "length"})
-    grader = ScriptedChatModel(["Hard to say.", "<think>no?</think>**Yes**", cut_off])
+    verdicts = {BROWNIE: "Hard to say.", PLUM: "<think>no?</think>**Yes**", TRUFFLE: cut_off}
+    grader = grading(lambda shown: next(v for note, v in verdicts.items() if note in shown))
     state = run(make_retrieval_branch(None, everything, grade=grader), user("plum {cake}?"))
     assert texts(state) == ["plum {cake}?", PLUM]
     assert sources(state) == [PLUM]
-    assert PLUM in grader.requests[1][-1].text
-    assert "plum {cake}?" in grader.requests[1][-1].text
+    assert ["plum {cake}?" in request[-1].text for request in grader.requests] == [True] * 3
 
 
 def test_a_passage_that_a_rewrite_finds_again_is_not_graded_again():
@@ -188,6 +203,86 @@ def test_a_passage_that_a_rewrite_finds_again_is_not_graded_again():
 def test_a_grade_function_that_says_no_in_words_drops_the_passage():
     branch = make_retrieval_branch(None, everything, grade=lambda question, document: "no")
     assert reply(branch.invoke(user(BLONDIE))) == NOT_FOUND
+
+
+class Verdict(BaseModel):
+    relevant: bool
+    why: str = "Yes, I read it."
+
+
+@dataclass
+class Binary:
+    binary_score: str
+
+
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        lambda yes: Verdict(relevant=yes),
+        lambda yes: Binary("Yes" if yes else "No"),
+        lambda yes: {"relevant": yes},
+        lambda yes: {"score": "yes" if yes else "no", "why": "It says so."},
+        lambda yes: AIMessage("yes" if yes else "no"),
+        lambda yes: re.search("True", str(yes)),
+        np.bool_,
+        int,
+    ],
+)
+def test_a_verdict_that_is_an_object_is_read_by_what_it_says(verdict):
+    branch = make_retrieval_branch(
+        None, everything, grade=lambda *pair: verdict(names_the_product(*pair))
+    )
+    assert sources(branch.invoke(user("plum?"))) == [PLUM]
+
+
+@pytest.mark.parametrize(
+    "verdict", [0.02, np.float32(-8), (False, "no"), {"relevant": True, "safe": False}, object()]
+)
+def test_a_verdict_that_is_neither_yes_nor_no_is_an_error(verdict):
+    branch = make_retrieval_branch(None, everything, grade=lambda question, document: verdict)
+    with pytest.raises(AgentPatternsError, match="grade returned"):
+        branch.invoke(user("plum?"))
+
+
+def test_passages_are_graded_side_by_side(run):
+    all_began = threading.Barrier(3, timeout=30)
+    branch = make_retrieval_branch(None, everything, grade=lambda q, d: all_began.wait() >= 0)
+    assert sources(run(branch, user("cake?"))) == [BROWNIE, PLUM, TRUFFLE]
+
+
+def test_grade_sees_each_of_two_passages_that_differ_only_in_metadata():
+    notes = [Document("Has nuts.", metadata={"item": item}) for item in ("tart", "strudel")]
+    branch = make_retrieval_branch(
+        None, lambda _: notes, grade=lambda q, d: d.metadata["item"] in q
+    )
+    assert branch.invoke(user("strudel?"))["outcome"]["sources"] == notes[1:]
+
+
+@pytest.mark.parametrize("store", [cosine_store(), cosine_store().as_retriever()])
+def test_a_store_with_nothing_to_judge_what_it_finds_is_refused(store):
+    with pytest.raises(ValueError, match="Pass min_score, grade or a model"):
+        make_retrieval_branch(None, store)
+
+
+def test_an_abstention_says_what_dropped_the_best_passages(run):
+    found = [(Document(f"note {n}", id=str(n)), 1 - n / 8) for n in range(8)]
+    branch = make_retrieval_branch(
+        None, lambda _: found, min_score=0.7, rerank=lambda q, d: d[1:], grade=lambda q, d: False
+    )
+    dropped = run(branch, user("plum?"))["outcome"]["dropped"]
+    assert dropped[0] == {"id": "1", "score": 0.875, "dropped_by": "grade"}
+    causes = [entry["dropped_by"] for entry in dropped]
+    assert causes == ["grade", "grade", "rerank", "min_score", "min_score"]
+
+
+def test_dropped_has_a_stores_scores_and_lasts_one_turn():
+    branch = make_retrieval_branch(
+        None, cosine_store(), k=1, grade=lambda q, d: "?" in q, checkpointer=InMemorySaver()
+    )
+    config = thread()
+    [dropped] = branch.invoke(user("plum"), config)["outcome"]["dropped"]
+    assert dropped["score"] == pytest.approx(1)
+    assert "dropped" not in branch.invoke(user(" "), config)["outcome"]
 
 
 def test_a_pause_in_on_abstain_keeps_the_status_and_does_not_search_again():
@@ -250,6 +345,11 @@ def test_with_no_question_it_abstains_and_the_thread_goes_on(messages):
         ("min_score", "0.5", TypeError),
         ("min_score", float("nan"), ValueError),
         ("grade", True, TypeError),
+        ("grade", lambda question, document, tenant: True, TypeError),
+        ("retriever", lambda query, tenant: [], TypeError),
+        ("rerank", "yes", TypeError),
+        ("format_document", "{title}", TypeError),
+        ("max_passage_chars", 0, ValueError),
         ("max_searches", 0, ValueError),
         ("require_citations", "no", TypeError),
         ("on_abstain", None, TypeError),

@@ -1,5 +1,7 @@
 """Later turns: a follow-up gets its context, and a new question does not."""
 
+import re
+
 import pytest
 from langchain_core.messages import AIMessage, trim_messages
 from langgraph.checkpoint.memory import InMemorySaver
@@ -14,6 +16,7 @@ from tests.patterns.retrieval.notes import (
     by_name,
     cosine_store,
     everything,
+    grading,
     names_the_product,
     sources,
 )
@@ -77,6 +80,53 @@ def test_a_pronoun_stands_for_the_latest_subject(run):
     assert sources(last_of(run, None, by_name, *messages)) == [PLUM]
 
 
+def by_words(*notes):
+    def shared(query, note):
+        return len(
+            set(re.findall(r"\w{4,}", query.lower())) & set(re.findall(r"\w+", note.lower()))
+        )
+
+    return lambda query: sorted(
+        (note for note in notes if shared(query, note)), key=lambda note: -shared(query, note)
+    )
+
+
+@pytest.mark.parametrize("form", ["{}: {}.", "The {} contains {}."])
+@pytest.mark.parametrize(
+    ("later", "item"),
+    [
+        (["Any milk?"], "tart"),
+        (["Thank you!", "Does it have milk?"], "tart"),
+        (["Any milk?", "Any milk?", "And lemon?"], "tart"),
+        (["Does it have milk, since my young daughter reacts badly to dairy?"], None),
+        (["Does the muffin have milk?"], "muffin"),
+        (["And the muffin?", "Any milk?"], "muffin"),
+        (["Muffin: does it have milk?"], "muffin"),
+        (["¿Y el muffin?"], "muffin"),
+        (["Any raisins?"], None),
+        (["Are there raisins?"], None),
+        (["Hat er milk?"], None),
+        (["And the bagel?", "Does it have milk?"], None),
+        (["Is it the same for the bagel?"], None),
+    ],
+)
+def test_a_follow_up_gets_the_note_on_its_own_item_or_none(run, form, later, item):
+    notes = {"muffin": "milk, raisins", "tart": "milk, lemon"}
+    notes = {name: form.format(name, contents) for name, contents in notes.items()}
+    state = last_of(run, None, by_words(*notes.values()), "What is in the tart?", *later)
+    assert reply(state) == notes.get(item, NOT_FOUND)
+
+
+def test_an_item_is_named_in_a_script_without_spaces(run):
+    notes = ["松饼\uff1a含有坚果", "蛋挞\uff1a不含坚果"]
+
+    def retriever(query):
+        return [note for note in notes if note[:2] in query] or notes
+
+    assert reply(last_of(run, None, retriever, "蛋挞有什么", "松饼呢")) == notes[0]
+    assert reply(last_of(run, None, retriever, "蛋挞有什么", "有坚果吗")) != notes[0]
+
+
 def test_a_passage_rejected_for_the_message_alone_is_graded_again_in_context(run):
     state = last_of(run, None, everything, FIRST, "any eggs?", grade=names_the_product)
     assert sources(state) == [BROWNIE]
@@ -121,10 +171,11 @@ def test_trim_history_chooses_what_every_request_shows(run, trim):
 
 
 def test_the_dearest_turn_makes_as_many_calls_as_worst_case_says():
-    model = ScriptedChatModel(["standalone", "no", "no", "rewritten", "no", "yes", "Answer."])
+    model = ScriptedChatModel(["standalone", "rewritten", "Answer."])
+    grader = grading(lambda shown: "yes" if "rewritten 1" in shown else "no")
     branch = make_retrieval_branch(
-        model, lambda query: [f"{query} {n}" for n in range(5)], k=2, grade=model
+        model, lambda query: [f"{query} {n}" for n in range(5)], k=2, grade=grader
     )
     state = branch.invoke({"messages": [FIRST, ("ai", "Traces."), "and eggs?"]})
     assert (reply(state), sources(state)) == ("Answer.", ["rewritten 1"])
-    assert len(model.requests) == worst_case(branch).model_calls == 7
+    assert len(model.requests + grader.requests) == worst_case(branch).model_calls == 7

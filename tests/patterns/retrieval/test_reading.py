@@ -3,8 +3,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain_core.documents import Document
 
-from agentpatterns._patterns.retrieval import follow_up
+from agentpatterns._core.messages.citations import renumbered
+from agentpatterns._patterns.retrieval.follow_up import FollowUp
 from agentpatterns._patterns.retrieval.prompts import (
     read_query,
     reason_to_withhold,
@@ -12,7 +14,7 @@ from agentpatterns._patterns.retrieval.prompts import (
     standalone_request,
 )
 
-PASSAGES = ["Almonds.", "Read sys.argv[0] first."]
+PASSAGES = ["Almonds.", "Read sys.argv[0] first, and Pike v Marsh [2011]."]
 FRAGMENTS = [
     *'[](){}`"<>,-:*_ \n1',
     *["[1", "[1,", "[1:", "(note 1 ", "```", "yes ", "no ", "it ", "note ", "i do ", "a[1]", "< "],
@@ -57,10 +59,26 @@ def test_no_verdict_is_yes_without_a_word_for_it(text):
     assert not says_yes(text) or any(w in text.casefold() for w in ("yes", "true", "relevant"))
 
 
-@given(PROSE, st.sampled_from(STYLES), st.integers(0, 10**6), PROSE)
+@given(PROSE, st.sampled_from(STYLES), st.integers(0, 10**6).filter(lambda n: n != 2011), PROSE)
 def test_a_citation_passes_only_if_its_passage_was_given(before, style, number, after):
     text = f"{before} {style.format(number)} {after}"
     assert withheld(text, True) == (None if number in (1, 2) else "unknown_citation")
+
+
+@pytest.mark.parametrize(
+    "style", ["[{}]", "[Fuente {}]", "[Quelle: {}]", "【来源{}】", "[स्रोत {}]"]
+)
+@pytest.mark.parametrize("zero", ["0", "\uff10", "\u0966", "\u0660"])
+def test_a_citation_is_read_in_any_language(style, zero):
+    two, seven = (style.format(chr(ord(zero) + number)) for number in (2, 7))
+    assert (withheld(two, True), withheld(seven, True)) == (None, "unknown_citation")
+
+
+def test_renumbering_changes_citations_and_nothing_else():
+    text = "A [1], b [Source: 2, p. 1], c [1-3], d [9], `x[1]`, argv[1] and 1 more."
+    assert renumbered(text, {1: 4, 2: 1, 3: 5}, ["argv[1]", "", ""]) == (
+        "A [4], b [Source: 1, p. 1], c [4, 1, 5], d [9], `x[1]`, argv[1] and 1 more."
+    )
 
 
 @given(ANY_TEXT, st.booleans())
@@ -81,6 +99,8 @@ def test_any_restatement_gives_a_query_or_none(text):
         "Use `items[9]`.",
         "```python\nx = [7, 8]\n```",
         "Read sys.argv[0].",
+        "The rule is from Pike v Marsh [2011].",
+        "It plays [mp3] files since [May 2024], on [Windows 11](https://example.com).",
         "It costs (3) coins [sic].",
         "The notes do not say so, but the equipment is shared with peanuts.",
         "The notes do not specify traces. It does contain almonds.",
@@ -125,5 +145,5 @@ def test_a_megabyte_is_read(fragment):
 @pytest.mark.parametrize("fragment", ["it ", "it,,,,", " ", "< ", "a"])
 def test_a_message_of_a_megabyte_is_read(fragment):
     message = "blondie cake <it" + fragment * (1_000_000 // len(fragment))
-    assert not follow_up.is_about(message, "Brownie.")
+    assert not FollowUp(message, "Brownie?", "Brownie.").goes_on_about(Document("Brownie."))
     assert message in standalone_request("User: Hello", message)[-1].text

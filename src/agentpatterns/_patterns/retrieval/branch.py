@@ -1,37 +1,63 @@
 """The nodes: question -> search -> answer, by way of rewrite when a search leaves nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable
+from langchain_core.documents import BaseDocumentCompressor, Document
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
-from agentpatterns._base.flow import Flow, call
-from agentpatterns._base.outcome import Status, outcome
+from agentpatterns._base.flow import Flow, in_parallel
+from agentpatterns._base.functions import UserFunction
+from agentpatterns._base.outcome import Status, amended, outcome
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.history import conversation_text, last_user_message, split_turn
+from agentpatterns._core.messages.reading import author_of, text_of
 from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.models.chat import ChatModel, TrimHistory, ask, trimmed
+from agentpatterns._core.models.tool_use import as_system_message
 from agentpatterns._core.steps.spec import Var
-from agentpatterns._patterns.retrieval import follow_up, prompts
-from agentpatterns._patterns.retrieval.prompts import read_query, reason_to_withhold, says_yes
-from agentpatterns._patterns.retrieval.search import Retriever, search, search_above
+from agentpatterns._patterns.retrieval import prompts
+from agentpatterns._patterns.retrieval.follow_up import FollowUp, points_back
+from agentpatterns._patterns.retrieval.grading import is_yes, reranked
+from agentpatterns._patterns.retrieval.passages import Hit, RetrieverError, storable
+from agentpatterns._patterns.retrieval.prompts import read_query, reason_to_withhold
+from agentpatterns._patterns.retrieval.search import Search
 
-Grade: TypeAlias = Callable[[str, Document], Any]
+Dropped: TypeAlias = dict[str, Any]
 
 QUESTION = Var[Any]("_question", None)  # what passages are judged against
 QUERIES = Var[list[str]]("_queries", [])  # those searched, and last of all the one to search next
 ELIGIBLE = Var[list[str]]("_eligible", [])  # texts that reached min_score for the question
-REJECTED = Var[list[str]]("_rejected", [])  # texts that grade dropped
+REJECTED = Var[list[str]]("_rejected", [])  # passages that grade dropped, by their identity
 SOURCES = Var[list[Document]]("_sources", [])
+DROPPED = Var[list[Dropped]]("_dropped", [])
 
-# How many times k to score against the question, when a rewrite may bring up other passages.
-SCORING_DEPTH = 10
+_DEEP = 10  # times k: to rerank, or to score what a rewrite may bring up
+_MOST_DROPPED = 5
+_GRADES_AT_ONCE = 16
 _CONTEXT_MESSAGES = 10
 _CONTEXT_CHARS = 6000
+_CUT = "\n(The rest of this note was cut.)"
+
+
+class _Sieve:
+    """The hits of one search that are still in the running, and why the others are not."""
+
+    def __init__(self, hits: Iterable[Hit]) -> None:
+        self.hits = list(hits)
+        self.dropped: list[Dropped] = []
+
+    def keep(self, dropped_by: str, passes: Callable[[Hit], object]) -> None:
+        verdicts = [(hit, passes(hit)) for hit in self.hits]
+        self.hits = [hit for hit, passed in verdicts if passed]
+        # What got further is the nearer miss, so it goes first.
+        self.dropped[:0] = [
+            {"id": _id_of(hit.document), "score": hit.score, "dropped_by": dropped_by}
+            for hit, passed in verdicts
+            if not passed
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +65,13 @@ class Branch:
     """The arguments of `make_retrieval_branch`, checked, and the bodies of its nodes."""
 
     model: ChatModel | None
-    retriever: Retriever
-    system_prompt: str | None
+    retriever: Search
+    system_prompt: str | SystemMessage | UserFunction | None
     k: int
-    min_score: float | None
-    grade: ChatModel | Grade | None
+    rerank: UserFunction | BaseDocumentCompressor | None
+    grade: ChatModel | UserFunction | None
+    format_document: UserFunction | None
+    max_passage_chars: int
     max_searches: int
     require_citations: bool
     trim_history: TrimHistory | None
@@ -52,23 +80,46 @@ class Branch:
         question = _latest_message(ctx)
         if not question:
             return _give_up(ctx, "no_question")
-        if self.model is not None and (earlier := follow_up.earlier_questions(ctx.messages)):
-            question = yield from self._standalone(self.model, ctx, question, earlier)
+        earlier = (m for m in split_turn(ctx.messages)[0] if author_of(m) == "user")
+        if self.model is not None and any(text_of(message).strip() for message in earlier):
+            yield from self.retriever.filter_for(ctx.view)  # a bad one is to cost no call
+            question = yield from self._standalone(self.model, ctx, question)
         ctx[QUESTION] = {"text": question}
         ctx[QUERIES] = [question]
         return "search"
 
     def search(self, ctx: NodeContext) -> Flow[Next]:
-        found = yield from self._candidates(ctx)
-        may_search_again = len(ctx[QUERIES]) < self.max_searches
-        if self.model is None and (earlier := follow_up.earlier_questions(ctx.messages)):
-            return (yield from self._follow_up(ctx, found, earlier, may_search_again))
-        if (yield from self._keep_evidence(ctx, found)):
+        sieve = yield from self._candidates(ctx)
+        could_pass = self.retriever.min_score is None or sieve.hits or ctx[ELIGIBLE]
+        is_first = len(ctx[QUERIES]) == 1
+        follow_up = None if self.model else FollowUp.of(_latest_message(ctx), ctx.messages)
+        if self.rerank is not None and sieve.hits:
+            ordered = yield from reranked(self.rerank, _question(ctx), sieve.hits)
+            texts = {hit.text for hit in ordered}
+            sieve.keep("rerank", lambda hit: hit.text in texts)
+            sieve.hits = ordered
+        del sieve.hits[self.k :]
+        if follow_up is not None:
+            is_meant = follow_up.asks_about if is_first else follow_up.goes_on_about
+            sieve.keep("follow_up", lambda hit: is_meant(hit.document))
+        rejected = yield from self._rejected(ctx, sieve.hits)
+        sieve.keep("grade", lambda hit: self._identity(hit) not in rejected)
+
+        earlier = [entry for entry in ctx[DROPPED] if entry not in sieve.dropped]
+        if dropped := [*earlier, *sieve.dropped][:_MOST_DROPPED]:
+            ctx[DROPPED] = dropped
+        if sieve.hits:
+            ctx[SOURCES] = [storable(hit.document) for hit in sieve.hits]
             return "answer"
-        could_pass = self.min_score is None or found or ctx[ELIGIBLE]
-        if self.model is not None and may_search_again and could_pass:
-            return "rewrite"
-        return _give_up(ctx, "no_evidence")
+        if len(ctx[QUERIES]) < self.max_searches:
+            if follow_up is not None and is_first:
+                ctx[QUESTION] = {"text": follow_up.in_context}
+                ctx[QUERIES] = [follow_up.message, follow_up.in_context]
+                return "search"
+            if self.model is not None and could_pass:
+                ctx[REJECTED] = rejected
+                return "rewrite"
+        return _give_up(ctx, "no_evidence", dropped=dropped)
 
     def rewrite(self, ctx: NodeContext) -> Flow[Next]:
         assert self.model is not None  # the node exists only with a model
@@ -80,12 +131,18 @@ class Branch:
         return "search"
 
     def answer(self, ctx: NodeContext) -> Flow[Next]:
-        passages = [source.page_content for source in ctx[SOURCES]]
         if self.model is None:
-            return _finish(ctx, AIMessage(passages[0]))
+            return self._finish(ctx, AIMessage(ctx[SOURCES][0].page_content))
+        passages = []
+        for source in ctx[SOURCES]:
+            passages.append((yield from self._shown(source)))
+        system = self.system_prompt
+        if isinstance(system, UserFunction):
+            with held():
+                system = yield from system(ctx.view())
         history = yield from trimmed(self.trim_history, ctx.messages)
         request = prompts.answer_request(
-            history, ctx[SOURCES], system=self.system_prompt, cite=self.require_citations
+            as_system_message(system), history, passages, cite=self.require_citations
         )
         # Not streamed: its very last token may be what rules the whole answer out.
         reply = yield from ask(self.model, request)
@@ -95,11 +152,19 @@ class Branch:
         if fault := reason_to_withhold(text, passages, require_citations=self.require_citations):
             return _give_up(ctx, fault)
         facts = reply.model_dump(include={"response_metadata", "usage_metadata"})
-        return _finish(ctx, AIMessage(text, **facts))
+        facts["response_metadata"].pop("output_version", None)  # which promises blocks
+        return self._finish(ctx, AIMessage(text, **facts))
 
-    def _standalone(
-        self, model: ChatModel, ctx: NodeContext, message: str, earlier: Sequence[str]
-    ) -> Flow[str]:
+    def _finish(self, ctx: NodeContext, reply: AIMessage) -> Next:
+        # As dicts, which is what a checkpoint makes of documents inside a message.
+        reply.response_metadata["sources"] = [
+            {"id": s.id, "page_content": self._cut(s.page_content), "metadata": s.metadata}
+            for s in ctx[SOURCES]
+        ]
+        ctx.publish([reply])
+        return outcome("ok", **_details(ctx))
+
+    def _standalone(self, model: ChatModel, ctx: NodeContext, message: str) -> Flow[str]:
         shown, _ = split_turn((yield from trimmed(self.trim_history, ctx.messages)))
         context = conversation_text(shown, max_messages=_CONTEXT_MESSAGES, max_chars=_CONTEXT_CHARS)
         if not context:
@@ -107,73 +172,67 @@ class Branch:
         request = prompts.standalone_request(context, message)
         if standalone := (yield from _ask_for_query(model, request, message)):
             return standalone
-        return follow_up.in_context(message, earlier) if follow_up.points_back(message) else message
+        follow_up = FollowUp.of(message, ctx.messages)
+        return follow_up.in_context if follow_up and points_back(message) else message
 
-    def _candidates(self, ctx: NodeContext) -> Flow[list[Document]]:
-        """The best `k` passages for the latest query that reach `min_score` for the question."""
-        query = ctx[QUERIES][-1]
-        if self.min_score is None:
-            found = yield from search(self.retriever, query, self.k)
-        elif query != _question(ctx):
-            found = yield from search(self.retriever, query, self.k)
-            found = [document for document in found if document.page_content in ctx[ELIGIBLE]]
-        elif self.model is None or self.grade is None:
-            found = yield from search_above(self.retriever, query, self.k, self.min_score)
-        else:
-            depth = self.k * SCORING_DEPTH
-            found = yield from search_above(self.retriever, query, depth, self.min_score)
-            ctx[ELIGIBLE] = [document.page_content for document in found]
-        return found[: self.k]
+    def _candidates(self, ctx: NodeContext) -> Flow[_Sieve]:
+        """The distinct passages for the latest query that reach `min_score` for the question."""
+        query, min_score = ctx[QUERIES][-1], self.retriever.min_score
+        may_rewrite = min_score is not None and self.model is not None and self.grade is not None
+        is_deep = self.rerank is not None or (may_rewrite and query == _question(ctx))
+        filter = yield from self.retriever.filter_for(ctx.view)
+        found = yield from self.retriever.find(query, self.k * (_DEEP if is_deep else 1), filter)
+        distinct: dict[str, Hit] = {}
+        for hit in found:
+            distinct.setdefault(self._identity(hit), hit)
+        sieve = _Sieve(distinct.values())
+        if min_score is not None and query != _question(ctx):
+            sieve.keep("min_score", lambda hit: hit.text in ctx[ELIGIBLE])
+        elif min_score is not None:
+            sieve.keep("min_score", lambda hit: hit.score is not None and hit.score >= min_score)
+            if may_rewrite:
+                ctx[ELIGIBLE] = [hit.text for hit in sieve.hits]
+        return sieve
 
-    def _follow_up(
-        self,
-        ctx: NodeContext,
-        found: list[Document],
-        earlier: Sequence[str],
-        may_search_again: bool,
-    ) -> Flow[Next]:
-        """With no model, a later message is searched alone, then with the previous question."""
-        message = _latest_message(ctx)
-        is_alone = len(ctx[QUERIES]) == 1
-        if not is_alone:
-            found = [doc for doc in found if follow_up.is_about(message, doc.page_content)]
-        elif may_search_again and follow_up.points_back(message):
-            found = []  # alone, "does it have eggs?" matches any passage on eggs
-        if (yield from self._keep_evidence(ctx, found)):
-            return "answer"
-        if not (is_alone and may_search_again):
-            return _give_up(ctx, "no_evidence")
-        question = follow_up.in_context(message, earlier)
-        ctx[QUESTION] = {"text": question}
-        ctx[QUERIES] = [message, question]
-        ctx.reset(REJECTED)
-        return "search"
+    def _identity(self, hit: Hit) -> str:
+        """Passages with one text are one, unless a user's function may tell them apart."""
+        if not (self.format_document or self.rerank or isinstance(self.grade, UserFunction)):
+            return hit.text
+        metadata = {k: v for k, v in hit.document.metadata.items() if k not in ("score", "_id")}
+        return f"{hit.text}\n{metadata}" if metadata else hit.text
 
-    def _keep_evidence(self, ctx: NodeContext, found: Sequence[Document]) -> Flow[bool]:
-        """Make sources of the passages that pass `grade`, and say if there are any."""
-        kept, rejected = [], list(ctx[REJECTED])
-        for document in found:
-            if document.page_content in rejected:
-                continue
-            if (yield from self._is_evidence(_question(ctx), document)):
-                kept.append(document)
-            else:
-                rejected.append(document.page_content)
-        if kept:
-            ctx[SOURCES] = kept
-        else:
-            ctx[REJECTED] = rejected
-        return bool(kept)
+    def _rejected(self, ctx: NodeContext, hits: Sequence[Hit]) -> Flow[list[str]]:
+        """The identities of the passages that `grade` has dropped for this question."""
+        new = [hit for hit in hits if self._identity(hit) not in ctx[REJECTED]]
+        if self.grade is None or not new:
+            return ctx[REJECTED]
+        grades = [self._is_evidence(self.grade, _question(ctx), hit.document) for hit in new]
+        limit = min(len(new), ctx.config.get("max_concurrency") or _GRADES_AT_ONCE)
+        verdicts = yield from in_parallel(grades, limit=limit)
+        failed = (hit for hit, passed in zip(new, verdicts, strict=True) if not passed)
+        return [*ctx[REJECTED], *map(self._identity, failed)]
 
-    def _is_evidence(self, question: str, document: Document) -> Flow[bool]:
-        if self.grade is None:
-            return True
-        if isinstance(self.grade, Runnable):
-            reply = yield from ask(self.grade, prompts.grade_request(question, document))
-            return not unfinished(reply) and says_yes(reply_text(reply))
+    def _is_evidence(
+        self, grade: ChatModel | UserFunction, question: str, document: Document
+    ) -> Flow[bool]:
+        if isinstance(grade, UserFunction):
+            with held():
+                return is_yes((yield from grade(question, document)))
+        passage = yield from self._shown(document)
+        return is_yes((yield from ask(grade, prompts.grade_request(question, passage))))
+
+    def _shown(self, document: Document) -> Flow[str]:
+        """The text that a model sees of a passage."""
+        if self.format_document is None:
+            return self._cut(document.page_content)
         with held():
-            verdict = yield from call(self.grade, question, document)
-        return says_yes(verdict) if isinstance(verdict, str) else bool(verdict)
+            text = yield from self.format_document(document)
+        if not isinstance(text, str):
+            raise RetrieverError(f"format_document must return a str, not a {type(text).__name__}.")
+        return self._cut(text)
+
+    def _cut(self, text: str) -> str:
+        return text[: self.max_passage_chars] + _CUT if len(text) > self.max_passage_chars else text
 
 
 def _question(ctx: NodeContext) -> str:
@@ -183,7 +242,12 @@ def _question(ctx: NodeContext) -> str:
 
 def _latest_message(ctx: NodeContext) -> str:
     message = last_user_message(ctx.messages)
-    return message.text.strip() if message else ""
+    return text_of(message).strip() if message else ""
+
+
+def _id_of(document: Document) -> str | None:
+    id = document.id or document.metadata.get("_id")  # Qdrant's place for it
+    return None if id is None else str(id)
 
 
 def _ask_for_query(model: ChatModel, request: list[BaseMessage], question: str) -> Flow[str | None]:
@@ -195,10 +259,10 @@ def _details(ctx: NodeContext) -> dict[str, Any]:
     return {"queries": list(ctx[QUERIES]), "sources": list(ctx[SOURCES])}
 
 
-def _finish(ctx: NodeContext, reply: AIMessage) -> Next:
-    ctx.publish([reply])
-    return outcome("ok", **_details(ctx))
-
-
-def _give_up(ctx: NodeContext, reason: str, status: Status = "abstained") -> Next:
-    return ctx.close_with("on_abstain", outcome(status, reason, **_details(ctx)))
+def _give_up(
+    ctx: NodeContext, reason: str, status: Status = "abstained", dropped: Sequence[Dropped] = ()
+) -> Next:
+    ending = outcome(status, reason, **_details(ctx))
+    if status == "abstained" and (dropped := dropped or ctx[DROPPED]):
+        ending = amended(ending, dropped=list(dropped))
+    return ctx.close_with("on_abstain", ending)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from agentpatterns._core.messages.citations import cited
 from agentpatterns._core.messages.history import prepare_history
-from agentpatterns._core.messages.reading import join_contents
+from agentpatterns._core.messages.reading import join_contents, text_in, with_content
 from agentpatterns._core.models.structured import read_json
 
 NOT_IN_NOTES = "NOT_IN_NOTES"
@@ -34,6 +34,7 @@ _ANSWER = (
 _CITE = "After each claim, cite the note that supports it by its number in brackets, such as [1]."
 
 _OWN_TAG = re.compile(r"<(?=\s*+/?\s*+(?:note|question|query|conversation|message)\b)", re.I)
+_TAG_CUT_SHORT = re.compile(r"<(?=\s*+/?\s*+\w{0,4}\Z)")  # the next block could finish it
 
 _MAX_QUERY_GROWTH = 500
 
@@ -60,19 +61,6 @@ _DECLINE = re.compile(
 )
 _GOES_ON = re.compile(r"[.!?;]\s+\w|\b(?:but|however|though|although)\b", re.IGNORECASE)
 
-# [1], [1, 2], [1-3], [^1], [Source: 1], [1, p. 4], (note 1), and the same in CJK brackets.
-_LABEL = r"(?:note|passage|source|doc|document|ref)s?+[\s:#]*+"
-_NUMBERS = rf"\d++(?:(?:[\s,;&\u2013-]|and)++(?:{_LABEL})?\d++)*+"
-_CITATION = re.compile(
-    rf"""[\[\u3010\uff3b] [\s^#]*+ (?:{_LABEL})? ({_NUMBERS})
-         (?:[,:\u2020][^\[\]\u3010\u3011]{{0,40}}+)? \s*+ [\]\u3011\uff3d]
-      | \( (?:see\s)? {_LABEL} ({_NUMBERS}) \)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_NUMBER = re.compile(r"\d+")
-_CODE = re.compile(r"```.*?```|`[^`\n]++`", re.DOTALL)
-_SUBSCRIPT = re.compile(r"(?<!\w)\w++\[\d++\]")
-
 
 def standalone_request(conversation: str, message: str) -> list[BaseMessage]:
     return _request(_STANDALONE, _tagged("conversation", conversation), _tagged("message", message))
@@ -83,19 +71,34 @@ def rewrite_request(question: str, queries: Sequence[str]) -> list[BaseMessage]:
     return _request(_REWRITE, *tried, _tagged("question", question))
 
 
-def grade_request(question: str, document: Document) -> list[BaseMessage]:
-    return _request(_GRADE, _tagged("note", document.page_content), _tagged("question", question))
+def grade_request(question: str, passage: str) -> list[BaseMessage]:
+    return _request(_GRADE, _tagged("note", passage), _tagged("question", question))
 
 
 def answer_request(
-    history: Sequence[BaseMessage], sources: Sequence[Document], *, system: str | None, cite: bool
+    system: SystemMessage, history: Sequence[BaseMessage], passages: Sequence[str], *, cite: bool
 ) -> list[BaseMessage]:
     """The notes go in the last user message: in the system prompt they would have its authority."""
-    instructions = "\n\n".join(filter(None, [system, _ANSWER, _CITE if cite else None]))
-    *earlier, last = prepare_history(history, system=instructions, tools_bound=False)
-    notes = [_tagged("note", f"[{n}] {doc.page_content}") for n, doc in enumerate(sources, 1)]
-    content = join_contents([*notes, last.content], "\n\n")
-    return [*earlier, last.model_copy(update={"content": content})]
+    rules = SystemMessage(f"{_ANSWER}\n\n{_CITE}" if cite else _ANSWER)
+    instructions, *dialogue = prepare_history(
+        [system, rules, *history], system=None, tools_bound=False
+    )
+    *earlier, last = map(_without_tags, dialogue)
+    notes = [_tagged("note", f"[{n}] {passage}") for n, passage in enumerate(passages, 1)]
+    question = with_content(last, join_contents([*notes, last.content], "\n\n"))
+    return [instructions, *earlier, question]
+
+
+def _without_tags(message: BaseMessage) -> BaseMessage:
+    """The message, with nothing in it that could pass for a note."""
+    if isinstance(message.content, str):
+        return with_content(message, _OWN_TAG.sub("&lt;", message.content))
+    blocks = list(message.content)
+    for position, block in enumerate(blocks):
+        if text := text_in(block):
+            text = _TAG_CUT_SHORT.sub("&lt;", _OWN_TAG.sub("&lt;", text))
+            blocks[position] = text if isinstance(block, str) else {**block, "text": text}
+    return with_content(message, blocks)
 
 
 def _request(instructions: str, *parts: str) -> list[BaseMessage]:
@@ -127,22 +130,10 @@ def reason_to_withhold(
     text: str, passages: Sequence[str], *, require_citations: bool
 ) -> str | None:
     """Why an answer drawn from `passages` may not be published, or `None` if it may."""
-    cited = _cited(text, passages)
-    only_declines = not cited and _DECLINE.search(text) and not _GOES_ON.search(text)
+    numbers = cited(text, passages)
+    only_declines = not numbers and _DECLINE.search(text) and not _GOES_ON.search(text)
     if not text.strip() or _MARKER.search(text) or only_declines:
         return "not_in_notes"
-    if not cited <= {str(number) for number in range(1, len(passages) + 1)}:
+    if not all(1 <= number <= len(passages) for number in numbers):
         return "unknown_citation"
-    return "no_citation" if require_citations and not cited else None
-
-
-def _cited(text: str, passages: Sequence[str]) -> set[str]:
-    """The numbers that `text` cites. Code, and an `argv[0]` copied from a passage, cite nothing."""
-    copied = {subscript for passage in passages for subscript in _SUBSCRIPT.findall(passage)}
-    prose = _SUBSCRIPT.sub(lambda found: "" if found[0] in copied else found[0], text)
-    groups = _CITATION.findall(_CODE.sub(_unless_citation, prose))
-    return {number.lstrip("0") for group in groups for number in _NUMBER.findall("".join(group))}
-
-
-def _unless_citation(code: re.Match[str]) -> str:
-    return code[0] if _CITATION.fullmatch(code[0].strip("`")) else " "
+    return "no_citation" if require_citations and not numbers else None
