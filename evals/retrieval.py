@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from transformers import (
 )
 
 from agentpatterns import make_retrieval_branch
+from evals import follow_ups
 from evals.data import Data, Question, Squad
 from examples.embeddings import LocalEmbeddings
 
@@ -35,8 +37,16 @@ Search = Callable[[Sequence[str]], list[str]]
 Grade = Callable[[str, Document], bool]
 
 
+class CachedEmbeddings(LocalEmbeddings):
+    """Each question is searched by several contestants."""
+
+    def __init__(self) -> None:
+        super().__init__(threads=1)
+        self.embed_query = cache(self.embed_query)
+
+
 def index(squad: Squad) -> InMemoryVectorStore:
-    return InMemoryVectorStore.from_texts(squad.passages, LocalEmbeddings(threads=1))
+    return InMemoryVectorStore.from_texts(squad.passages, CachedEmbeddings())
 
 
 def sample(population: list[T], size: int) -> list[T]:
@@ -53,14 +63,33 @@ def plain_search(store: InMemoryVectorStore) -> Search:
     return lambda messages: above_threshold(messages[-1]) or above_threshold(" ".join(messages))
 
 
-def branch_search(store: InMemoryVectorStore, grade: Grade | None = None) -> Search:
-    branch = make_retrieval_branch(None, store, k=K, min_score=MIN_SCORE, grade=grade)
+def branch_search(store: InMemoryVectorStore, **options: Any) -> Search:
+    branch = make_retrieval_branch(None, store, **{"k": K, "min_score": MIN_SCORE, **options})
 
-    def search(messages: Sequence[str]) -> list[str]:
-        sources = branch.invoke({"messages": list(messages)})["outcome"]["sources"]
-        return [source.page_content for source in sources]
+    @cache
+    def history(*messages: str) -> list[Any]:
+        return play(messages)["messages"] if messages else []
 
-    return search
+    def play(messages: Sequence[str]) -> dict[str, Any]:
+        return branch.invoke({"messages": [*history(*messages[:-1]), messages[-1]]})
+
+    return lambda messages: [doc.page_content for doc in play(messages)["outcome"]["sources"]]
+
+
+def cross_encoder() -> Callable[[str, list[Document]], list[float]]:
+    """A `rerank` function, which scores each passage beside the question."""
+    tokenizer = AutoTokenizer.from_pretrained(RERANKER)
+    model = AutoModelForSequenceClassification.from_pretrained(RERANKER)
+
+    @torch.inference_mode()
+    def rerank(question: str, documents: list[Document]) -> list[float]:
+        pairs = (
+            tokenizer(question, document.page_content, truncation=True, return_tensors="pt")
+            for document in documents
+        )
+        return [model(**pair).logits.item() for pair in pairs]
+
+    return rerank
 
 
 def local_grade(name: str, model_class: Any, keeps: Callable[[BatchEncoding, Any], Any]) -> Grade:
@@ -116,6 +145,34 @@ def as_second_turns(questions: list[Question], first_turns: Iterable[Question]) 
     return [Question(question.text, question.passage, (choose(openers),)) for question in chosen]
 
 
+def word_lists(store: InMemoryVectorStore, new_questions: list[Question]) -> str:
+    """A table of what each English word list is worth, found by leaving it out."""
+    menu = InMemoryVectorStore.from_texts(follow_ups.NOTES, store.embeddings)
+    on_menu, on_squad = branch_search(menu), branch_search(store)
+
+    def row(name: str, on_menu: Search, on_squad: Search) -> str:
+        quoted = [(on_menu(turns)[:1], meant) for turns, meant in follow_ups.CONVERSATIONS]
+        right = fmean(got == [meant] for got, meant in quoted if meant)
+        wrong = fmean(got not in ([], [meant]) for got, meant in quoted)
+        kept = fmean(q.passage in on_squad([*q.earlier, q.text]) for q in new_questions)
+        return f"| {name} | {right:.1%} | {wrong:.1%} | {kept:.1%} |"
+
+    rows = [
+        row("Plain search", plain_search(menu), plain_search(store)),
+        row("Retrieval branch", on_menu, on_squad),
+    ]
+    for name in follow_ups.WORD_LISTS:
+        with follow_ups.without(name):
+            rows.append(row(f"without {name}", on_menu, on_squad))
+    answerable = sum(bool(meant) for _, meant in follow_ups.CONVERSATIONS)
+    heading = (
+        f"| | Quotes the right note ({answerable}) "
+        f"| Quotes another item's ({len(follow_ups.CONVERSATIONS)}) "
+        f"| Keeps a new SQuAD question's passage ({len(new_questions)}) |\n|---|--:|--:|--:|\n"
+    )
+    return heading + "\n".join(rows)
+
+
 REPORT = """\
 SQuAD 2.0 (Rajpurkar, Jia and Liang, 2018; CC BY-SA 4.0): {articles} articles,
 with the {passages} paragraphs of the first, the third and so on indexed by all-MiniLM-L6-v2.
@@ -131,6 +188,16 @@ The branch's rules for pronouns were checked against the development set's first
 on those this is no held-out test.
 
 {second}
+
+**Follow-ups, and the English word lists.** The conversations in `evals/follow_ups.py` ask about one
+item of a menu and then go on, in English, Spanish or German. They are model-written and
+model-labelled, by the author of the rules, so they show what each list does and are no held-out test.
+
+{lists}
+
+**Reranking.** The branch keeps one passage here, with `k=1`.
+
+{ranked}
 
 **What a threshold cannot catch.** SQuAD's unanswerable questions are about an indexed passage, so
 they score as well as those that it answers. Only reading the passage tells them apart.
@@ -151,10 +218,17 @@ def main(data: Data) -> bool:
     store = index(squad)
     pair = {"Plain search": plain_search(store), "Retrieval branch": branch_search(store)}
     scores, first = compare(pair, squad.answerable, squad.off_index, "other articles")
+    new_questions = as_second_turns(squad.answerable, squad.answerable)
     _, second = compare(
-        pair,
-        as_second_turns(squad.answerable, squad.answerable),
-        as_second_turns(squad.off_index, squad.answerable),
+        pair, new_questions, as_second_turns(squad.off_index, squad.answerable), "other articles"
+    )
+    _, ranked = compare(
+        {
+            "The nearest passage": branch_search(store, k=1),
+            "With the reranker as `rerank`": branch_search(store, k=1, rerank=cross_encoder()),
+        },
+        sample(squad.answerable, GRADED_SAMPLE),
+        sample(squad.off_index, GRADED_SAMPLE),
         "other articles",
     )
     reranker = local_grade(RERANKER, AutoModelForSequenceClassification, is_likely_relevant)
@@ -162,8 +236,8 @@ def main(data: Data) -> bool:
     _, graded = compare(
         {
             "`min_score` alone": branch_search(store),
-            "and a reranker as `grade`": branch_search(store, reranker),
-            "and a reader as `grade`": branch_search(store, reader),
+            "and a reranker as `grade`": branch_search(store, grade=reranker),
+            "and a reader as `grade`": branch_search(store, grade=reader),
         },
         sample(squad.answerable, GRADED_SAMPLE),
         sample(squad.unanswerable, GRADED_SAMPLE),
@@ -171,7 +245,8 @@ def main(data: Data) -> bool:
     )
     settings = {"k": K, "min_score": MIN_SCORE, "reader": READER, "reranker": RERANKER}
     sizes = {"articles": squad.articles, "passages": len(squad.passages)}
-    report = REPORT.format(first=first, second=second, graded=graded, **settings, **sizes)
+    tables = {"first": first, "second": second, "ranked": ranked, "graded": graded}
+    report = REPORT.format(lists=word_lists(store, new_questions), **tables, **settings, **sizes)
     RESULTS.write_text(report, encoding="utf-8")
     print(report)
     plain, ours = scores.values()

@@ -25,7 +25,7 @@ class Angles(Embeddings):
     """A text starts with its angle in degrees, so its similarity to another is known."""
 
     def embed_query(self, text):
-        angle = math.radians(float(text.split()[0]))
+        angle = math.radians(float(text.split()[0]) if text[0].isdigit() else 0)
         return [math.cos(angle), math.sin(angle)]
 
     def embed_documents(self, texts):

@@ -14,6 +14,7 @@ Scale: TypeAlias = Callable[[float], float]
 _INNER_PRODUCT = "_max_inner_product_relevance_score_fn"
 _STOCK_SCALES = (_INNER_PRODUCT, "_cosine_relevance_score_fn", "_euclidean_relevance_score_fn")
 _FAISS_INNER_PRODUCT, _FAISS_L2 = 0, 1
+_QDRANT_SCALES: dict[str, Scale] = {"Dot": float, "Manhattan": lambda far: 1 / (1 + far)}
 _SEARCHES = (
     "similarity_search",
     "similarity_search_with_score",
@@ -53,14 +54,10 @@ def relevance_scale(store: Any) -> Scale | None:
     if is_a(store, "QdrantVectorStore"):
         if store.retrieval_mode == "hybrid":  # its scores are ranks, so the first always does well
             return None
-        return stock or {"Dot": float, "Manhattan": _nearness}.get(store.distance)
+        return stock or _QDRANT_SCALES.get(store.distance)
     if is_a(store, "Chroma") and name == _INNER_PRODUCT:
         return lambda distance: 1 - distance
     return stock or (float if is_a(store, "InMemoryVectorStore") else None)
-
-
-def _nearness(distance: float) -> float:
-    return 1 / (1 + distance)
 
 
 def has_own_relevance_search(store: object) -> bool:
