@@ -191,7 +191,7 @@ on those this is no held-out test.
 
 **Follow-ups, and the English word lists.** The conversations in `evals/follow_ups.py` ask about one
 item of a menu and then go on, in English, Spanish or German. They are model-written and
-model-labelled, by the author of the rules, so they show what each list does and are no held-out test.
+model-labelled, along with the rules, so they show what each list does and are no held-out test.
 
 {lists}
 

@@ -156,3 +156,9 @@ def test_an_image_beside_the_question_reaches_the_model():
 def test_a_models_error_propagates(run):
     with pytest.raises(ConnectionError):
         run(make_retrieval_branch(ScriptedChatModel([ConnectionError()]), by_name), user("plum?"))
+
+
+def test_a_question_and_its_answer_may_be_under_keys_of_their_own(run):
+    branch = make_retrieval_branch(None, by_name, input_key="question", output_key="answer")
+    assert run(branch, {"question": "plum?"})["answer"] == PLUM
+    assert run(branch, {"question": "rye?", "answer": PLUM})["answer"] is None

@@ -142,7 +142,7 @@ class Branch:
                 system = yield from system(ctx.view())
         history = yield from trimmed(self.trim_history, ctx.messages)
         request = prompts.answer_request(
-            as_system_message(system), history, passages, cite=self.require_citations
+            as_system_message(system), history, passages, self.model, cite=self.require_citations
         )
         # Not streamed: its very last token may be what rules the whole answer out.
         reply = yield from ask(self.model, request)

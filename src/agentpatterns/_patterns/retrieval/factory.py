@@ -50,6 +50,8 @@ def make_retrieval_branch(
     require_citations: bool = False,
     on_abstain: Step = "I could not find that.",
     trim_history: TrimHistory | None = None,
+    input_key: str = "messages",
+    output_key: str = "messages",
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """Search, keep what is evidence, and answer only from that; with no evidence, abstain.
@@ -96,6 +98,10 @@ def make_retrieval_branch(
             withheld either way. That a passage supports what cites it is not checked.
         on_abstain: The step that replies when there is no answer to publish.
         trim_history: Chooses what the model sees of earlier turns.
+        input_key: The key that holds the question. Under any key but `messages`, text is read as
+            it is, and anything else as JSON.
+        output_key: The key for the answer. Any key but `messages` gets its text, or `None` if the
+            branch abstains or fails, and no message is published.
         **options: See `GraphOptions`.
 
     Returns:
@@ -160,7 +166,9 @@ def make_retrieval_branch(
         trim_history=trim_history,
     )
 
-    pattern = Pattern("retrieval_branch", **options)
+    pattern = Pattern("retrieval_branch", input_key=input_key, output_key=output_key, **options)
+    pattern.needs.add("messages")
+    pattern.gives.add("messages")
     pattern.declare(QUESTION, QUERIES, ELIGIBLE, REJECTED, SOURCES, DROPPED)
     again = "search" if model is None else "rewrite"
     pattern.node("question", branch.question, to=["search", "on_abstain"])

@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from agentpatterns._core.messages.citations import cited
 from agentpatterns._core.messages.history import prepare_history
 from agentpatterns._core.messages.reading import join_contents, text_in, with_content
+from agentpatterns._core.models.chat import ChatModel
 from agentpatterns._core.models.structured import read_json
 
 NOT_IN_NOTES = "NOT_IN_NOTES"
@@ -76,12 +77,17 @@ def grade_request(question: str, passage: str) -> list[BaseMessage]:
 
 
 def answer_request(
-    system: SystemMessage, history: Sequence[BaseMessage], passages: Sequence[str], *, cite: bool
+    system: SystemMessage,
+    history: Sequence[BaseMessage],
+    passages: Sequence[str],
+    model: ChatModel,
+    *,
+    cite: bool,
 ) -> list[BaseMessage]:
     """The notes go in the last user message: in the system prompt they would have its authority."""
     rules = SystemMessage(f"{_ANSWER}\n\n{_CITE}" if cite else _ANSWER)
     instructions, *dialogue = prepare_history(
-        [system, rules, *history], system=None, tools_bound=False
+        [system, rules, *history], system=None, tools_bound=False, model=model
     )
     *earlier, last = map(_without_tags, dialogue)
     notes = [_tagged("note", f"[{n}] {passage}") for n, passage in enumerate(passages, 1)]
