@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Generic, TypeVar, Unpack
 
 from langgraph.cache.base import BaseCache
+from langgraph.channels import LastValue
 from langgraph.constants import END, START
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
@@ -20,6 +21,7 @@ from agentpatterns._base.values import typed_dict
 from agentpatterns._core.builder.graph import Context, Graph, PatternStateGraph
 from agentpatterns._core.builder.node import DETAILS, ENDING, Body, Next, NodeContext, pattern_node
 from agentpatterns._core.state.keys import MESSAGES, OUTCOMES, Keys
+from agentpatterns._core.state.parsed import PlainValue, register
 from agentpatterns._core.steps.data_keys import DataKeys
 from agentpatterns._core.steps.kinds import Child, as_child
 from agentpatterns._core.steps.spec import PatternSpec, Var, spec_of
@@ -146,6 +148,7 @@ class Pattern:
         self._data = self._data and replace(self._data, parses_reply=is_reply)
         self.gives.add("structured_response")
         self.keys.declare("structured_response", schema | None)
+        register(schema)
 
     def node(
         self,
@@ -269,9 +272,13 @@ class Pattern:
         if clash := private.keys() & self.keys.hints.keys():
             raise ValueError(f"state_schema: the pattern uses {min(clash)!r}. Rename that key.")
         output = {**self.keys.public, "outcome": Outcome | None, "outcomes": OUTCOMES}
-        return PatternStateGraph(
+        builder = PatternStateGraph(
             typed_dict("State", {**self.keys.hints, **output, **private}),
             self._options.get("context_schema"),
             input_schema=typed_dict("Input", self.keys.public),
             output_schema=typed_dict("Output", output),
         )
+        for key in self.keys.hints:
+            if type(channel := builder.channels[key]) is LastValue:
+                builder.channels[key] = PlainValue(channel.ValueType, key)
+        return builder

@@ -22,6 +22,7 @@ from agentpatterns._core.state.message_changes import (
     identified,
     with_id,
 )
+from agentpatterns._core.state.parsed import from_stored, to_stored
 from agentpatterns._core.state.reducers import Write, invert
 from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.placement import was_only_read
@@ -75,11 +76,13 @@ class Result:
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for a `Var`. Inside a dict, messages stay off the `messages` stream."""
-        return {**vars(self), "writes": [list(write) for write in self.writes]}
+        return {**vars(self), "writes": [[key, to_stored(value)] for key, value in self.writes]}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "writes": [(key, value) for key, value in data["writes"]]})
+        return cls(
+            **{**data, "writes": [(key, from_stored(value)) for key, value in data["writes"]]}
+        )
 
 
 class Shown(NamedTuple):

@@ -1,0 +1,109 @@
+"""What a reply's JSON becomes: the object that the model meant, and the same one after a pause."""
+
+import json
+from typing import Annotated
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import AfterValidator, BaseModel, Field, RootModel
+
+from agentpatterns import make_pipeline, make_retry_loop, make_tool_agent_subgraph
+from agentpatterns.testing import ScriptedChatModel
+from tests.support import thread, user
+
+
+class Label(BaseModel):
+    allergens: list[str] = []
+    nut_free: bool = Field(False, alias="nutFree")
+
+
+class Box(BaseModel):
+    name: str = ""
+    labels: list[Label] = []
+
+
+class Allergens(RootModel[list[str]]):
+    pass
+
+
+def parse(schema, *replies):
+    """The parsed object, and what the model was last told."""
+    model = ScriptedChatModel([r if isinstance(r, str) else json.dumps(r) for r in replies])
+    state = make_retry_loop(model, schema, max_attempts=len(replies)).invoke(user("Read it."))
+    return state["structured_response"], model.requests[-1][-1].text
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"Label": {"allergens": ["egg"], "nutFree": True}},
+        {"properties": {"allergens": ["egg"], "nutFree": True}},
+        {"Allergens": ["egg"], "nut free": True},
+        {"allergens": ["egg"], "nut_free": True},
+        {"allergens": ["egg"], "nutFree": True, "reasoning": "It says so."},
+    ],
+)
+def test_an_object_with_one_meaning_is_read_at_once(written):
+    assert parse(Label, written)[0] == Label(allergens=["egg"], nutFree=True)
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "key"),
+    [
+        (Label, {"contains": ["egg"]}, "contains"),
+        (Label, {"nutFree": True, "allergies": ["egg"]}, "allergies"),
+        (Label, {"nutFree": True, "cake": {"allergens": ["egg"]}}, "cake"),
+        (Box, {"name": "Tea", "labels": [{"contains": ["egg"]}]}, "labels.0.contains"),
+    ],
+)
+def test_a_default_never_stands_in_for_what_the_model_said(schema, written, key):
+    parsed, told = parse(schema, written, {})
+    assert f"{key}: There is no such field" in told
+    assert parsed == schema()
+
+
+def test_a_remark_beside_the_fields_is_no_problem():
+    assert parse(Label, {"allergens": ["egg"], "why": "It says so."})[0].allergens == ["egg"]
+
+
+def test_an_empty_list_is_not_passed_over_for_an_example():
+    assert parse(Allergens, '[]\nOtherwise I would give ["milk"].')[0] is None
+    assert parse(Allergens, 'The label [1] gives ["milk"].')[0].root == ["milk"]
+
+
+def local_class():
+    class Price(BaseModel):
+        pence: Annotated[int, AfterValidator(lambda pounds: pounds * 100)]
+        size: tuple[int, int]
+
+    return Price
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        make_retry_loop,
+        lambda model, schema: make_tool_agent_subgraph(model, [], response_format=schema),
+    ],
+    ids=["retry loop", "tool agent"],
+)
+@pytest.mark.parametrize(
+    ("schema", "written"),
+    [
+        (Label, '{"nutFree": true}'),
+        (Box, '{"labels": [{"nutFree": true}]}'),
+        (Allergens, '["egg"]'),
+        (local_class(), '{"pence": 3, "size": [1, 2]}'),
+    ],
+)
+def test_the_object_is_the_same_after_a_pause(run, reader, schema, written):
+    steps = {
+        "read": reader(ScriptedChatModel([written]), schema),
+        "confirm": lambda state: interrupt("Order it?"),
+    }
+    graph, config = make_pipeline(steps, checkpointer=InMemorySaver()), thread()
+    run(graph, user("One cake."), config)
+    resumed = run(graph, Command(resume="Ordered."), config)
+    assert resumed["structured_response"] == schema.model_validate_json(written)
+    assert graph.get_state(config).values["structured_response"] == resumed["structured_response"]
