@@ -4,19 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from langchain_core.messages import SystemMessage
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import END
 
 from agentpatterns._base.bounds import calls, in_sequence
-from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
-from agentpatterns._base.validation import require_count, require_function
+from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.validation import require_count
 from agentpatterns._checks.attempts import CHECK, Attempts, withhold
 from agentpatterns._checks.kinds import Check, Checks
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.node import FlowNode, Next, NodeContext
 from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
@@ -33,13 +36,17 @@ from agentpatterns._core.models.chat import (
     trimmed,
 )
 from agentpatterns._core.models.structured import format_instructions
-from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message
+from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message, read_system_prompt
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.spec import Var
 
 _MODEL_NAME = re.compile(r"[a-z_]+:\S+")
 _NO_WORDS = "The reply was empty, or called a tool. Answer in words."
+
+_PROBLEMS = Var[list[str]]("_problems", [])  # those of the last attempt
+_LAST_PROBLEMS = ScopeKey[Sequence[str]](())  # the same, while the step runs
 
 
 def make_retry_loop(
@@ -67,6 +74,7 @@ def make_retry_loop(
 
     Args:
         generate: A chat model, `"provider:name"`, or any step. Any other `str` is a fixed reply.
+            A function may take `problems`: a list of those of the last attempt, at first empty.
         validate: One check or several, which all run on each draft. A check is
             `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that it
             found. Its `state` is as the attempt left it, without the draft. A check may also be a
@@ -105,26 +113,27 @@ def make_retry_loop(
     """
     require_count("max_attempts", max_attempts)
     require_trim_history(trim_history)
-    if not isinstance(system_prompt, str | SystemMessage):
-        require_function("system_prompt", system_prompt, "state -> str")
+    prompt = read_system_prompt(system_prompt)
     attempts = Attempts("generate", Checks("validate", validate), max_attempts)
     if not attempts.checks:
         raise ValueError("validate is empty: give at least one check.")
 
     pattern = Pattern("retry_loop", input_key=input_key, output_key=output_key, **options)
     attempts.declare(pattern)
+    pattern.declare(_PROBLEMS)
     is_model = is_chat_model(generate) or (
         isinstance(generate, str) and _MODEL_NAME.fullmatch(generate) is not None
     )
     if is_model:
-        writer = _Writer(as_chat_model("generate", generate), system_prompt, trim_history, attempts)
+        writer = _Writer(as_chat_model("generate", generate), prompt, trim_history, attempts)
         pattern.node("generate", writer.draft, to=[CHECK])
         one_draft = calls(1, "draft")
         pattern.gives.add("messages")
         if not callable(system_prompt):  # a function may take the request from another key
             pattern.needs.add("messages")
     elif system_prompt is None and trim_history is None:
-        one_draft = pattern.step("generate", generate, attempts.run, to=[CHECK]).bound
+        step, body = _with_problems(generate), partial(_generate, attempts)
+        one_draft = pattern.step("generate", step, body, to=[CHECK]).bound
     else:
         raise ValueError(
             "system_prompt and trim_history apply only when generate is a model. "
@@ -148,14 +157,14 @@ class _Writer:
     """A model in the place of the step."""
 
     model: ChatModel
-    system_prompt: SystemPrompt
+    system_prompt: str | SystemMessage | UserFunction | None
     trim_history: TrimHistory | None
     attempts: Attempts
 
     def draft(self, ctx: NodeContext) -> Flow[Next]:
         prompt = self.system_prompt
         with held():  # either hook may call a model
-            prompt = (yield from call(prompt, ctx.view())) if callable(prompt) else prompt
+            prompt = (yield from prompt(ctx.view())) if callable(prompt) else prompt
             history = yield from trimmed(self.trim_history, self.attempts.conversation(ctx))
         parts = [prompt, *map(format_instructions, self.attempts.checks.schemas)]
         system = map(as_system_message, parts)
@@ -165,6 +174,26 @@ class _Writer:
         except Stop as stop:
             result = Result(outcome=outcome("exhausted", stop.reason))
         return self.attempts.hold(ctx, result)
+
+
+def _with_problems(generate: Any) -> Any:
+    """The step, made to get `problems` if it is a function that takes them."""
+    if isinstance(generate, Runnable) or not callable(generate):
+        return generate
+    offers = ("store", "writer", "problems")
+    function = UserFunction("generate", generate, "state -> update or reply", offers=offers)
+    if "problems" not in function.takes:
+        return generate
+
+    def flow(state: Any, config: RunnableConfig) -> Flow[Any]:
+        return function(state, state=state, problems=[*_LAST_PROBLEMS.get()])
+
+    return FlowNode("generate", flow)
+
+
+def _generate(attempts: Attempts, ctx: NodeContext) -> Flow[Next]:
+    with _LAST_PROBLEMS.set(ctx[_PROBLEMS]):
+        return (yield from attempts.run(ctx))
 
 
 def _check(attempts: Attempts, ctx: NodeContext, *, needs_words: bool) -> Flow[Next]:
@@ -179,6 +208,7 @@ def _check(attempts: Attempts, ctx: NodeContext, *, needs_words: bool) -> Flow[N
         ctx.keep(attempt.result)
         return attempt.ending()
     if attempts.may_repeat(attempt):
+        ctx[_PROBLEMS] = list(map(str, attempt.problems))
         return attempts.repeat(ctx, attempt)
     withhold(ctx, attempt, keep_writes=attempt.had_effects)
     if result.status != "ok":

@@ -19,9 +19,10 @@ from langgraph.constants import END
 
 from agentpatterns._base.bounds import calls, in_sequence, repeated
 from agentpatterns._base.errors import can_handle
-from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
-from agentpatterns._base.validation import require_count, require_function
+from agentpatterns._base.validation import require_count
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.parallel import (
@@ -58,6 +59,7 @@ from agentpatterns._core.models.tool_use import (
     bind_tools,
     distinct_reply,
     fault_of,
+    read_system_prompt,
     refusals,
 )
 from agentpatterns._core.steps.handoff import handoff_in, is_tool_name
@@ -67,7 +69,7 @@ from agentpatterns._core.steps.route import Route, free_name, node_names, requir
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.idempotency import key_for_call, using_key
 
-OnAgentError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
+OnAgentError: TypeAlias = Callable[..., Any] | Literal["raise"] | None
 
 # Messages are kept inside dicts, where they stay off the `messages` stream.
 # {"messages"}: the first request, if making it again might give another.
@@ -162,27 +164,27 @@ def make_supervisor(
             f"agents: rename {unfit[0]!r}. The model calls an agent as a tool, and providers "
             "allow a tool's name up to 64 letters, digits, _ and -."
         )
-    if not isinstance(system_prompt, str | SystemMessage):
-        require_function("system_prompt", system_prompt, "state -> str, or else a str")
     require_count("max_hops", max_hops)
     require_count("max_calls_per_reply", max_calls_per_reply)
     require_count("max_repeats", max_repeats, optional=True)
     require_count("max_result_chars", max_result_chars, optional=True)
+    explain: UserFunction | Literal["raise"] | None = "raise"
     if on_agent_error != "raise":
-        require_function("on_agent_error", on_agent_error, 'exception -> str, or else "raise"')
+        shape = 'exception -> str, or else "raise"'
+        explain = UserFunction.optional("on_agent_error", on_agent_error, shape)
     require_trim_history(trim_history)
     nodes = node_names(agents)
     members = [*nodes.values()]
     tools = [as_tool(name, route.description) for name, route in agents.items()]
     loop = Loop(
         model=bind_tools(as_chat_model("model", model), tools),
-        system_prompt=system_prompt,
+        system_prompt=read_system_prompt(system_prompt),
         trim_history=trim_history,
         max_hops=max_hops,
         max_repeats=max_repeats,
         max_calls_per_reply=max_calls_per_reply,
         max_result_chars=max_result_chars,
-        on_agent_error=on_agent_error,
+        on_agent_error=explain,
         nodes=nodes,
         supervise=free_name("supervise", members),
         collect=free_name("collect", members),
@@ -190,6 +192,9 @@ def make_supervisor(
     )
 
     pattern = Pattern("supervisor", **options)
+    if not callable(system_prompt):  # a function may take the request from another key
+        pattern.needs.add("messages")
+    pattern.gives.add("messages")
     pattern.declare(OPENING, HOPS, OPEN_HOP)
     declare_results(pattern)
     pattern.node(loop.supervise, loop.decide, to=[*members, loop.closing, END])
@@ -213,13 +218,13 @@ class Loop:
     """`nodes` gives each agent's node; `supervise`, `collect` and `closing` name the others."""
 
     model: ChatModel
-    system_prompt: SystemPrompt
+    system_prompt: str | SystemMessage | UserFunction | None
     trim_history: TrimHistory | None
     max_hops: int
     max_repeats: int | None
     max_calls_per_reply: int
     max_result_chars: int | None
-    on_agent_error: OnAgentError
+    on_agent_error: UserFunction | Literal["raise"] | None
     nodes: Mapping[str, str]
     supervise: str
     collect: str
@@ -283,14 +288,14 @@ class Loop:
         if explain == "raise" or not can_handle(error):
             raise error
         logger.error("Agent %r failed.", name, exc_info=error)
-        return FAILED if explain is None else str((yield from call(explain, error)))
+        return FAILED if explain is None else str((yield from explain(error)))
 
     def _opening(self, ctx: NodeContext) -> Flow[list[BaseMessage]]:
         if ctx[OPENING]:
             return list(ctx[OPENING]["messages"])
         prompt = self.system_prompt
         with muted():
-            system = (yield from call(prompt, ctx.view())) if callable(prompt) else prompt
+            system = (yield from prompt(ctx.view())) if callable(prompt) else prompt
             history = yield from trimmed(self.trim_history, ctx.messages)
         opening = prepare_history(
             [as_system_message(system), *history], system=None, tools_bound=True, model=self.model

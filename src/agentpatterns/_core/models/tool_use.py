@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
-from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.configurable import DynamicRunnable
 
 from agentpatterns._base.errors import InvalidStepResultError
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.messages.calls import (
     calls_of,
     error_result,
@@ -20,10 +22,16 @@ from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.models.chat import ChatModel
 from agentpatterns._core.state.message_changes import with_id
 
-SystemPrompt: TypeAlias = str | SystemMessage | Callable[[Any], Any] | None
+SystemPrompt: TypeAlias = str | SystemMessage | Callable[..., Any] | None
 
 CUT_OFF = "This call was not run, because your reply was cut off. Make it again, more briefly."
 TOO_MANY = "This call was not run, because a reply may make at most {limit} calls. Make fewer."
+
+
+def read_system_prompt(prompt: SystemPrompt) -> str | SystemMessage | UserFunction | None:
+    if isinstance(prompt, str | SystemMessage):
+        return prompt
+    return UserFunction.optional("system_prompt", prompt, "state -> str, or else a str")
 
 
 def as_system_message(prompt: object) -> SystemMessage:
@@ -50,12 +58,25 @@ def bind_tools(model: ChatModel, tools: Sequence[Any]) -> ChatModel:
             # Anthropic's client keeps `parallel_tool_calls=False` there.
             kwargs["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
         return model.model_copy(update={"bound": bind_tools(model.bound, tools), "kwargs": kwargs})
+    if isinstance(model, DynamicRunnable):
+        return _Configurable(default=model, tools=tools)
     try:
         return model.bind_tools(list(tools))  # type: ignore[attr-defined,no-any-return]
     except NotImplementedError:
         raise TypeError(
             f"model: a {type(model).__name__} cannot call tools. Pass one with bind_tools()."
         ) from None
+
+
+class _Configurable(DynamicRunnable[Any, Any]):
+    """Binds tools to the model that a run's config chooses. Its own method binds the default."""
+
+    default: DynamicRunnable[Any, Any]
+    tools: Sequence[Any]
+
+    def _prepare(self, config: RunnableConfig | None = None) -> tuple[ChatModel, RunnableConfig]:
+        chosen, config = self.default.prepare(config)
+        return bind_tools(chosen, self.tools), config
 
 
 def distinct_reply(reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:

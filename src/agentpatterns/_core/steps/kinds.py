@@ -7,7 +7,12 @@ from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables import (
+    Runnable,
+    RunnableParallel,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.graph import StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
@@ -220,11 +225,23 @@ def as_child(node: str, step: object, argument: str | None = None) -> Child:
     return Function(node, step)
 
 
+def _starts_with_model(chain: RunnableSequence[Any, Any]) -> bool:
+    first = chain.first  # with `include_raw`, the model is one of a dict of steps
+    starts = first.steps__.values() if isinstance(first, RunnableParallel) else [first]
+    return any(map(is_chat_model, starts))
+
+
 def _fix_for(step: object) -> str | None:
     if isinstance(step, StateGraph):
         return "call .compile() on it"
     if is_chat_model(step):
         return "to have a model reply, use make_tool_agent_subgraph(model, [])"
+    if isinstance(step, RunnableSequence) and _starts_with_model(step):
+        return (
+            "a model cannot read the state. In place of with_structured_output(Schema), use "
+            "make_retry_loop(model, Schema) or make_tool_agent_subgraph(model, [], "
+            "response_format=Schema)"
+        )
     if isinstance(step, PregelProtocol) and not isinstance(step, Pregel):
         return "wrap it in wrap_foreign_subgraph()"
     if not (callable(step) or isinstance(step, Runnable)):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
-from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 from langgraph.constants import END
 from langgraph.types import RetryPolicy
@@ -14,28 +13,29 @@ from agentpatterns._base.bounds import calls, in_sequence, repeated
 from agentpatterns._base.validation import (
     require_choice,
     require_count,
-    require_function,
     require_instance,
     require_pydantic,
 )
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
-from agentpatterns._core.models.chat import Model, TrimHistory, as_chat_model, require_trim_history
+from agentpatterns._core.models.chat import Model, TrimHistory, require_trim_history
 from agentpatterns._core.models.structured import format_instructions
-from agentpatterns._core.models.tool_use import SystemPrompt, bind_tools
+from agentpatterns._core.models.tool_use import SystemPrompt, read_system_prompt
 from agentpatterns._core.steps.handoff import handoff_targets
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._patterns.tool_agent.loop import BEGUN, MODEL, ON_EXHAUSTED, TOOLS, Loop
+from agentpatterns._patterns.tool_agent.offer import Offers
 from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import OnToolError, Toolbox
 from agentpatterns._patterns.tool_agent.transcript import TRANSCRIPT, UPDATES
 
 
 def make_tool_agent_subgraph(
-    model: Model,
+    model: Model | Callable[..., Any],
     tools: Sequence[BaseTool | Callable[..., Any]],
     *,
     system_prompt: SystemPrompt = None,
+    select_tools: Callable[..., Any] | None = None,
     max_model_calls: int = 10,
     max_repeats: int | None = 3,
     max_calls_per_reply: int = 128,
@@ -48,6 +48,8 @@ def make_tool_agent_subgraph(
     max_result_chars: int | None = 50_000,
     on_exhausted: Step = APOLOGY,
     trim_history: TrimHistory | None = None,
+    input_key: str = "messages",
+    output_key: str = "messages",
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """A model that calls tools until it can answer, within limits.
@@ -68,7 +70,8 @@ def make_tool_agent_subgraph(
 
     Args:
         model: A chat model, a binding of one, or `"provider:name"`. A binding keeps its settings,
-            but `tools` take the place of any that it had.
+            but `tools` take the place of any that it had. To give each user a model of their own,
+            pass a configurable model, or a function of state that returns a chat model.
         tools: Tools or functions, as `ToolNode` takes them: sync or async, with `ToolRuntime`,
             injected state or the store. With none, the agent is a plain chat step. A tool may
             return `Command(update=...)`, with or without its `ToolMessage`, but no `goto`. If all
@@ -77,6 +80,8 @@ def make_tool_agent_subgraph(
         system_prompt: Text, or a function of state. The function is asked before each model call
             until a reply holds reasoning, which providers tie to the prompt. Its value then stands
             for the rest of the turn.
+        select_tools: A function of state that names the tools on offer. Like a function given as
+            `model`, it is asked before each model call. A call to any other tool is not run.
         max_model_calls: The most replies in a turn. The calls of the last one still run.
         max_repeats: The same call with the same result (a rejection included) in this many
             replies, with nothing new in between, ends the loop. Results that differ only by a
@@ -99,6 +104,9 @@ def make_tool_agent_subgraph(
         max_result_chars: A longer result is cut, with a note. `None` for no limit.
         on_exhausted: The step that replies when a limit of the agent's is reached, or it fails.
         trim_history: `messages -> messages`: what the model sees of earlier turns.
+        input_key: The state key that holds the request: text, or any value that JSON can hold.
+        output_key: The state key for the result. Unless it is `messages`, it gets the answer's text
+            or the parsed object, or `None` if there is none, and no message is published.
         **options: See `GraphOptions`.
 
     Raises:
@@ -115,21 +123,15 @@ def make_tool_agent_subgraph(
         >>> [message.text for message in result["messages"]], result["outcome"]["status"]
         (['Any rye?', '', '4 left', 'We have four.'], 'ok')
     """
-    if not callable(system_prompt):
-        expected = "a str or a function of state"
-        require_instance("system_prompt", system_prompt, str | SystemMessage | None, expected)
     require_count("max_model_calls", max_model_calls)
     require_count("max_calls_per_reply", max_calls_per_reply)
     require_count("max_repeats", max_repeats, optional=True)
     require_instance("retry_policy", retry_policy, RetryPolicy | None, "a RetryPolicy or None")
-    if isinstance(on_tool_error, str):
-        if on_tool_error != "raise":
-            raise ValueError(
-                f"on_tool_error must be 'raise' or a function (exception -> str), "
-                f"not {on_tool_error!r}."
-            )
-    else:
-        require_function("on_tool_error", on_tool_error, "exception -> str")
+    if isinstance(on_tool_error, str) and on_tool_error != "raise":
+        raise ValueError(
+            f"on_tool_error must be 'raise' or a function (exception -> str), "
+            f"not {on_tool_error!r}."
+        )
     require_pydantic("response_format", response_format)
     require_choice("output_mode", output_mode, ("full_history", "last_message"))
     require_instance("parallel_tools", parallel_tools, bool, "True or False")
@@ -141,8 +143,8 @@ def make_tool_agent_subgraph(
     if answer_format and toolbox.tools:
         answer_format = f"Call tools as you need to. Then give your answer. {answer_format}"
     loop = Loop(
-        model=bind_tools(as_chat_model("model", model), toolbox.offered()),
-        prompt=Prompt(system_prompt, answer_format, trim_history, bool(toolbox.tools)),
+        offers=Offers(model, select_tools, toolbox),
+        prompt=Prompt(read_system_prompt(system_prompt), answer_format, trim_history),
         toolbox=toolbox,
         review=ToolReview(interrupt_on, toolbox.by_name),
         max_model_calls=max_model_calls,
@@ -155,7 +157,12 @@ def make_tool_agent_subgraph(
         publishes_transcript=output_mode == "full_history",
     )
 
-    pattern = Pattern("tool_agent", **options)
+    pattern = Pattern("tool_agent", input_key=input_key, output_key=output_key, **options)
+    if not callable(system_prompt):  # a function may take the request from another key
+        pattern.needs.add("messages")
+    pattern.gives.add("messages")
+    if toolbox.tools and input_key == "messages":  # its result may be what a tool writes
+        pattern.gives.update(pattern.keys.hints)
     if response_format:
         pattern.parses(response_format)
     pattern.declare(BEGUN, TRANSCRIPT, UPDATES)

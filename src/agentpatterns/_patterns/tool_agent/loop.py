@@ -19,7 +19,7 @@ from agentpatterns._core.limits.visibility import mark_spoken, muted
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.messages.results import as_reply, safe_result
-from agentpatterns._core.models.chat import ChatModel, answer, ask
+from agentpatterns._core.models.chat import answer, ask
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.structured import parse_into
 from agentpatterns._core.models.tool_use import (
@@ -33,6 +33,7 @@ from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.kinds import NOT_RUN
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.idempotency import using_key
+from agentpatterns._patterns.tool_agent.offer import Offers
 from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import Toolbox, read_output
 from agentpatterns._patterns.tool_agent.transcript import (
@@ -52,7 +53,7 @@ BEGUN = Var("_begun", False)  # whether the transcript is this turn's
 
 @dataclass(frozen=True)
 class Loop:
-    model: ChatModel
+    offers: Offers
     prompt: Prompt
     toolbox: Toolbox
     review: ToolReview
@@ -130,10 +131,13 @@ class Loop:
         return None
 
     def _ask(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
-        request = yield from self.prompt.request(ctx, transcript, self.model)
+        offer = yield from self.offers.for_call(
+            lambda: ctx.keys.view(transcript.laid_over(ctx.state))
+        )
+        request = yield from self.prompt.request(ctx, transcript, offer)
         speak = ask if self.response_format else answer  # what must parse is a draft until it does
         reply = yield from retrying(
-            self.retry_policy, lambda: unrepaired(speak(self.model, request))
+            self.retry_policy, lambda: unrepaired(speak(offer.model, request))
         )
         reply = distinct_reply(
             reply, [*ctx.messages, *(round.reply for round in transcript.rounds)]
@@ -146,7 +150,7 @@ class Loop:
             return self._give_up(ctx, transcript, outcome("failed", fault))
         if not calls_of(reply):
             return self._accept(ctx, transcript, reply)
-        errors = refusals(reply, self.toolbox.by_name, self.max_calls_per_reply)
+        errors = refusals(reply, offer.tools, self.max_calls_per_reply)
         _record(ctx, transcript, reply, *map(with_id, errors))
         return (yield from self._dispatch(ctx, transcript))
 

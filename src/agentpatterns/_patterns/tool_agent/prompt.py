@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.messages.history import OPENING_PROMPT, prepare_history
@@ -18,8 +19,9 @@ from agentpatterns._core.messages.portable import (
     with_valid_name,
     with_well_formed_calls,
 )
-from agentpatterns._core.models.chat import ChatModel, TrimHistory, trimmed
-from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message, fault_of
+from agentpatterns._core.models.chat import TrimHistory, trimmed
+from agentpatterns._core.models.tool_use import as_system_message, fault_of
+from agentpatterns._patterns.tool_agent.offer import Offer
 from agentpatterns._patterns.tool_agent.transcript import Round, Transcript
 
 
@@ -31,32 +33,35 @@ class _Sent:
     opening: list[BaseMessage] = field(default_factory=list)
     loop: list[BaseMessage] = field(default_factory=list)
     rounds: int = 0
+    tools_bound: bool = False
 
 
 @dataclass(frozen=True)
 class Prompt:
-    system: SystemPrompt
+    system: str | SystemMessage | UserFunction | None
     answer_format: str
     trim: TrimHistory | None
-    tools_bound: bool
 
     def request(
-        self, ctx: NodeContext, transcript: Transcript, model: ChatModel
+        self, ctx: NodeContext, transcript: Transcript, offer: Offer
     ) -> Flow[list[BaseMessage]]:
-        sent = ctx.invocation.shared(_Sent)
+        sent, tools_bound = ctx.invocation.shared(_Sent), bool(offer.tools)
         system = yield from self._system(ctx, transcript)
-        if sent.system is None or system.content != sent.system.content:
+        if sent.system is None or (system.content, tools_bound) != (
+            sent.system.content,
+            sent.tools_bound,
+        ):
             history = yield from self._history(ctx, transcript)
             opening = [system, SystemMessage(self.answer_format), *history]
-            sent.system = system
+            sent.system, sent.tools_bound = system, tools_bound
             sent.opening = prepare_history(
-                opening, system=None, tools_bound=self.tools_bound, model=model
+                opening, system=None, tools_bound=tools_bound, model=offer.model
             )
         for round in transcript.rounds[sent.rounds :]:
             sent.loop.extend(_as_sent(round))
             sent.rounds += 1
         request = [*sent.opening, *sent.loop]
-        if sent.loop and not self.tools_bound:  # a call that the model invented goes back as text
+        if sent.loop and not tools_bound:  # with no tools, providers take calls only as text
             return prepare_history(request, system=None, tools_bound=False)
         return request
 
@@ -68,7 +73,7 @@ class Prompt:
             return used
         state = transcript.laid_over(ctx.state)
         with muted():
-            system = as_system_message((yield from call(self.system, ctx.keys.view(state))))
+            system = as_system_message((yield from self.system(ctx.keys.view(state))))
         if used is None or system.content != used.content:
             transcript.record(ctx, {"system": system})
         return system

@@ -12,7 +12,8 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, RetryPolicy
 
 from agentpatterns._base.errors import InvalidStepResultError, MisuseError, can_handle
-from agentpatterns._base.flow import Flow, call, invoke
+from agentpatterns._base.flow import Flow, invoke
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import current_config
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.messages.calls import bad_arguments, calls_of, error_result
@@ -31,7 +32,7 @@ from agentpatterns._patterns.tool_agent.arguments import (
     with_own_runtime,
 )
 
-OnToolError: TypeAlias = Callable[[Exception], Any] | Literal["raise"] | None
+OnToolError: TypeAlias = Callable[..., Any] | Literal["raise"] | None
 
 FAILED = "The tool failed."
 
@@ -47,7 +48,10 @@ class Toolbox:
         self.tools = _as_tools(tools)
         self._node = ToolNode(self.tools)
         self._retry_policy = retry_policy
-        self._on_error = on_error
+        self._raises = on_error == "raise"
+        self._on_error = UserFunction.optional(
+            "on_tool_error", None if self._raises else on_error, "exception -> str"
+        )
         self.by_name: dict[str, BaseTool] = {}
         for tool in self.tools:
             if valid_name(tool.name) in self.by_name:
@@ -55,9 +59,6 @@ class Toolbox:
                     f"tools: two go by the name {valid_name(tool.name)!r}. Rename one."
                 )
             self.by_name.update({valid_name(tool.name): tool, tool.name: tool})
-
-    def offered(self) -> list[BaseTool]:
-        return [tool.model_copy(update={"name": valid_name(tool.name)}) for tool in self.tools]
 
     def is_final(self, result: ToolMessage) -> bool:
         """Whether a result is meant for the customer, not for the model."""
@@ -111,10 +112,10 @@ class Toolbox:
             return str(error) or FAILED
         if problems := argument_problems(tool, tool_call, error):
             return bad_arguments(problems)
-        if self._on_error == "raise":
+        if self._raises:
             raise error
         logger.error("Tool %r failed.", tool.name, exc_info=error)
-        return FAILED if self._on_error is None else str((yield from call(self._on_error, error)))
+        return FAILED if self._on_error is None else str((yield from self._on_error(error)))
 
 
 def _as_tools(tools: Any) -> tuple[BaseTool, ...]:
