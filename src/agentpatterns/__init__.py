@@ -40,7 +40,8 @@ from agentpatterns._patterns.router import make_router
 from agentpatterns._patterns.supervisor import make_supervisor
 from agentpatterns._patterns.tool_agent import make_tool_agent_subgraph
 from agentpatterns._patterns.wrapper import wrap_foreign_subgraph
-from agentpatterns._streaming import astream_reply, stream_reply
+from agentpatterns._streaming import astream_reply, astream_turn, stream_reply, stream_turn
+from agentpatterns._streaming.events import TurnEvent
 from agentpatterns._worst_case import WorstCase, worst_case
 
 __all__ = [
@@ -63,12 +64,14 @@ __all__ = [
     "Step",
     "StepTimeoutError",
     "ThreadBusyError",
+    "TurnEvent",
     "WorstCase",
     "aevaluate_router",
     "apending_approvals",
     "aresolve_approval",
     "aspending",
     "astream_reply",
+    "astream_turn",
     "checks",
     "evaluate_router",
     "handoff_tool",
@@ -88,6 +91,7 @@ __all__ = [
     "resolve_approval",
     "spending",
     "stream_reply",
+    "stream_turn",
     "with_budget",
     "with_recovery",
     "worst_case",

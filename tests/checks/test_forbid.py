@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from agentpatterns import checks
@@ -28,6 +28,23 @@ SPACES = st.text(" \t\n\u00a0", min_size=1, max_size=20)
         ("$5", "only$5."),
         ("c++", "in C++, yes"),
         ("退款", "我们会退款给你"),
+        ("교환", "교환이 가능합니다"),
+        ("refund", "\u2764\ufe0frefund\u00b2"),
+        ("refund", "re**fund**"),
+        ("refund", "R E F U N D"),
+        ("refund", r'{"a": "So:\nrefund"}'),
+        ("refund", r'{"a": "\u0072efund"}'),
+        ("money back", "money&nbsp;back"),
+        ("money back", "money\u2014back"),
+        ("money back", "> money\n> back"),
+        ("nut free", r"nut\-free"),
+        ("indirim", "\u0130ND\u0130R\u0130M"),
+        ("f\u0131st\u0131k", "FISTIK"),
+        ("έκπτωση", "ΕΚΠΤΩΣΗ"),
+        ("خصم", "والخصم"),
+        ("החזר", "וההחזר"),
+        ("20%", "20 %"),
+        ("5 €", "5€"),
     ],
 )
 def test_a_phrase_is_found_however_it_is_typed(phrase, text):
@@ -44,6 +61,9 @@ def test_a_phrase_is_found_however_it_is_typed(phrase, text):
         ("$5", "$50"),
         ("a.c", "abc"),
         ("काम", "कामी"),
+        ("환부", "환불"),
+        ("us", "the U.S."),
+        ("año", "ano"),
     ],
 )
 def test_part_of_a_word_is_not_the_phrase(phrase, text):
@@ -53,12 +73,18 @@ def test_part_of_a_word_is_not_the_phrase(phrase, text):
 def test_a_compiled_pattern_keeps_its_own_flags():
     check = checks.forbid(re.compile(r"Rs \d+"))
 
-    assert check("Rs 50 back", {}) == ['Do not say "Rs 50".']
+    assert check("Rs 50 back", {}) == ["Leave out the text that matches a forbidden pattern."]
     assert check("rs 50 back", {}) is None
+
+
+@pytest.mark.parametrize("text", ["Rs\u00a050", "Rs **50**", "Rs \n 50", r'"Rs \u00350"'])
+def test_a_pattern_is_also_searched_for_in_what_a_reader_sees(text):
+    assert checks.forbid(re.compile(r"Rs \d+"))(text, {})
 
 
 @given(WORDS, WORDS, SPACES)
 def test_a_phrase_is_found_exactly_when_its_words_are_in_a_row(phrase, text, space):
+    assume(not re.search(r"\b\w \w \w \w\b", " ".join(text)))  # that would spell out a word
     expected = f" {' '.join(phrase)} ".casefold() in f" {' '.join(text)} ".casefold()
 
     assert bool(checks.forbid(" ".join(phrase))(space.join(text).upper(), {})) == expected

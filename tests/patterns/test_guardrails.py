@@ -302,6 +302,9 @@ def test_finalize_must_give_text(run):
         {"finalize": "- Crumb"},
         {"finalize": lambda text: text},
         {"on_blocked": None},
+        {"redact_input": lambda text: text},
+        {"redact_output": "####"},
+        {"release": "word"},
     ],
 )
 def test_wrong_arguments_fail_at_build(arguments):

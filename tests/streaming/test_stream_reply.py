@@ -1,4 +1,3 @@
-import asyncio
 import operator
 import threading
 from itertools import pairwise
@@ -44,17 +43,12 @@ class Appending(TypedDict):
     messages: Annotated[list, operator.add]
 
 
-@pytest.fixture(params=["sync", "async"])
-def hear(request):
+@pytest.fixture
+def hear(collect):
     """The pieces from `stream_reply`, then from `astream_reply`."""
 
-    async def collect(*args, **kwargs):
-        return [text async for text in astream_reply(*args, **kwargs)]
-
     def pieces(graph, input=HISTORY, config=None, **kwargs):
-        if request.param == "async":
-            return asyncio.run(collect(graph, input, config, **kwargs))
-        return list(stream_reply(graph, input, config, **kwargs))
+        return collect(stream_reply, astream_reply, graph, input, config, **kwargs)
 
     return pieces
 
@@ -124,7 +118,7 @@ def test_a_token_arrives_before_the_reply_is_finished():
     [
         lambda: "At six today.",
         lambda: lambda state: ScriptedChatModel(["At six today."]).invoke("When?"),
-        lambda: make_guardrails(agent("At six today.")),
+        lambda: make_guardrails(agent("At six today."), output_checks=checks.forbid("bad")),
         lambda: make_retry_loop(ScriptedChatModel(["Bad", "At six today."]), checks.forbid("bad")),
         lambda: make_retrieval_branch(None, lambda query: ["At six today."]),
         lambda: make_tool_agent_subgraph(
@@ -235,7 +229,11 @@ def test_a_cut_off_answer_is_followed_by_its_replacement(hear):
         (lambda: make_pipeline({"a": "Hello.", "b": ask}), "Hello.", "Done."),
         (lambda: chain(says("Hello."), ask), "Hello.", "Done."),
         (lambda: parent(a=make_pipeline({"a": "Hello."}), b=ask), "Hello.", "Done."),
-        (lambda: make_guardrails(chain(says("Hello."), ask)), "", "Hello.\n\nDone."),
+        (
+            lambda: make_guardrails(chain(says("Hello."), ask), output_checks=checks.forbid("bad")),
+            "",
+            "Hello.\n\nDone.",
+        ),
     ],
     ids=["pattern", "foreign", "siblings", "guarded"],
 )

@@ -18,6 +18,7 @@ CLAIMS_NAMESPACE = "agentpatterns-ledger-"
 # The names of a task's memos.
 METER_MEMO = "meter"
 SECONDS_MEMO = "seconds"
+SENTENCES_MEMO = "sentences"
 TOOL_RESULTS_MEMO = "witnessed"
 
 # The titles of a thread's claims, and the slots of a request's.
@@ -35,4 +36,8 @@ FEEDBACK_ID = "feedback-"  # begins the id of a rejected draft, and of the messa
 SYNTHETIC_ID = "stand-in-after-"  # begins the id of a message that was made up for a foreign graph
 REQUEST_ID = "request-"  # begins the id of the message that holds the value of an `input_key`
 HANDOFF_MARK = "agentpatterns_handoff"  # in a tool's metadata and in its result's artifact
+REPLACEMENT_MARK = (
+    "agentpatterns_replacement"  # in the metadata of what a guard put in a user's place
+)
+REPLACES_MARK = "agentpatterns_replaces"  # in that of the next message, where messages only append
 APPROVAL_PAYLOAD = "tool_approval"

@@ -1,6 +1,5 @@
 """Checks of a factory's arguments. Each error names the argument and what it should be."""
 
-import inspect
 import math
 from collections.abc import Collection
 from typing import Any
@@ -44,16 +43,6 @@ def require_function(argument: str, value: object, shape: str, *, optional: bool
     """`shape` says what the function takes and gives, such as `state -> bool`."""
     if not callable(value) and not (optional and value is None):
         raise TypeError(f"{argument} must be a function ({shape}), not {_shown(value)}.")
-
-
-def require_text_and_state(argument: str, function: Any, gives: str) -> None:
-    """Check a function that is called with a text and the state."""
-    shape = f"text, state -> {gives}"
-    require_function(argument, function, shape, optional=False)
-    try:
-        inspect.signature(function).bind("", {})
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{argument} must be a function ({shape}): {error}.") from None
 
 
 def require_pydantic(argument: str, value: object) -> None:

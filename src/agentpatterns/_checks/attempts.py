@@ -13,7 +13,8 @@ from agentpatterns._base.bounds import Bound, in_sequence, repeated
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, Status, outcome
 from agentpatterns._base.stored import FEEDBACK_ID
-from agentpatterns._checks.kinds import Checks, Findings
+from agentpatterns._checks.kinds import Checks, Findings, secrets_in, without_secrets
+from agentpatterns._checks.said import ANSWERED, closing_results, records_of
 from agentpatterns._checks.tool_recorder import (
     ToolRecorder,
     ToolResult,
@@ -26,6 +27,7 @@ from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.history import shorten
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text, unfinished
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
@@ -41,7 +43,6 @@ _REJECTIONS = Var[list[dict[str, list[BaseMessage]]]]("_rejections", [])
 # The unpublished tool results of those attempts.
 _EVIDENCE = Var[list[ToolResult]]("_evidence", [])
 
-_ANSWERED = ("ok", "partial", "fallback")  # after any other status, a reply is only a notice
 _UNFINISHED = {
     "cut_off": "The reply was cut off. Write a shorter one.",
     "refused": "The model refused to reply.",
@@ -72,7 +73,8 @@ class Attempt:
 
     def ending(self, status: Status | None = None, reason: str | None = None) -> Outcome:
         """The pattern's outcome: `status`, or else the step's own."""
-        details: dict[str, Any] = {"attempts": self.number, "problems": list(self.problems)}
+        problems = without_secrets(self.problems)
+        details: dict[str, Any] = {"attempts": self.number, "problems": problems}
         if status is None:
             return self.result.ending(**details)
         status, reason = self.cut_short or (status, reason)
@@ -97,29 +99,27 @@ class Attempts:
 
     def run(self, ctx: NodeContext) -> Flow[Next]:
         """The body of `source`, if that is a step."""
-        overlay = {"messages": self.conversation(ctx)} if ctx[_REJECTIONS] else None
         recorder = ToolRecorder()
-        with held(), showing(ctx[_EVIDENCE]):
-            result = yield from recorder.watch(ctx.run(overlay))
-        unpublished = not_among(results_in(result.messages), recorder.results)
-        return self.hold(ctx, result, unpublished, saw_gate=recorder.saw_gate)
+        with held():
+            result = yield from self.run_step(ctx, recorder)
+        return self.hold(ctx, result, recorder)
+
+    def run_step(self, ctx: NodeContext, recorder: ToolRecorder) -> Flow[Result]:
+        overlay = {"messages": self.conversation(ctx)} if ctx[_REJECTIONS] else None
+        with showing(ctx[_EVIDENCE]):
+            return (yield from recorder.watch(ctx.run(overlay)))
 
     def conversation(self, ctx: NodeContext) -> list[BaseMessage]:
         """The history, then each rejected draft and its problems."""
         feedback = (message for rejection in ctx[_REJECTIONS] for message in rejection["messages"])
         return [*ctx.messages, *feedback]
 
-    def hold(
-        self,
-        ctx: NodeContext,
-        result: Result,
-        seen: Sequence[ToolResult] = (),
-        *,
-        saw_gate: bool = False,
-    ) -> Next:
+    def hold(self, ctx: NodeContext, result: Result, recorder: ToolRecorder | None = None) -> Next:
         """Hand a result to `CHECK`, a node of its own so that no check makes a step run twice."""
         data = without_inline_thinking(result).to_data()
-        ctx[_HELD] = {"result": data, "unpublished": list(seen), "saw_gate": saw_gate}
+        seen = not_among(results_in(result.messages), recorder.results) if recorder else []
+        saw_gate = bool(recorder and recorder.saw_gate)
+        ctx[_HELD] = {"result": data, "unpublished": seen, "saw_gate": saw_gate}
         return CHECK
 
     def review(
@@ -134,7 +134,7 @@ class Attempts:
             return replace(attempt, problems=faults)
         try:
             with showing([*ctx[_EVIDENCE], *attempt.unpublished]):
-                problems, writes = yield from self._findings(ctx, result, texts)
+                problems, writes, _ = yield from self._findings(ctx, result, texts)
         except Stop as stop:
             unchecked = ["A limit was reached before the reply could be checked."]
             return replace(attempt, problems=unchecked, cut_short=("exhausted", stop.reason))
@@ -163,10 +163,15 @@ class Attempts:
         if not self.checks:
             return Findings([], [])
         reply = result.reply
-        is_answer = result.status in _ANSWERED and "handoff" not in result.outcome
-        parse = (spoken_text(reply) if reply else "") if is_answer else None
+        is_answer = result.status in ANSWERED and "handoff" not in result.outcome
+        answer = spoken_text(reply) if reply else _closing_text(result)
+        parse = answer if is_answer else None
         state_after = partial(state_before_reply, ctx, result)
         return (yield from self.checks.run(texts, state_after, parse=parse))
+
+
+def _closing_text(result: Result) -> str:
+    return "\n\n".join(map(text_of, closing_results(result)))
 
 
 def state_before_reply(ctx: NodeContext, result: Result, writes: Sequence[Write] = ()) -> Any:
@@ -186,17 +191,20 @@ def withhold(ctx: NodeContext, attempt: Attempt, *, keep_writes: bool) -> None:
         for key, value in result.writes
         if key == "outcomes" or (keep_writes and key != "structured_response")
     ]
-    ctx.keep(Result(tool_records(result.messages), edits, writes, result.outcome))
+    ctx.keep(Result(records_of(result), edits, writes, result.outcome))
 
 
 def _feedback(attempt: Attempt, history: Sequence[BaseMessage]) -> list[BaseMessage]:
     lines = ["That reply was not sent, because of these problems:"]
-    lines += (f"- {problem}" for problem in attempt.problems)
+    lines += (f"- {problem}" for problem in dict.fromkeys(attempt.problems))
+    if secrets := secrets_in(attempt.problems):
+        quoted = shorten(json.dumps(secrets, ensure_ascii=False), _MAX_REMINDER_CHARS)
+        lines.append(f"The text that matches is: {quoted}")
     if attempt.unpublished and not tool_records(attempt.result.messages):  # a private transcript
         quoted = shorten(json.dumps(attempt.unpublished, ensure_ascii=False), _MAX_REMINDER_CHARS)
         lines.append(f"These tools have already run, and need not run again: {quoted}")
     lines.append("Write the whole reply again without the problems. Do not mention this message.")
-    draft = "\n\n".join(words_in(attempt.result, history))
+    draft = "\n\n".join(words_in(attempt.result, history)) or _closing_text(attempt.result)
     shown = (AIMessage(draft), HumanMessage("\n".join(lines)))
     return [
         with_id(message, f"{FEEDBACK_ID}{uuid.uuid4()}") for message in shown if message.content

@@ -75,6 +75,18 @@ def hide_refusals(handler: type[BaseCallbackHandler]) -> None:
     logging.getLogger("langchain_core.callbacks.manager").addFilter(is_about_another)
 
 
+class TokenRequest(StreamMessagesHandler):
+    """Makes models stream, as the `messages` stream does, but queues nothing.
+
+    A streaming handler of any other class would also make LangGraph stream each node.
+    """
+
+    ignore_llm = ignore_chat_model = ignore_chain = True
+
+    def __init__(self) -> None:
+        super().__init__(lambda chunk: None, subgraphs=True)
+
+
 def feeds_messages_stream(handler: BaseCallbackHandler) -> bool:
     return isinstance(handler, StreamMessagesHandler)
 

@@ -1,34 +1,49 @@
 """The single exit: check what comes in, hold what goes out until it passes, and sign it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import dropwhile, takewhile
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.constants import END
 
-from agentpatterns._base.bounds import in_sequence
+from agentpatterns._base.bounds import in_sequence, unknown
 from agentpatterns._base.errors import InvalidStepResultError
-from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
-from agentpatterns._base.validation import require_count, require_text_and_state
-from agentpatterns._checks.attempts import CHECK, Attempts, state_before_reply, withhold
-from agentpatterns._checks.kinds import Check, Checks
+from agentpatterns._base.validation import require_choice, require_count
+from agentpatterns._checks.attempts import CHECK, Attempt, Attempts, state_before_reply, withhold
+from agentpatterns._checks.kinds import Check, Checks, without_secrets
+from agentpatterns._checks.said import (
+    readings,
+    records_of,
+    redacted,
+    rewritten,
+    texts_in,
+    without_reasoning,
+)
+from agentpatterns._checks.tool_recorder import ToolRecorder, showing
+from agentpatterns._checks.user_input import REMOVED, new_user_messages, replace_message
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import ENDING, Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.limits.stop import Stop
-from agentpatterns._core.limits.visibility import held
-from agentpatterns._core.messages.history import without_feedback
+from agentpatterns._core.limits.visibility import held, is_heard, mark_spoken
 from agentpatterns._core.messages.reading import with_text
 from agentpatterns._core.messages.replies import spoken_text
-from agentpatterns._core.steps.drafts import tool_records, words_in
+from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.spec import Var
+from agentpatterns._streaming.sentences import SentenceGate, Verdict, say_rest
 
 BLOCKED = "Sorry, I cannot help with that."
+
+# What was shown sentence by sentence: `shown`, `keys` and `problems`, as the gate had them.
+_RELEASED = Var[dict[str, Any]]("_released", {})
 
 
 def make_guardrails(
@@ -36,18 +51,25 @@ def make_guardrails(
     *,
     input_checks: Check | Sequence[Check] = (),
     output_checks: Check | Sequence[Check] = (),
+    redact_input: Callable[..., Any] | None = None,
+    redact_output: Callable[..., Any] | None = None,
+    release: Literal["whole", "sentence"] = "whole",
     max_attempts: int = 1,
-    finalize: Callable[[str, Any], Any] | None = None,
+    finalize: Callable[..., Any] | None = None,
     on_blocked: Step = BLOCKED,
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """Give a step a single exit, through which nothing leaves unchecked.
 
-    The step's output is held until it passes, so a guarded reply is streamed whole. Blocked text
-    reaches neither `messages`, nor the `messages` stream, nor `stream_reply`. What the step did
-    stands: its tool calls and their results are published without the words around them, and its
-    updates to other keys are kept. Inline `<think>` blocks are removed, not checked. Debugging
-    streams, traces and checkpoints do show drafts.
+    The user's message is redacted and checked before the step sees it. A message that is rejected
+    is replaced in the thread by a neutral note, so no model gets it on a later turn either.
+
+    The step's output is held until it passes. Blocked text reaches neither `messages`, nor the
+    `messages` stream, nor `stream_reply`. What the step did stands: its tool calls and their
+    results are published without the words around them, and its updates to other keys are kept. A
+    model's reasoning is removed, not checked. With no `output_checks`, `redact_output` or
+    `finalize`, nothing is held and the reply streams as tokens. Debugging streams, traces and
+    checkpoints do show drafts, and the message as the user sent it.
 
     A check is `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that
     it found; `agentpatterns.checks` has common ones. It may also be a Pydantic class that the
@@ -56,18 +78,26 @@ def make_guardrails(
 
     Args:
         step: What to guard.
-        input_checks: Run on each new user message, before the step. A message with no text, or
-            none at all, is checked as `""`.
+        input_checks: Run on each user message that has had no reply, before the step. A message
+            with no text, or none at all, is checked as `""`.
         output_checks: Run on each assistant message that the step adds or rewrites, words before a
-            tool call included, however the step ended. Their `state` is as the step left it,
-            without its final reply. They also guard the action of a pending approval below, when
-            it is resolved.
+            tool call included, however the step ended. They also run on a tool result that ends the
+            turn, but on no other. Their `state` is as the step left it, without its final reply.
+            They also guard the action of a pending approval below, when it is resolved.
+        redact_input: `(text, state) -> str`, sync or async. It rewrites the user's message in the
+            thread, before the checks and the step. It may be given text that it has rewritten.
+        redact_output: The same for all that `output_checks` read, before they run, and for the
+            strings in `structured_response`.
+        release: With `"sentence"`, `stream_reply` and `stream_turn` show each sentence once the
+            text up to its end has passed. The checks then get the `state` from before the step. The
+            first failure stops the step, `on_blocked` replies, and there is no second attempt.
         max_attempts: How often the step may run. It is run again as in `make_retry_loop`: only if
             it ended `ok` and came to no approval gate.
         finalize: `(text, state) -> str`, sync or async. It edits the final reply once, whatever the
             status and `on_blocked`'s too, so a signature appears once. Its result is not checked.
             Earlier messages of the turn are not edited: keep text out of those with a check.
-        on_blocked: The step that replies in place of what was blocked. Its reply is not checked.
+        on_blocked: The step that replies in place of what was blocked. Its reply is neither
+            checked nor redacted.
         **options: See `GraphOptions`.
 
     Returns:
@@ -92,91 +122,214 @@ def make_guardrails(
         ('A teammate will reply. - Team Crumb', 'rejected')
     """
     require_count("max_attempts", max_attempts)
-    if finalize is not None:
-        require_text_and_state("finalize", finalize, "str")
-    attempts = Attempts("step", Checks("output_checks", output_checks), max_attempts)
-    guard = _Guard(Checks("input_checks", input_checks), attempts, finalize)
+    require_choice("release", release, ("whole", "sentence"))
+    by_sentence = release == "sentence"
+    checks = Checks("output_checks", output_checks)
+    if by_sentence and checks.schemas:
+        raise ValueError(
+            'release="sentence" shows a reply before its end, so output_checks cannot have a '
+            'Pydantic class. Use release="whole".'
+        )
+    attempts = Attempts("step", checks, 1 if by_sentence else max_attempts)
+    entrance = _Entrance(
+        Checks("input_checks", input_checks), _editor("redact_input", redact_input)
+    )
+    exit = _Exit(
+        attempts,
+        _editor("redact_output", redact_output),
+        _editor("finalize", finalize),
+        by_sentence,
+    )
 
     pattern = Pattern("guardrails", **options)
     attempts.declare(pattern)
-    if guard.input_checks.schemas:
-        pattern.parses(guard.input_checks.schemas[-1])
-    if guard.input_checks:
-        pattern.node("admit", guard.admit, to=["step", "on_blocked"])
-    child = pattern.step("step", step, attempts.run, to=[CHECK])
-    again = ["step"] if max_attempts > 1 else []
-    pattern.node(CHECK, guard.check, to=[*again, "on_blocked", END])
-    pattern.declare(ENDING)
-    blocked = pattern.step("on_blocked", on_blocked, guard.block)
+    pattern.declare(ENDING, _RELEASED)
+    if entrance.checks.schemas:
+        pattern.parses(entrance.checks.schemas[-1])
+    if entrance.redact:  # a node of its own, so that it holds even if a check raises
+        pattern.node("redact", entrance.rewrite, to=["admit" if entrance.checks else "step"])
+    if entrance.checks:
+        pattern.node("admit", entrance.admit, to=["step", "on_blocked"])
+    child = pattern.step("step", step, exit.run, to=[CHECK])
+    again = ["step"] if attempts.max_attempts > 1 else []
+    pattern.node(CHECK, exit.check, to=[*again, "on_blocked", END])
+    blocked = pattern.step("on_blocked", on_blocked, exit.block)
 
+    bounds = [entrance.checks.bound, attempts.bound(child.bound), blocked.bound]
+    if by_sentence and checks.bound.model_calls:
+        bounds.append(unknown("a judge for each sentence"))
     finalized = partial(make_guardrails, finalize=finalize, **options)
     return pattern.compile(
-        bound=in_sequence(guard.input_checks.bound, attempts.bound(child.bound), blocked.bound),
-        supersteps=2 * max_attempts + 2,
+        bound=in_sequence(*bounds),
+        supersteps=2 * attempts.max_attempts + 2 + bool(entrance.redact),
         rewrap={
             # An approved action has no input to check, and must never run twice.
-            "step": partial(finalized, output_checks=output_checks, on_blocked=on_blocked),
+            "step": partial(
+                finalized,
+                output_checks=output_checks,
+                redact_output=redact_output,
+                on_blocked=on_blocked,
+            ),
             "on_blocked": finalized,
         },
     )
 
 
 @dataclass(frozen=True)
-class _Guard:
-    input_checks: Checks
-    attempts: Attempts
-    finalize: Callable[[str, Any], Any] | None
+class _Editor:
+    """A user's function that rewrites a text."""
+
+    argument: str
+    function: UserFunction
+
+    def __call__(self, text: str, *, state: Any) -> Flow[str]:
+        with held():  # it may call a model
+            edited = yield from self.function(text, state)
+        if not isinstance(edited, str):
+            raise InvalidStepResultError(
+                f"{self.argument} gave a {type(edited).__name__}. Return the new text, as a str."
+            )
+        return edited
+
+
+def _editor(argument: str, function: Callable[..., Any] | None) -> _Editor | None:
+    if function is None:
+        return None
+    return _Editor(argument, UserFunction(argument, function, "text, state -> str"))
+
+
+@dataclass(frozen=True)
+class _Entrance:
+    """The nodes before the step."""
+
+    checks: Checks
+    redact: _Editor | None
+
+    def rewrite(self, ctx: NodeContext) -> Flow[Next]:
+        assert self.redact
+        redact = partial(self.redact, state=ctx.view())
+        # If a turn raised under another graph, its message is in that graph's thread as it came.
+        for message in new_user_messages(ctx.messages, past_tool_calls=True):
+            new = yield from rewritten(message, redact)
+            if whole := new.response_metadata.get("whole_message"):  # a router's, for its route
+                metadata = {**new.response_metadata, "whole_message": (yield from redact(whole))}
+                new = new.model_copy(update={"response_metadata": metadata})
+            if new != message:
+                replace_message(ctx, message, new)
+        return "admit" if self.checks else "step"
 
     def admit(self, ctx: NodeContext) -> Flow[Next]:
-        texts = _latest_user_texts(ctx.messages) or [""]
-        problems, writes = yield from self.input_checks.run(
-            texts, lambda parsed: ctx.view(Result(writes=parsed)), parse=texts[-1]
+        messages = new_user_messages(ctx.messages)
+        texts = [text for message in messages for text in readings(message)] or [""]
+        problems, writes, failed = yield from self.checks.run(
+            texts,
+            lambda parsed: ctx.view(Result(writes=parsed)),
+            parse=readings(messages[-1])[0] if messages else "",
         )
-        if problems:
-            ending = outcome("rejected", "input_checks", attempts=0, problems=problems)
-            return ctx.close_with("on_blocked", ending)
-        ctx.keep(Result(writes=writes))
-        return "step"
+        if not problems:
+            ctx.keep(Result(writes=writes))
+            return "step"
+        for message in messages:
+            if any(text in failed for text in readings(message)):
+                replace_message(ctx, message, HumanMessage(REMOVED, id=message.id))
+        ending = outcome("rejected", "input_checks", attempts=0, problems=without_secrets(problems))
+        return ctx.close_with("on_blocked", ending)
+
+
+@dataclass(frozen=True)
+class _Exit:
+    """The step's node, and those after it."""
+
+    attempts: Attempts
+    redact: _Editor | None
+    finalize: _Editor | None
+    by_sentence: bool
+
+    def run(self, ctx: NodeContext) -> Flow[Next]:
+        recorder = ToolRecorder()
+        step = self.attempts.run_step(ctx, recorder)
+        if self.by_sentence and self._holds and is_heard():
+            gate = SentenceGate(partial(self._judge_opening, ctx, recorder))
+            result = yield from gate.watch(step)
+            problems = without_secrets(gate.problems)
+            ctx[_RELEASED] = {"shown": gate.shown, "keys": gate.keys, "problems": problems}
+        else:
+            with self._holding():
+                result = yield from step
+        return self.attempts.hold(ctx, result, recorder)
 
     def check(self, ctx: NodeContext) -> Flow[Next]:
         attempt = self.attempts.latest(ctx)
-        texts = words_in(attempt.result, ctx.messages)
+        if problems := ctx[_RELEASED].get("problems"):
+            return self._reject(ctx, replace(attempt, problems=problems), ctx[_RELEASED]["shown"])
+        if self.redact:
+            redact = partial(self.redact, state=state_before_reply(ctx, attempt.result))
+            with _keeping_records(ctx, attempt.result):
+                result = yield from redacted(attempt.result, ctx.messages, redact)
+            attempt = replace(attempt, result=result)
+        texts = texts_in(attempt.result, ctx.messages)
         attempt = yield from self.attempts.review(ctx, attempt, texts)
         if not attempt.problems:
-            yield from self._release(ctx, attempt.result)
+            is_read = self.attempts.checks or self.redact
+            result = without_reasoning(attempt.result) if is_read else attempt.result
+            yield from self._release(ctx, result)
             return attempt.ending()
         if self.attempts.may_repeat(attempt):
             return self.attempts.repeat(ctx, attempt)
-        withhold(ctx, attempt, keep_writes=True)
-        return ctx.close_with("on_blocked", attempt.ending("rejected", "output_checks"))
+        return self._reject(ctx, attempt, {})
 
     def block(self, ctx: NodeContext) -> Flow[Next]:
-        with held():
+        with self._holding():
             result = yield from ctx.run()
         yield from self._release(ctx, result)
         return ctx[ENDING]
 
+    @property
+    def _holds(self) -> bool:
+        return bool(self.attempts.checks or self.redact or self.finalize)
+
+    def _holding(self) -> AbstractContextManager[None]:
+        return held() if self._holds else nullcontext()
+
+    def _judge_opening(
+        self, ctx: NodeContext, recorder: ToolRecorder, reply: BaseMessage
+    ) -> Flow[Verdict]:
+        state = ctx.view()
+        if self.redact:
+            reply = yield from rewritten(reply, partial(self.redact, state=state))
+        with showing(recorder.results):
+            found = yield from self.attempts.checks.run(
+                readings(reply), lambda _: state, parse=None
+            )
+        return Verdict(spoken_text(reply), found.problems)
+
+    def _reject(self, ctx: NodeContext, attempt: Attempt, shown: Mapping[str, str]) -> Next:
+        withhold(ctx, attempt, keep_writes=True)
+        seen = [with_id(AIMessage(text)) for text in shown.values()]
+        mark_spoken(seen)
+        ctx.publish(seen)
+        return ctx.close_with("on_blocked", attempt.ending("rejected", "output_checks"))
+
     def _release(self, ctx: NodeContext, result: Result) -> Flow[None]:
+        keys = ctx[_RELEASED].get("keys", {})
+        mark_spoken([message for message in result.messages if message.id in keys])
         if self.finalize and (reply := result.reply):
-            state = state_before_reply(ctx, result)
-            try:
-                with held():
-                    text = yield from call(self.finalize, spoken_text(reply), state)
-            except Stop:  # it called a model that a budget refused
-                ctx.keep(replace(result, messages=tool_records(result.messages)))
-                raise
-            if not isinstance(text, str):
-                raise InvalidStepResultError(
-                    f"finalize gave a {type(text).__name__}. Return the text to send, as a str."
-                )
+            with _keeping_records(ctx, result):
+                state = state_before_reply(ctx, result)
+                text = yield from self.finalize(spoken_text(reply), state=state)
+            if reply.id in keys:
+                say_rest(keys[reply.id], spoken_text(reply), text.strip())
             final = with_text(reply, text)
             result = replace(result, messages=[final if m is reply else m for m in result.messages])
         ctx.keep(result)
 
 
-def _latest_user_texts(messages: Sequence[BaseMessage]) -> list[str]:
-    """The last user message and those sent with it, so that none slips in behind another."""
-    newest_first = reversed(without_feedback(messages))
-    from_last = dropwhile(lambda message: not isinstance(message, HumanMessage), newest_first)
-    together = takewhile(lambda message: isinstance(message, HumanMessage), from_last)
-    return [str(message.text) for message in together][::-1]
+@contextmanager
+def _keeping_records(ctx: NodeContext, result: Result) -> Iterator[None]:
+    """If a budget refuses an editor its model, what the step did stands and its words do not."""
+    try:
+        yield
+    except Stop:
+        writes = [write for write in result.writes if write[0] != "structured_response"]
+        ctx.keep(Result(records_of(result), [], writes, result.outcome))
+        raise

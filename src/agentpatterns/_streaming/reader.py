@@ -1,116 +1,40 @@
-"""Reading a run's streams for what the customer is to see.
+"""Reading a run's streams for the text that the user is to see."""
 
-The `messages` stream has the tokens too, but says neither when a call ends nor whether a tool made
-it.
-"""
-
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
-from uuid import UUID
+from collections.abc import Hashable, Iterator
+from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
-from langgraph.config import get_stream_writer
-from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
+from agentpatterns._base.flow import Flow
 from agentpatterns._base.values import fields_of
-from agentpatterns._core.limits.visibility import LISTENING, SPOKEN, VISIBILITY
+from agentpatterns._core.limits.visibility import AUDIBLE, SPOKEN, VISIBILITY
 from agentpatterns._core.messages.portable import standard
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._langgraph.graphs import is_subgraph_node, overwritten
-from agentpatterns._langgraph.tasks import Path, effective_config, started_by, task_path
+from agentpatterns._langgraph.tasks import Path, started_by
+from agentpatterns._streaming.listener import CallEnded, Token, VisibilityChanged, listening
 from agentpatterns._streaming.reply_queue import ReplyQueue
-
-STREAM_OPTIONS: dict[str, Any] = {
-    "stream_mode": ["custom", "values", "updates", "messages"],  # the last only makes models stream
-    "subgraphs": True,
-    "version": "v1",
-}
-
-
-class Token(NamedTuple):
-    call: UUID
-    text: str
-
-
-class CallEnded(NamedTuple):
-    """`reply` is None if the call broke off."""
-
-    call: UUID
-    reply: BaseMessage | None
-
-
-class VisibilityChanged(NamedTuple):
-    """From now on, a graph that the task at `path` runs has this visibility."""
-
-    path: Path
-    visibility: str | None
-
-
-class Listener(BaseCallbackHandler):
-    """Listens to one run."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self._visibilities: dict[Path, str | None] = {}
-        self._in_tools: set[UUID | None] = set()  # a foreign agent does not mute its tools
-        self._speaking: dict[UUID, UUID | None] = {}  # each answering call, and what made it
-
-    def on_tool_start(self, *_: Any, run_id: UUID, **kwargs: Any) -> None:
-        self._in_tools.add(run_id)
-
-    def on_retriever_start(self, *_: Any, run_id: UUID, **kwargs: Any) -> None:
-        self._in_tools.add(run_id)
-
-    def on_chain_start(
-        self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
-    ) -> None:
-        metadata = kwargs.get("metadata") or {}
-        if parent_run_id in self._in_tools:
-            self._in_tools.add(run_id)
-        path, visibility = task_path(metadata), self._visibility(parent_run_id, metadata)
-        if path and visibility != self._visibilities.get(path):
-            self._visibilities[path] = visibility
-            get_stream_writer()(VisibilityChanged(path, visibility))
-
-    def on_chat_model_start(
-        self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
-    ) -> None:
-        is_private = TAG_NOSTREAM in (kwargs.get("tags") or ())
-        if not is_private and self._visibility(parent_run_id, kwargs["metadata"]) == "speaking":
-            self._speaking[run_id] = parent_run_id
-
-    def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
-        if run_id in self._speaking and chunk and chunk.message.text:
-            get_stream_writer()(Token(run_id, str(chunk.message.text)))
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        self._end(run_id, getattr(response.generations[0][0], "message", None))
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        self._end(run_id, None)
-
-    def _end(self, call: UUID, reply: BaseMessage | None) -> None:
-        if call in self._speaking:
-            del self._speaking[call]
-            get_stream_writer()(CallEnded(call, reply))
-
-    def _visibility(self, parent: UUID | None, metadata: Mapping[str, Any]) -> str | None:
-        return "muted" if parent in self._in_tools else metadata.get(VISIBILITY)
+from agentpatterns._streaming.sentences import Released
 
 
 class Reader:
-    """Lets text in from three places, and from nowhere else.
+    """Lets text in from four places, and from nowhere else.
 
-    They are the tokens of answering calls, the replies that patterns announce, and the `messages`
-    of the graphs that hold the conversation: the root, its subgraph nodes, and steps.
+    They are the tokens of answering calls, the sentences that a guard releases, the replies that
+    patterns announce, and the `messages` of the graphs that hold the conversation: the root, its
+    subgraph nodes, and steps.
+
+    Attributes:
+        config: What to run the graph with.
     """
 
-    def __init__(self, graph: object, input: Any) -> None:
+    def __init__(
+        self, graph: object, input: Any, config: RunnableConfig | None, *more: BaseCallbackHandler
+    ) -> None:
+        self.config = listening(config, *more)
         self._graph = graph
         self._is_resume = input is None or isinstance(input, Command)
         self._queue = ReplyQueue()
@@ -128,8 +52,13 @@ class Reader:
                     self._skip(path, update)
         return self._queue.speak()
 
-    def rest(self) -> Iterator[str]:
-        return self._queue.speak(to_the_end=True)
+    def rest(self) -> Flow[list[str]]:
+        yield from ()
+        return list(self._queue.speak(to_the_end=True))
+
+    def is_audible(self, path: Path) -> bool:
+        """Whether the graph at `path` works for the user, and not for a tool or a guard."""
+        return self._visibility(path) in AUDIBLE
 
     def _read_event(self, path: Path, event: Any) -> None:
         if isinstance(event, Token):
@@ -138,7 +67,9 @@ class Reader:
             self._queue.end_call(*event)
         elif isinstance(event, VisibilityChanged):
             self._visibilities[event.path] = event.visibility
-        elif isinstance(event, dict) and self._visibility(path) != "muted":
+        elif isinstance(event, Released) and self.is_audible(path):
+            self._queue.release(*event)
+        elif isinstance(event, dict) and self.is_audible(path):
             self._queue.skip(*event.get(SPOKEN, ()))
             if VISIBILITY in event:
                 self._queue.publish(event[VISIBILITY])
@@ -160,22 +91,11 @@ class Reader:
 
     def _was_heard(self, path: Path, state: Any) -> bool:
         is_pattern = isinstance(state, dict) and "outcome" in state
-        has_announced = self._is_resume and is_pattern and self._visibility(path) != "muted"
+        has_announced = self._is_resume and is_pattern and self.is_audible(path)
         return has_announced or self._is_heard(path)
 
     def _visibility(self, path: Path) -> str | None:
         return self._visibilities.get(started_by(path))
-
-
-def listening(config: RunnableConfig | None) -> RunnableConfig:
-    """`config` with what makes a run report its replies. A full merge would set other defaults."""
-    scope = LISTENING.setting(True, effective_config(config))
-    merged = merge_configs(config, {"callbacks": [Listener()], "configurable": scope})
-    return {
-        **(config or {}),
-        "callbacks": merged["callbacks"],
-        "configurable": merged["configurable"],
-    }
 
 
 def _replies(path: Path, state: Any) -> Iterator[tuple[BaseMessage, Hashable]]:
@@ -183,4 +103,4 @@ def _replies(path: Path, state: Any) -> Iterator[tuple[BaseMessage, Hashable]]:
     messages = overwritten((fields_of(state) or {}).get("messages") or [])[1]
     for position, entry in enumerate(messages if isinstance(messages, list) else [messages]):
         if isinstance(message := standard(entry), AIMessage):
-            yield message, (path, position, str(message.text))
+            yield message, (path, position, text_of(message))

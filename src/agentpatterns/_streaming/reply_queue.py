@@ -20,7 +20,8 @@ _LONGEST_TAG = len("</thinking>")
 class _Reply:
     """One message, of which `unsaid` has arrived and not yet been passed on."""
 
-    def __init__(self) -> None:
+    def __init__(self, call: Hashable = None) -> None:
+        self.call = call
         self.unsaid: list[str] = []
         self.has_words = False
         self.has_begun = False
@@ -52,13 +53,23 @@ class ReplyQueue:
         self._open: dict[Hashable, _Reply] = {}
         self._known: set[Hashable] = set()
         self._unpublished: list[tuple[str | None, str]] = []  # the id and text of streamed replies
-        self._has_spoken = False
+        self._last: _Reply | None = None  # the latest that had anything to say
 
     def token(self, call: Hashable, text: str) -> None:
+        self._reply_of(call).add(text)
+
+    def release(self, key: Hashable, text: str | None) -> None:
+        """Take checked text as it is. None ends its message, though the same key may add to it."""
+        if text is None:
+            self.end_call(key, None)
+        elif text:
+            self._reply_of(key).unsaid.append(text)
+
+    def _reply_of(self, call: Hashable) -> _Reply:
         if call not in self._open:
-            self._open[call] = _Reply()
+            self._open[call] = _Reply(call)
             self._line.append(self._open[call])
-        self._open[call].add(text)
+        return self._open[call]
 
     def end_call(self, call: Hashable, reply: BaseMessage | None) -> None:
         queued = self._open.pop(call, None)
@@ -106,9 +117,9 @@ class ReplyQueue:
             first = self._line[0]
             unsaid, first.unsaid = first.unsaid, []
             if unsaid and not first.has_begun:
-                if self._has_spoken:
+                if self._last and (first.call is None or first.call != self._last.call):
                     yield SEPARATOR
-                first.has_begun = self._has_spoken = True
+                first.has_begun, self._last = True, first
             yield from unsaid
             if not (first.is_complete or to_the_end):
                 return

@@ -1,7 +1,7 @@
 """One call of a pattern: where it stands among other graphs, and what it starts from."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
@@ -15,6 +15,7 @@ from agentpatterns._base.values import fields_of
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import seed
+from agentpatterns._core.state.replacements import Replacement, with_replacements_made
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.placement import whole_state as whole_state
 from agentpatterns._core.steps.spec import PatternSpec, Var
@@ -45,6 +46,7 @@ class Invocation(ExitStack):
         super().__init__()
         self.graph = graph
         self.spec = spec
+        self.replacements: list[Replacement] = []  # by guards below it, for its nodes to make
         self._given = config or {}
         self._caller = effective_config(graph.config, config)
         self._shared: dict[Callable[[], Any], Any] = {}
@@ -69,6 +71,12 @@ class Invocation(ExitStack):
     def of(config: RunnableConfig) -> "Invocation":
         """That of the pattern whose node is running."""
         return cast(Invocation, _INVOCATION.get(config))
+
+    def enclosing(self) -> Iterator["Invocation"]:
+        """Those of the patterns around this one, from the nearest outwards."""
+        if outer := _INVOCATION.get(self._caller):
+            yield outer
+            yield from outer.enclosing()
 
     def shared(self, make: Callable[[], T]) -> T:
         """One `make()` for all tasks of this run. Use `callback` to release it afterwards."""
@@ -160,4 +168,5 @@ def _read_messages(write: Any) -> Any:
         messages = identified(value)
     except (ValueError, NotImplementedError) as error:
         raise InvalidInputError(f"'messages' holds a non-message: {error}") from error
+    messages = with_replacements_made(messages)
     return overwrite(messages) if replaces else messages

@@ -27,6 +27,7 @@ from agentpatterns._core.limits.visibility import announce, muted
 from agentpatterns._core.state.journal import as_updates, entries_for
 from agentpatterns._core.state.message_changes import identified, identified_for_replay
 from agentpatterns._core.state.reducers import Write, settle
+from agentpatterns._core.state.replacements import edits_for
 from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes
 from agentpatterns._core.steps.placement import running_step, whole_state
 from agentpatterns._core.steps.result import Result, laid_over
@@ -153,6 +154,8 @@ class NodeContext:
 
     def conclude(self, next: Next) -> Command[Any] | list[Command[Any]]:
         """What the node returns to LangGraph."""
+        if (due := self.invocation.replacements) and (edits := edits_for(due, self.messages)):
+            self._writes.insert(0, ("messages", edits))
         if isinstance(next, dict) and self.invocation.spec.outputs:
             self._write_outputs(next)
         if data := self.invocation.spec.data:

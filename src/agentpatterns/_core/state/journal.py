@@ -19,6 +19,11 @@ from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.outcome import may_hold_outcomes, merge_outcomes, under
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.reducers import Write, fold, invert, reducer_of, takes_none
+from agentpatterns._core.state.replacements import (
+    carrying_replacements,
+    is_replacement,
+    only_appends,
+)
 from agentpatterns._langgraph.graphs import overwritten
 
 
@@ -142,7 +147,17 @@ def _messages_for(
     if reducer is None:
         return list(final)
     was_given = {id: known for touched in reversed(recorded) for id, known in touched.items()}
-    if reducer is operator.add and (any(was_given.values()) or REMOVE_ALL_MESSAGES in was_given):
+    edited = {id for id, known in was_given.items() if known}
+    replaced = {m.id for m in final if m.id in edited and is_replacement(m)} if edited else edited
+    if (
+        edited
+        and edited == replaced
+        and REMOVE_ALL_MESSAGES not in was_given
+        and only_appends(reducer)
+    ):
+        given = to.given.get("messages", [])
+        return carrying_replacements(given, final, was_given.keys() - edited, replaced)
+    if reducer is operator.add and (edited or REMOVE_ALL_MESSAGES in was_given):
         raise MisuseError(
             f"Node {to.node!r} edited or removed a message, but its graph only appends them. "
             "Give 'messages' the add_messages reducer."

@@ -1,0 +1,153 @@
+"""The events of a turn: what a browser may be told of it, and nothing else."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias, get_args
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Interrupt
+from typing_extensions import TypedDict
+
+from agentpatterns._approval.decisions import EXPIRED
+from agentpatterns._approval.reviewing import apending_approvals, pending_approvals
+from agentpatterns._base.flow import Flow, perform
+from agentpatterns._base.outcome import Outcome, Status, outcome
+from agentpatterns._base.values import fields_of
+from agentpatterns._langgraph.tasks import Path
+from agentpatterns._streaming.listener import ToolChanged, ToolListener
+from agentpatterns._streaming.reader import Reader
+
+# The reason of any other rejection may be a reviewer's message.
+_OWN_REJECTIONS = (EXPIRED, "input_checks", "output_checks")
+
+
+class TextEvent(TypedDict):
+    type: Literal["text"]
+    text: str
+
+
+class ToolStartedEvent(TypedDict):
+    type: Literal["tool_started"]
+    id: str
+    name: str
+
+
+class ToolFinishedEvent(TypedDict):
+    type: Literal["tool_finished"]
+    id: str
+    name: str
+    status: Literal["success", "error"]
+
+
+class ProgressEvent(TypedDict):
+    type: Literal["progress"]
+    done: int
+    failed: int
+    total: int
+
+
+class ApprovalEvent(TypedDict):
+    type: Literal["approval"]
+    id: str
+    name: str
+
+
+class DoneEvent(TypedDict):
+    type: Literal["done"]
+    status: Status | Literal["paused"]
+    reason: str | None
+
+
+TurnEvent: TypeAlias = (
+    TextEvent | ToolStartedEvent | ToolFinishedEvent | ProgressEvent | ApprovalEvent | DoneEvent
+)
+"""What `stream_turn` yields. Its `type` says which other keys it has."""
+
+
+class TurnReader:
+    """Reads a run's streams for its events. Each is built here, so nothing gets in unasked."""
+
+    def __init__(self, graph: Any, input: Any, config: RunnableConfig | None) -> None:
+        self._graph, self._thread = graph, config or {}
+        self._reply = Reader(graph, input, config, ToolListener())
+        self.config = self._reply.config
+        self._running: dict[tuple[Path, str], ToolChanged] = {}
+        self._pauses: list[Interrupt] | None = None
+        self._filed: set[str | None] = set()
+        self._reviewers_messages: list[str | None] = []
+        self._outcome = outcome("ok")
+
+    def read(self, path: Path, mode: str, chunk: Any) -> Iterator[TurnEvent]:
+        if mode == "updates":  # a task has ended, so a call of its that raised is not tried again
+            for (where, _), call in list(self._running.items()):
+                if where == path and call.state == "raised":
+                    yield from self._read_tool(path, call._replace(state="error"))
+            if not path and "__interrupt__" in chunk:
+                self._pauses = [*(self._pauses or ()), *chunk["__interrupt__"]]
+        for text in self._reply.read(path, mode, chunk):
+            yield TextEvent(type="text", text=text)
+        if mode == "values":
+            self._read_outcome(path, (fields_of(chunk) or {}).get("outcome"))
+        elif isinstance(chunk, ToolChanged):
+            yield from self._read_tool(path, chunk)
+        elif mode == "custom" and _is_progress(chunk):
+            done, failed, total = chunk["done"], chunk.get("failed", 0), chunk["total"]
+            yield ProgressEvent(type="progress", done=done, failed=failed, total=total)
+
+    def rest(self) -> Flow[list[TurnEvent]]:
+        texts = yield from self._reply.rest()
+        events: list[TurnEvent] = [TextEvent(type="text", text=text) for text in texts]
+        for (path, _), call in list(self._running.items()):  # a limit stopped these
+            events += self._read_tool(path, call._replace(state="error"))
+        return [*events, *(yield from self._approvals()), self._done()]
+
+    def _read_tool(self, path: Path, call: ToolChanged) -> Iterator[TurnEvent]:
+        before = self._running.pop((path, call.id), None)
+        if call.state == "success" or call.state == "error":
+            yield ToolFinishedEvent(
+                type="tool_finished", id=call.id, name=call.name, status=call.state
+            )
+        elif call.state != "paused":
+            self._running[path, call.id] = call
+            if call.state == "started" and not (before and before.state == "raised"):
+                yield ToolStartedEvent(type="tool_started", id=call.id, name=call.name)
+
+    def _read_outcome(self, path: Path, value: Any) -> None:
+        """The outermost pattern ends last, also where a hand-written root keeps no outcome."""
+        if not (isinstance(value, dict) and value.get("status") in get_args(Status)):
+            return
+        ended: Outcome = outcome(**value)
+        if ended["status"] == "pending":
+            self._filed.add(ended.get("request_id"))
+        is_reviewed = ended["status"] == "rejected" and "approvals" in ended
+        if is_reviewed and ended["reason"] not in _OWN_REJECTIONS:
+            self._reviewers_messages.append(ended["reason"])
+        if self._reply.is_audible(path):
+            self._outcome = ended
+
+    def _approvals(self) -> Flow[list[ApprovalEvent]]:
+        """The requests that this run filed or is paused at, as `pending_approvals` knows them."""
+        graph, thread, pauses = self._graph, self._thread, self._pauses or ()
+        if not (graph.checkpointer and (self._filed or pauses)):
+            return []
+        ids = {*self._filed, *(pause.id for pause in pauses)}
+        payloads = (pause.value for pause in pauses if isinstance(pause.value, dict))
+        batched = {call["name"] for p in payloads for call in p.get("action_requests", ())}
+        requests = yield from perform(
+            lambda: pending_approvals(graph, thread), lambda: apending_approvals(graph, thread)
+        )
+        return [
+            ApprovalEvent(type="approval", id=request.id, name=request.name)
+            for request in requests
+            if request.decision is None and (request.id in ids or request.name in batched)
+        ]
+
+    def _done(self) -> DoneEvent:
+        if self._pauses is not None:
+            return DoneEvent(type="done", status="paused", reason=None)
+        status, reason = self._outcome["status"], self._outcome["reason"]
+        is_safe = isinstance(reason, str) and reason not in self._reviewers_messages
+        return DoneEvent(type="done", status=status, reason=reason if is_safe else None)
+
+
+def _is_progress(event: object) -> bool:
+    return isinstance(event, dict) and event.get("type") == "map_progress"

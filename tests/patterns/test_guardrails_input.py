@@ -1,0 +1,180 @@
+"""What becomes of a user's message that a guard rejects or redacts."""
+
+import operator
+import re
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import ChatMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+
+from agentpatterns import (
+    Route,
+    checks,
+    make_guardrails,
+    make_pipeline,
+    make_router,
+    make_tool_agent_subgraph,
+    with_recovery,
+)
+from agentpatterns.testing import ScriptedChatModel
+from tests.support import parent, texts, thread, user
+
+NOTE = "[This message was removed.]"
+NO_PINS = checks.forbid(re.compile(r"\d{4}"))
+
+
+class Appending(TypedDict):
+    messages: Annotated[list, operator.add]
+
+
+class AppendingByHand(TypedDict):
+    messages: Annotated[list, lambda old, new: [*old, *new]]
+
+
+def mask(text, state):
+    return re.sub(r"\d{4}", "####", text)
+
+
+def fail(state):
+    raise RuntimeError("Down.")
+
+
+def willing():
+    return ScriptedChatModel(lambda messages: "Sure.")
+
+
+def last_request(model):
+    return [message.text for message in model.requests[-1]]
+
+
+@pytest.mark.parametrize(
+    "root",
+    [lambda a, **kept: make_pipeline({"a": a}, **kept), parent],
+    ids=["pattern", "hand-written"],
+)
+def test_a_rejected_message_is_replaced_by_a_note(run, root):
+    model, config = willing(), thread()
+    agent = make_tool_agent_subgraph(model, [])
+    guard = make_guardrails(agent, input_checks=NO_PINS, on_blocked=agent)
+    graph = root(a=guard, checkpointer=InMemorySaver())
+
+    first = run(graph, user("My PIN is 7391."), config)
+    run(graph, user("Hello?"), config)
+
+    assert texts(first) == [NOTE, "Sure."]
+    assert "is 7391" not in f"{first} {model.requests}"
+    assert last_request(model) == [NOTE, "Sure.", "Hello?"]
+
+
+def test_each_unanswered_message_is_checked_and_only_the_one_that_failed_is_replaced(run):
+    sent = [ChatMessage("PIN 7391", role="user"), ("system", "In Leeds."), ("user", "Thanks.")]
+
+    result = run(make_guardrails("Hi.", input_checks=NO_PINS, on_blocked="No."), {"messages": sent})
+
+    assert texts(result) == [NOTE, "In Leeds.", "Thanks.", "No."]
+
+
+@pytest.mark.parametrize("blocks", [("my lawyer", "Order 7"), ("my law", "yer")])
+def test_a_message_in_blocks_is_read_both_joined_and_apart(blocks):
+    graph = make_guardrails("Hi.", input_checks=checks.forbid("lawyer"))
+    message = HumanMessage([{"type": "text", "text": text} for text in blocks])
+
+    assert graph.invoke({"messages": [message]})["outcome"]["status"] == "rejected"
+
+
+@pytest.mark.parametrize("schema", [Appending, AppendingByHand])
+@pytest.mark.parametrize("make_agent", [make_tool_agent_subgraph, create_agent])
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [
+        ({"input_checks": NO_PINS, "on_blocked": "Sure."}, NOTE),
+        ({"redact_input": mask}, "PIN ####"),
+    ],
+)
+def test_a_parent_that_only_appends_keeps_the_message_but_no_model_gets_it(
+    run, schema, make_agent, options, seen
+):
+    model, config = willing(), thread()
+    guard = make_pipeline({"a": make_guardrails(make_agent(model, []), **options)})
+    graph = parent(schema, a=guard, checkpointer=InMemorySaver())
+
+    for text in ("PIN 7391", "PIN 7391", "Hello?"):
+        result = run(graph, {"messages": [("user", text)]}, config)
+
+    assert len(result["messages"]) == 6
+    assert "PIN 7391" in str(result["messages"][0])
+    assert last_request(model) == [seen, "Sure.", seen, "Sure.", "Hello?"]
+
+
+def test_a_guard_that_says_nothing_redacts_for_the_next_node_of_a_parent_that_only_appends(run):
+    model = willing()
+    nodes = [
+        ("guard", make_guardrails(lambda state: None, redact_input=mask)),
+        ("agent", make_tool_agent_subgraph(model, [])),
+    ]
+    graph = StateGraph(Appending).add_sequence(nodes).add_edge(START, "guard").compile()
+
+    run(graph, user("PIN 7391"))
+
+    assert last_request(model) == ["PIN ####"]
+
+
+def test_a_message_is_redacted_before_the_checks_and_keeps_its_picture(run):
+    picture = {"type": "image", "url": "cake.png"}
+    graph = make_guardrails(
+        lambda state: state["messages"][-1].text, input_checks=NO_PINS, redact_input=mask
+    )
+
+    result = run(graph, user([{"type": "text", "text": "PIN 7391"}, picture]))
+
+    assert texts(result) == ["PIN ####", "PIN ####"]
+    assert picture in result["messages"][0].content
+
+
+@pytest.mark.parametrize("options", [{}, {"input_checks": lambda text, state: fail(state)}])
+def test_a_redaction_holds_when_what_follows_raises(run, options):
+    graph = make_guardrails(fail, redact_input=mask, checkpointer=InMemorySaver(), **options)
+    config = thread()
+
+    with pytest.raises(RuntimeError, match="Down"):
+        run(graph, user("PIN 7391"), config)
+
+    assert texts(graph.get_state(config).values) == ["PIN ####"]
+
+
+def test_a_redaction_holds_when_an_enclosing_pattern_handles_the_failure(run):
+    graph = with_recovery(make_guardrails(fail, redact_input=mask), on_error="Sorry.")
+
+    assert texts(run(parent(a=graph), user("PIN 7391"))) == ["PIN ####", "Sorry."]
+
+
+def test_a_message_whose_turn_raised_under_a_parent_is_redacted_on_the_next(run):
+    model, config = ScriptedChatModel([ValueError("Down."), "Sure."]), thread()
+    guard = make_guardrails(make_tool_agent_subgraph(model, []), redact_input=mask)
+    graph = parent(a=guard, checkpointer=InMemorySaver())
+    with pytest.raises(ValueError, match="Down"):
+        run(graph, user("PIN 7391"), config)
+
+    assert texts(run(graph, user("Hello?"), config)) == ["PIN ####", "Hello?", "Sure."]
+    assert "PIN 7391" not in str(model.requests)
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [({"redact_input": mask}, "Set PIN ####."), ({"input_checks": NO_PINS}, NOTE)],
+)
+def test_only_a_routes_own_part_of_the_message_is_replaced(run, options, kept):
+    routes = {
+        "pin": Route(make_guardrails("Set.", **options), "PINs"),
+        "hours": Route("At 7.", "Hours"),
+    }
+    model = ScriptedChatModel(['{"pin": "Set PIN 7391.", "hours": "When do you open?"}'])
+    graph = make_router(model, routes, fallback="Sorry?", max_routes=2)
+
+    result = run(graph, user("Set PIN 7391. When do you open?"))
+
+    assert texts(result)[0] == f"{kept} When do you open?"
+    assert "PIN 7391" not in str(result)
