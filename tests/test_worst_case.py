@@ -232,3 +232,28 @@ def test_a_part_that_costs_nothing_takes_one_line():
 def test_what_is_no_graph_is_refused():
     with pytest.raises(TypeError, match=r"graph must be.*compile"):
         worst_case(parent(only=unknown).builder)
+
+
+def test_the_tools_and_functions_that_count_as_nothing_are_named():
+    def search(query: str) -> str:
+        """Search."""
+
+    def is_polite(text, state): ...
+
+    def add_up(values): ...
+
+    model = ScriptedChatModel([])
+    agent = ap.make_tool_agent_subgraph(model, [search, ap.handoff_tool("b")], max_model_calls=3)
+    steps = {
+        "ask": ap.make_guardrails(agent, output_checks=[is_polite, ap.checks.judge(model, "Nice")]),
+        "sum": ap.make_map_reduce(agent, add_up),
+        "end": "Done.",
+    }
+    assert worst_case(ap.make_pipeline(steps)).uncounted == [
+        "ask/is_polite",
+        "ask/step/search",
+        "sum/add_up",
+        "sum/map/search",
+    ]
+    assert worst_case(with_budget(agent, Budget(model_calls=4))).uncounted == ["step/search"]
+    assert worst_case(with_budget(agent, Budget(model_calls=3))).uncounted == []

@@ -1,5 +1,7 @@
 import pytest
+from langgraph.store.memory import InMemoryStore
 
+from tests.budget import programs
 from tests.budget.helpers import Blocker
 
 
@@ -9,3 +11,12 @@ def blocker(request):
     blocker = Blocker(request.getfixturevalue("clock") if has_clock else None)
     yield blocker
     blocker.released.set()
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store(request, tmp_path):
+    if request.param == "memory":
+        yield InMemoryStore()
+    else:
+        with programs.sqlite_store(tmp_path) as store:
+            yield store

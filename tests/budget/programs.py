@@ -1,8 +1,11 @@
 """Runs on SQLite, for tests to make in more than one process."""
 
 import asyncio
+import json
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -89,3 +92,29 @@ def spend_on_one_key(store, runs, calls=1, limit=1000):
 def make_fifty_runs(folder):
     with sqlite_store(folder) as store:
         spend_on_one_key(store, 50)
+
+
+def race_for_the_allowance(folder):
+    """Ten runs at once, which start when the file `go` is there."""
+    budget = Budget(model_calls=25, per=lambda state: "ann")
+    with sqlite_store(folder) as store, ThreadPoolExecutor(10) as pool:
+        step = asks(counting_model(folder, lambda: "Well."))
+        graph = with_budget(step, budget, name="support", store=store)
+        Path(folder, f"ready-{os.getpid()}").touch()
+        while not Path(folder, "go").exists():
+            time.sleep(0.01)
+        list(pool.map(graph.invoke, [user("hi")] * 10))
+
+
+def die_in_a_call(folder):
+    model = ScriptedChatModel(lambda messages: os.kill(os.getpid(), signal.SIGKILL))
+    with sqlite_store(folder) as store:
+        budget = Budget(model_calls=3, tokens=1000, per=lambda state: "ann")
+        with_budget(asks(model), budget, name="support", store=store).invoke(user("hi"))
+
+
+def ask_in_a_worker(folder, times):
+    """A mapper. A negative item makes its calls and then fails."""
+    for _ in range(abs(times)):
+        counting_model(folder, lambda: "Well.").invoke("hi")
+    return json.loads("1" if times >= 0 else "{")

@@ -57,15 +57,6 @@ def items_in(store):
     return store.search(("agentpatterns",), limit=10_000)
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-def store(request, tmp_path):
-    if request.param == "memory":
-        yield InMemoryStore()
-    else:
-        with programs.sqlite_store(tmp_path) as store:
-            yield store
-
-
 def test_eight_agents_make_exactly_the_limit_across_pauses_and_a_restart(run, tmp_path):
     mode = "async" if run.is_async else "sync"
     assert in_new_process(programs.__name__, "advance_agents", tmp_path, mode).wait() == 0

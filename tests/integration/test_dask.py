@@ -1,8 +1,7 @@
 """The map on a Dask cluster of worker processes, on loopback.
 
-A budget and tracing work through callbacks, which do not cross to another process. They see each
-item's task and the time that it takes, and a spent budget ships no further item. They see none of
-the model or tool calls that a worker makes.
+Tracing works through callbacks, which do not cross to another process: a trace has each item's
+task, and none of the calls that a worker makes. A budget sends a share along with each item.
 """
 
 import os
@@ -15,9 +14,11 @@ import pytest
 from distributed import Client, LocalCluster
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 
 from agentpatterns import Budget, make_map_reduce, make_tool_agent_subgraph, with_budget
 from agentpatterns.testing import ScriptedChatModel
+from tests.budget.programs import calls_made, counting_model
 from tests.support import reply, thread, user
 
 
@@ -85,10 +86,16 @@ def test_a_worker_that_is_killed_midway_loses_no_item(client, on_dask, tmp_path)
     assert int(victim.read_text()) not in client.run(os.getpid).values()
 
 
-def test_a_budget_does_not_see_a_workers_model_calls(run, on_dask):
-    state = run(with_budget(on_dask(ask), Budget(model_calls=1)), {"items": ["a", "b", "c"]})
-    assert state["result"] == ["A", "B", "C"]
-    assert (state["outcome"]["status"], state["outcome"]["usage"]["model_calls"]) == ("ok", 0)
+@pytest.mark.parametrize("per", ["turn", "thread"])
+def test_workers_never_pass_a_call_limit_and_each_call_is_counted(run, on_dask, tmp_path, per):
+    def ask_twice(item):
+        return [counting_model(tmp_path, lambda: "Well.").invoke("hi").text for _ in range(2)]
+
+    budget, store = Budget(model_calls=41, per=per), InMemoryStore()
+    graph = with_budget(on_dask(ask_twice), budget, name="job", store=store)
+    ended = run(graph, {"items": range(60)}, thread())["outcome"]
+    assert ended["reason"] == "model_calls"
+    assert 30 <= calls_made(tmp_path) == ended["usage"]["model_calls"] <= 41
 
 
 def test_a_budget_sees_a_workers_time(run, on_dask):

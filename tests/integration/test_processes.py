@@ -1,7 +1,7 @@
 """One database, shared by several processes and outliving its own."""
 
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -88,6 +88,16 @@ def spend_often(connection, barrier):
 def test_two_processes_lose_none_of_one_customers_spending(connection, at_once):
     assert at_once(connection, spend_often) == [2 * RUNS] * 2
     assert spend(connection, calls=9, limit=4 * RUNS + 3) == 3
+
+
+def race_for_the_allowance(connection, barrier):
+    barrier.wait()
+    with ThreadPoolExecutor(8) as pool:
+        return sum(pool.map(lambda _: spend(connection, calls=9, limit=25), range(16)))
+
+
+def test_two_processes_make_exactly_the_calls_that_a_customer_has_left(connection, at_once):
+    assert sum(at_once(connection, race_for_the_allowance)) == 25
 
 
 @pytest.fixture

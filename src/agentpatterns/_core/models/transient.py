@@ -17,6 +17,7 @@ from langgraph.types import RetryPolicy
 from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow, T, sleep
 from agentpatterns._core.limits.stop import raise_if_stopped
+from agentpatterns._core.models.clients import retried_by
 
 _DEFAULT_RETRY_ON = RetryPolicy().retry_on
 _TRANSIENT_STATUSES = frozenset({408, 409, 429, *range(500, 600)})
@@ -114,7 +115,8 @@ def retrying(policy: RetryPolicy | None, attempt: Callable[[], Flow[T]]) -> Flow
     while True:
         raise_if_stopped()
         try:
-            return (yield from attempt())
+            with retried_by(policy):
+                return (yield from attempt())
         except Exception as error:
             failures += 1
             delay = retry_delay(policy, error, failures) if policy else None

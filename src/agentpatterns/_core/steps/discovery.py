@@ -25,11 +25,12 @@ def find_graph(step: object) -> PregelProtocol[Any, Any, Any, Any] | None:
             return candidate
         if id(candidate) not in seen and depth < _MAX_DEPTH:
             seen.add(id(candidate))
-            queue.extend((part, depth + 1) for part in islice(_parts(candidate), _MAX_WIDTH))
+            queue.extend((part, depth + 1) for part in islice(parts_of(candidate), _MAX_WIDTH))
     return None
 
 
-def _parts(value: object) -> Iterable[object]:
+def parts_of(value: object) -> Iterable[object]:
+    """The objects that `value` holds or refers to."""
     if isinstance(value, functools.partial):
         return [*value.args, *value.keywords.values(), value.func]
     if isinstance(value, RunnableLambda):
