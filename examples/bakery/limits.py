@@ -2,7 +2,7 @@
 
 from agentpatterns import Budget
 
-TURN = Budget(model_calls=12, tool_calls=12, tokens=40_000, seconds=120)
+TURN = Budget(model_calls=12, tool_calls=12, tokens=60_000, seconds=120)
 NO_MODEL = Budget(model_calls=0)  # declares, and enforces, that a step calls no model
 
 ROUTES_PER_MESSAGE = 3
