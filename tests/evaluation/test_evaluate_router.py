@@ -127,6 +127,11 @@ def test_an_example_may_be_a_conversation_or_a_state():
     assert evaluate_router(router, examples).accuracy == 1
 
 
+def test_an_example_is_the_value_of_the_input_key_or_a_state_that_has_it():
+    examples = [("late", "orders"), ({"note": "nuts"}, "allergy"), ({"job": "money"}, "refund")]
+    assert evaluate_router(shop(TopicEmbeddings(), input_key="job"), examples).accuracy == 1
+
+
 def test_a_state_needs_no_messages():
     class Job(BaseModel):
         kind: str

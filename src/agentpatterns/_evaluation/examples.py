@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.steps.spec import PatternSpec
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.reading import Labels
 
@@ -32,7 +33,7 @@ class Example:
         return self.keys.view({**self.state, "messages": self.messages})
 
 
-def read_examples(pairs: object, labels: Labels, keys: Keys) -> list[Example]:
+def read_examples(pairs: object, labels: Labels, spec: PatternSpec) -> list[Example]:
     """Check them all, so that a slip in the last costs no model calls."""
     if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
         raise TypeError(
@@ -40,7 +41,7 @@ def read_examples(pairs: object, labels: Labels, keys: Keys) -> list[Example]:
             "For a dict, pass its .items(), and for a file, its rows."
         )
     examples = [
-        _example(f"examples[{n}]", pair, labels, keys)
+        _example(f"examples[{n}]", pair, labels, spec)
         for n, pair in enumerate(pairs)
         if not _is_empty_row(pair)  # it would count as rightly sent to the fallback
     ]
@@ -60,11 +61,11 @@ def _is_empty_cell(cell: object) -> bool:
     )
 
 
-def _example(where: str, pair: object, labels: Labels, keys: Keys) -> Example:
+def _example(where: str, pair: object, labels: Labels, spec: PatternSpec) -> Example:
     if isinstance(pair, str) or not isinstance(pair, Sequence) or len(pair) != 2:
         raise TypeError(f"{where} must be a (message, expected) pair, not {pair!r:.80}.")
     message, expected = pair
-    state = _as_state(message, keys)
+    state = _as_state(message, spec)
     try:
         messages = identified(state.get("messages", []))
     except (ValueError, NotImplementedError) as error:
@@ -72,15 +73,16 @@ def _example(where: str, pair: object, labels: Labels, keys: Keys) -> Example:
             f"{where} must start with a text, messages or a state, not {message!r:.80}."
         ) from error
     routes = dict.fromkeys(_routes(where, expected, labels))
-    return Example(message, tuple(routes) or (FALLBACK,), messages, state, keys)
+    return Example(message, tuple(routes) or (FALLBACK,), messages, state, spec.keys)
 
 
-def _as_state(given: object, keys: Keys) -> Mapping[str, Any]:
-    """A dict is a state if it has one of the router's keys, unless it has a message's form."""
-    values = fields_of(given) if not isinstance(given, BaseMessage) else None
-    if values and not {"role", "content"} <= values.keys() and values.keys() & keys.hints.keys():
-        return values
-    return {"messages": given}
+def _as_state(given: object, spec: PatternSpec) -> Mapping[str, Any]:
+    """The state that the router would see. `given` is that, or else only the request in it."""
+    values = {} if isinstance(given, BaseMessage) else fields_of(given) or {}
+    if spec.data and (key := spec.data.input) != "messages":
+        return spec.data.opened(values if key in values else {key: given}, spec.keys)[0]
+    is_message = {"role", "content"} <= values.keys()
+    return values if values.keys() & spec.keys.hints and not is_message else {"messages": given}
 
 
 def _routes(where: str, expected: Any, labels: Labels) -> list[str]:

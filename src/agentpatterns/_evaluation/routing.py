@@ -47,10 +47,10 @@ def evaluate_router(
         router: What `make_router` returned, or a pattern around it, such as guardrails or a budget.
             Only the router's own decision is made: those around it neither check nor meter it.
         examples: `(message, expected)` pairs. A message is a text, a list of messages (to try a
-            follow-up) or a state. `expected` is a route's name or alias in any case and spacing,
-            several in a list or between commas, or `None` or an empty cell for the fallback. A
-            route and the fallback together are `["orders", None]`. Rows of empty cells are
-            skipped; a header row is not.
+            follow-up), a value for the router's `input_key`, or a state. `expected` is a route's
+            name or alias in any case and spacing, several in a list or between commas, or `None`
+            or an empty cell for the fallback. A route and the fallback together are
+            `["orders", None]`. Rows of empty cells are skipped; a header row is not.
         max_concurrency: The most examples that are decided at once.
         progress: Called with `(done, total)` after each example. By default, a set of a hundred or
             more reports each tenth on stderr. `None` turns that off.
@@ -153,7 +153,7 @@ def _evaluate(
     require_function("progress", progress, "(done, total) -> None")
     spec = _the_router(router)
     cascade: Cascade = spec.handle
-    examples = read_examples(pairs, cascade.labels, spec.keys)
+    examples = read_examples(pairs, cascade.labels, spec)
     tally = _Tally(len(examples), progress)
     runtime = runtime_setting(Runtime(context=context, store=router.store))
     with using(config or current_config()), configured(callbacks=[tally], configurable=runtime):

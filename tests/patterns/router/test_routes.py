@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -23,7 +23,16 @@ from agentpatterns import (
     with_budget,
 )
 from agentpatterns.testing import ScriptedChatModel
-from tests.patterns.router.kit import HUMAN, TopicEmbeddings, broken, choose, echo, ending, shop
+from tests.patterns.router.kit import (
+    HUMAN,
+    TopicEmbeddings,
+    broken,
+    choose,
+    echo,
+    echoing_shop,
+    ending,
+    shop,
+)
 from tests.support import parent, reply, texts, thread, user
 
 BOTH = choose("refund", "orders")
@@ -54,6 +63,23 @@ def test_one_route_gives_its_status_and_streams_its_own_reply(run):
     assert (ending(state), list(state["outcomes"])) == (("abstained", ["allergy"]), ["allergy"])
     router = shop(choose("orders"), steps={"orders": agent("orders")}, max_routes=2)
     assert list(stream_reply(router, user("Hi"))) == ["orders ", "is ", "done"]
+
+
+def test_a_request_may_come_from_one_key_and_the_reply_go_to_another(run):
+    router = echoing_shop(TopicEmbeddings(), max_routes=2, input_key="job", output_key="answer")
+    state = run(router, {"job": "Is my order late? Are there nuts?"})
+    assert state["answer"] == "orders: Is my order late?\n\nallergy: Are there nuts?"
+    assert not state.get("messages")
+
+
+def test_a_parent_with_no_messages_is_refused_before_the_model_is_asked():
+    class Job(TypedDict):
+        note: str
+
+    model = ScriptedChatModel(["orders"])
+    with pytest.raises(AgentPatternsError, match="messages"):
+        parent(Job, sort=shop(model)).invoke({"note": "Hi"})
+    assert model.requests == []
 
 
 def test_one_route_takes_two_supersteps():

@@ -87,6 +87,7 @@ class Rules(Classifier):
         self._rules = {n: r for n, r in settings.with_fallback.items() if r.when is not None}
         self._max_routes = settings.max_routes
         self.finds_leftovers = FALLBACK in self._rules and settings.max_routes > 1
+        self.reads_messages = any(not callable(route.when) for route in self._rules.values())
 
     def classify(self, conversation: Conversation) -> Flow[Decision]:
         intents: list[Intent] = []
@@ -100,6 +101,7 @@ class FunctionClassifier(Classifier):
     kind = "function"
     bound = unknown("function")
     finds_leftovers = True
+    reads_messages = False
 
     def __init__(
         self, function: Callable[..., Any] | Runnable[Any, Any], settings: Settings

@@ -73,11 +73,13 @@ class Classifier(ABC):
         kind: What the outcome reports as `decided_by`.
         bound: The model calls that one decision takes.
         finds_leftovers: Whether it can choose a route and the fallback for one message.
+        reads_messages: Whether it is known to need them. A function may read other keys.
     """
 
     kind: ClassVar[str]
     bound: Bound
     finds_leftovers: bool
+    reads_messages = True
 
     @abstractmethod
     def classify(self, conversation: Conversation) -> Flow[Decision]: ...

@@ -37,6 +37,8 @@ def make_router(
     combine: Callable[..., Any] | None = None,
     on_error: Literal["raise", "fallback"] = "raise",
     trim_history: TrimHistory | None = None,
+    input_key: str = "messages",
+    output_key: str = "messages",
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """Send each message to the route that it belongs to, or to several at once.
@@ -87,6 +89,9 @@ def make_router(
             answers in its place.
         trim_history: Chooses what a classifier sees of earlier turns. By default a model sees the
             text of the last six messages. Of a very long message it sees the two ends.
+        input_key: The state key that holds the request: text, or any value that JSON can hold.
+        output_key: The state key for the result. Unless it is `messages`, it gets the reply's text
+            or the route's parsed object, or `None` if there is none, and no message is published.
         **options: See `GraphOptions`.
 
     Returns:
@@ -129,11 +134,15 @@ def make_router(
     nodes = Nodes(cascade, UserFunction.optional("combine", combine, "{route: reply} -> str"))
     falls_back_too = on_error == "fallback" or any(c.finds_leftovers for c in cascade.classifiers)
 
-    pattern = Pattern("router", **options)
+    pattern = Pattern("router", input_key=input_key, output_key=output_key, **options)
+    if any(classifier.reads_messages for classifier in cascade.classifiers):
+        pattern.needs.add("messages")
+    if input_key == "messages":
+        pattern.gives.add("outcomes")  # a parent may want only to know the route
     pattern.declare(PLAN)
     declare_results(pattern)
     if response_format:
-        pattern.parses(response_format)
+        pattern.parses(response_format, is_reply=False)
     pattern.node(nodes.entry, nodes.classify, to=[*nodes.of_route.values(), FALLBACK])
     branches = [
         pattern.step(
