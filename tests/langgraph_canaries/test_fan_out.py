@@ -7,10 +7,12 @@ from threading import current_thread
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 from langgraph.errors import GraphDrained
 from langgraph.func import task
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from agentpatterns._base.errors import can_handle
@@ -19,12 +21,55 @@ from agentpatterns._core.limits.visibility import keep_off_stream
 from agentpatterns._langgraph.fan_out import (
     after_its_siblings,
     asking_again,
+    cache_in_reach,
+    cache_namespace,
     durability_of,
+    memory_of_run,
     never_resumed,
     on_behalf_of,
+    place_of,
+    taking_over,
 )
 from agentpatterns._langgraph.tasks import checkpointer_of
 from tests.support import parent, thread, user
+
+
+def test_a_nested_task_reaches_the_roots_cache_and_memory():
+    seen = []
+    inner = parent(inner=lambda state: seen.append((cache_in_reach(), memory_of_run())))
+    graph = parent(first=inner, second=inner).builder.compile(cache=(cache := InMemoryCache()))
+    graph.invoke(user("Hi"))
+    assert seen[0][0] is cache
+    assert seen[0][1] is seen[1][1]
+
+    cache.set({(key := (cache_namespace("first"), "key")): ("value", None)})
+    graph.clear_cache()
+    assert cache.get([key]) == {}
+
+
+def test_a_task_can_carry_on_a_graph_that_an_ended_task_began():
+    def in_a_row(nodes):
+        builder = StateGraph(MessagesState).add_sequence(nodes)
+        return builder.set_entry_point(next(iter(builder.nodes)))
+
+    steps, places = [], []
+    nodes = [
+        ("one", lambda state: steps.append(1)),
+        ("two", lambda state: 1 // len(places) and None),
+    ]
+    inner = in_a_row(nodes).compile()
+
+    def begin(state, config):
+        with pytest.raises(ZeroDivisionError):
+            inner.invoke(state)
+        places.append(place_of(config))
+
+    def carry_on(state, config):
+        with using(taking_over(places[0], config)):
+            inner.invoke(state)
+
+    in_a_row([begin, carry_on]).compile(InMemorySaver()).invoke(user("Hi"), thread())
+    assert steps == [1]
 
 
 def test_work_in_a_helper_graph_gets_the_outer_stream_and_durability_and_a_pool_for_tasks():

@@ -49,6 +49,7 @@ class Outcome(TypedDict):
     decided_by: NotRequired[str | None]
     errors: NotRequired[list[dict[str, Any]]]
     hops: NotRequired[int]
+    not_ok: NotRequired[list[dict[str, Any]]]
     problems: NotRequired[list[str]]
     queries: NotRequired[list[str]]
     remote_thread_id: NotRequired[str]

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from collections import Counter
 
 from agentpatterns import make_map_reduce
 
@@ -24,6 +25,19 @@ def streamed(run, graph, input, config=None, **kwargs):
 
 def mapped(run, mapper, items, reducer=None, **options):
     return run(make_map_reduce(mapper, reducer, **options), {"items": items})
+
+
+class Service:
+    """A mapper that returns its item, unless it is down for that one."""
+
+    def __init__(self, down_for=()):
+        self.down_for, self.calls = down_for, Counter()
+
+    def __call__(self, item):
+        self.calls[item] += 1
+        if item in self.down_for:
+            raise ConnectionError(item)
+        return item
 
 
 class Crowd:

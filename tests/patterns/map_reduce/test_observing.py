@@ -27,7 +27,9 @@ def test_progress_counts_every_item_once_and_no_reducer_call(run, count, batch_s
     graph = make_map_reduce(
         lambda n: 1 / n, sum, batch_size=batch_size, fan_in=9, on_error="collect"
     )
-    assert streamed(run, graph, numbers(count), stream_mode="custom", subgraphs=True) == [
+    events = streamed(run, graph, numbers(count), stream_mode="custom", subgraphs=True)
+    assert [event.pop("failed", 0) for _, event in events][-1] == 1
+    assert events == [
         ((), {"type": "map_progress", "done": done, "total": count}) for done in range(1, count + 1)
     ]
 

@@ -163,7 +163,7 @@ def test_worst_case_multiplies_by_max_items():
 
 
 def test_the_bound_of_a_tree_of_model_calls_is_reached():
-    model = ScriptedChatModel(lambda seen: "summary", strict=False)
+    model = ScriptedChatModel(lambda seen: "summary")
     graph = make_map_reduce(model, model, fan_in=2, max_items=5)
     graph.invoke({"items": list("abcde")})
     assert len(model.requests) == worst_case(graph).model_calls == 5 + 3 + 2 + 1
@@ -185,6 +185,9 @@ def test_the_bound_of_a_tree_of_model_calls_is_reached():
         ({"fan_in": 2}, "needs a reducer"),
         ({"on_error": "ignore"}, "on_error"),
         ({"retry_policy": 3}, "retry_policy"),
+        ({"max_failures": 3}, 'on_error="collect"'),
+        ({"max_failures": -1, "on_error": "collect"}, "max_failures"),
+        ({"cache_policy": True}, "cache_policy"),
         ({"executor": "threads"}, "executor"),
         ({"input_key": ""}, "input_key"),
         ({"input_key": "_mapped"}, "input_key"),

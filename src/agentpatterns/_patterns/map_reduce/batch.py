@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langgraph.errors import (
@@ -24,19 +25,20 @@ from agentpatterns._base.errors import (
 )
 from agentpatterns._base.flow import Flow, in_parallel, on_threads, running_out
 from agentpatterns._base.scope import current_config, using
-from agentpatterns._core.builder.invocation import whole_state
 from agentpatterns._core.limits.deadline import under_any_deadline
-from agentpatterns._core.limits.stop import Stop, raise_if_stopped
+from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.steps.placement import whole_state
 from agentpatterns._core.turns.idempotency import as_item, has_key
-from agentpatterns._langgraph.fan_out import never_resumed
+from agentpatterns._langgraph.fan_out import never_resumed, place_of, taking_over
 from agentpatterns._langgraph.tasks import checkpointer_of
+from agentpatterns._patterns.map_reduce.cache import CacheError
 from agentpatterns._patterns.map_reduce.progress import Tally, failed, joined, stopped
-from agentpatterns._patterns.map_reduce.scheduler import Scheduler
+from agentpatterns._patterns.map_reduce.scheduler import HALTED, TOO_MANY_FAILURES, Scheduler
+from agentpatterns._patterns.map_reduce.values import UnfinishedReplyError, is_failure
 from agentpatterns._patterns.map_reduce.worker import Worker
 
-HALTED = "the map was halted"
-_NOT_THE_ITEMS_FAULT = (BrokenExecutor, CancelledError)  # it may never have run
+_NOT_THE_ITEMS_FAULT = (BrokenExecutor, CancelledError, CacheError)
 
 
 class PauseInBatchError(MisuseError):
@@ -60,7 +62,7 @@ class Job:
 
     Attributes:
         scheduler: Makes what a run's tasks share, for `Invocation.shared`.
-        collects: Whether an item's error is listed, and not raised.
+        collects: The errors that are listed, and not raised.
         is_mapping: Whether the items are the user's, and so count as progress.
     """
 
@@ -68,8 +70,9 @@ class Job:
     scheduler: Callable[[], Scheduler]
     cap: int
     batch_size: int
-    collects: bool = False
+    collects: type[Exception] | tuple[()] = ()
     is_mapping: bool = False
+    max_failures: int | None = None
 
 
 class Batch:
@@ -130,6 +133,8 @@ class Batch:
                 yield from self._item(index, item)
                 if len(self._values) + len(self._setbacks) == len(self._indices):
                     yield from self._finish(time.monotonic() - began)
+        except GraphDrained:
+            return  # `run` raises it, unless another lane has a real error
         except BaseException as error:
             if _ends_the_run(error):
                 scheduler.halt(error)
@@ -145,12 +150,13 @@ class Batch:
 
     def _item(self, index: int, item: Any) -> Flow[None]:
         job, scheduler = self._job, self._scheduler
+        if index in scheduler.progress.kept:
+            self._values[index] = scheduler.progress.kept[index]
+            return
         try:
             if scheduler.stopped_by:
                 raise Stop(scheduler.stopped_by)
-            work = job.worker.run(item)
-            value = yield from as_item(index, work) if self._has_key else work
-            self._values[index] = unless_stopped(value)
+            self._values[index] = yield from self._work(index, item)
         except Stop as stop:
             scheduler.stopped_by = stop.reason
             self._setbacks.append(stopped(range(index, index + 1), stop.reason))
@@ -158,21 +164,51 @@ class Batch:
         except ParentCommand:
             raise ParentCommandError(job.worker.argument) from None
         except Exception as error:
-            if job.batch_size > 1 and isinstance(error, GraphInterrupt | MissingCheckpointerError):
-                raise PauseInBatchError(job.worker.argument, job.batch_size) from None
-            if not (job.collects and can_handle(error)) or isinstance(error, _NOT_THE_ITEMS_FAULT):
-                raise
-            self._setbacks.append(failed(index, error))
+            self._collect(index, error)
         if job.is_mapping:
-            scheduler.progress.count_item()
+            self._count(has_failed=index not in self._values or is_failure(self._values[index]))
+
+    def _work(self, index: int, item: Any) -> Flow[Any]:
+        job, scheduler = self._job, self._scheduler
+        if scheduler.cache and job.is_mapping:
+            run = partial(job.worker.run, item, scheduler)
+            work = scheduler.cache.value_for(item, scheduler.state, run)
+        else:
+            work = job.worker.run(item, scheduler)
+        if self._has_key:
+            work = as_item(index, work)
+        place = scheduler.progress.places.get(index)
+        return _carrying_on(place, work) if place else work
+
+    def _collect(self, index: int, error: Exception) -> None:
+        """List an item's error, or raise it."""
+        job = self._job
+        if job.batch_size > 1 and isinstance(error, GraphInterrupt | MissingCheckpointerError):
+            raise PauseInBatchError(job.worker.argument, job.batch_size) from None
+        if not can_handle(error) or isinstance(error, _NOT_THE_ITEMS_FAULT):
+            raise error
+        if not isinstance(error, job.collects):
+            if job.is_mapping:
+                error.add_note(f"The mapper raised it for the item at index {index}.")
+            raise error
+        more, config = {}, current_config()
+        if job.max_failures is not None:
+            self._scheduler.last_error = error
+            # A graph whose reply was cut off has ended, and would only give that reply again.
+            if checkpointer_of(config) and not isinstance(error, UnfinishedReplyError):
+                more["place"] = self._scheduler.progress.places.get(index) or place_of(config)
+        self._setbacks.append(failed(index, error, **more))
+
+    def _count(self, *, has_failed: bool) -> None:
+        progress, limit = self._scheduler.progress, self._job.max_failures
+        progress.count_item(has_failed=has_failed)
+        if limit is not None and progress.failed > limit:
+            self._scheduler.stopped_by = TOO_MANY_FAILURES
 
 
-def unless_stopped(value: Any) -> Any:
-    """A pattern that an enclosing limit stopped returns its state, but that is no result."""
-    ended = value.get("outcome") if isinstance(value, dict) else None
-    if isinstance(ended, dict) and ended.get("status") == "exhausted":
-        raise_if_stopped()
-    return value
+def _carrying_on(place: dict[str, Any], work: Flow[Any]) -> Flow[Any]:
+    with using(taking_over(place, current_config())), whole_state():
+        return (yield from work)
 
 
 def _ends_the_run(error: BaseException) -> bool:

@@ -24,6 +24,7 @@ from agentpatterns._base.stored import TALLIES_CHANNEL
 from agentpatterns._langgraph.fan_out import durability_of
 from agentpatterns._langgraph.records import TaskLog
 from agentpatterns._langgraph.tasks import checkpointer_of
+from agentpatterns._patterns.map_reduce.values import is_failure
 
 # Work that is quicker to repeat than to save waits until there is a little of it.
 _QUICK = 0.001  # seconds
@@ -50,8 +51,8 @@ def empty(start: int) -> Tally:
     return {"start": start, "values": [], "errors": [], "unfinished": [], "stopped_by": None}
 
 
-def failed(index: int, error: Exception) -> Tally:
-    listed = {"index": index, "type": type(error).__name__, "message": str(error)}
+def failed(index: int, error: Exception, **more: Any) -> Tally:
+    listed = {"index": index, "type": type(error).__name__, "message": str(error), **more}
     return {**empty(index), "errors": [listed]}
 
 
@@ -76,15 +77,33 @@ def finished(tally: Tally) -> set[int]:
     return set(range(tally["start"], tally["start"] + count)).difference(tally["unfinished"])
 
 
+def by_index(tally: Tally) -> dict[int, Any]:
+    """The values, under the indices of their items."""
+    indices = finished(tally).difference(error["index"] for error in tally["errors"])
+    return dict(zip(sorted(indices), tally["values"], strict=True))
+
+
+def failures(tally: Tally) -> set[int]:
+    """The indices of the items that raised an error, or whose graph gave up."""
+    gave_up = (index for index, value in by_index(tally).items() if is_failure(value))
+    return {*gave_up, *(error["index"] for error in tally["errors"])}
+
+
 class Progress:
     """Made in a task of the fan-out's superstep, and saved beside that superstep's checkpoint.
 
     Attributes:
         config: That task's config.
         tallies: The tally of each batch that was recorded here, by its first index.
+        kept: The good values of an earlier fan-out of these items, which had too many failures.
+        places: Where the graphs of the items that raised an error in it have their checkpoints.
     """
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, earlier: Tally | None) -> None:
+        earlier = earlier or empty(0)
+        self.kept = {i: value for i, value in by_index(earlier).items() if not is_failure(value)}
+        self.places = {error["index"]: error.get("place") for error in earlier["errors"]}
+        self.failed = 0
         self.config: RunnableConfig = current_config()
         self.tallies: dict[int, Tally] = {}
         self._log = TaskLog(self.config) if checkpointer_of(self.config) else None
@@ -93,7 +112,7 @@ class Progress:
         self._saving = Slots(1)
         # In this task's context, or a report would seem to come from a chunk's graph.
         self._context, self._write = copy_context(), get_stream_writer()
-        self._done, self._total = 0, total
+        self._done, self._total = len(self.kept), total
         self._counting = threading.Lock()
 
     def load(self, key: str) -> Flow[None]:
@@ -103,12 +122,16 @@ class Progress:
         saved = yield from running_out(self._log.read())
         self.tallies = {tally["start"]: tally for tally in chain(*saved[TALLIES_CHANNEL])}
         overlapping = [*self.tallies.values(), *chain(*saved[key])]
-        self._done = len(set().union(*map(finished, overlapping)))
+        self._done = len(set(self.kept).union(*map(finished, overlapping)))
+        self.failed = len(set().union(*map(failures, overlapping)))
 
-    def count_item(self) -> None:
+    def count_item(self, *, has_failed: bool) -> None:
         with self._counting:
             self._done += 1
+            self.failed += has_failed
             report = {"type": "map_progress", "done": self._done, "total": self._total}
+            if self.failed:
+                report["failed"] = self.failed
             self._context.run(self._write, report)
 
     def record(self, tally: Tally, seconds: float = 0) -> Flow[None]:

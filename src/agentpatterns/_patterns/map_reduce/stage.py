@@ -28,9 +28,12 @@ from agentpatterns._langgraph.fan_out import on_behalf_of
 from agentpatterns._langgraph.levels import is_abandoned
 from agentpatterns._langgraph.savers import TASK_WRITES, InterceptedSaver, using_saver
 from agentpatterns._langgraph.tasks import checkpointer_of
-from agentpatterns._patterns.map_reduce.batch import HALTED, Batch, Job
+from agentpatterns._patterns.map_reduce.batch import Batch, Job
 from agentpatterns._patterns.map_reduce.progress import Tally, joined, stopped
-from agentpatterns._patterns.map_reduce.scheduler import UNLIMITED, Scheduler
+from agentpatterns._patterns.map_reduce.scheduler import HALTED, UNLIMITED, Scheduler
+
+# What had become of the items when too many failed, for the fan-out that a resume starts.
+EARLIER = Var[Tally | None]("_earlier", None)
 
 _FEW = 32  # batches that are sent without a chunk
 _CHUNK = 256  # batches
@@ -76,10 +79,7 @@ class Chunks:
             scheduler.chunks.leave(indices)
 
     def _invoke(self, scheduler: Scheduler, chunk: Stretch) -> Flow[list[Tally]]:
-        if not scheduler.may_go_on():
-            raise GraphDrained(HALTED)
-        if scheduler.stopped_by:
-            raise Stop(scheduler.stopped_by)
+        scheduler.raise_if_ended()
         saver = _queued_saver(scheduler)
         # `Progress` has the results, so a chunk needs saving only if it pauses or fails. But a
         # graph that a crash cut short finds its own checkpoints through the chunk's.
@@ -185,8 +185,12 @@ class Stage:
 
     def _scheduler(self, ctx: NodeContext) -> Flow[Scheduler]:
         scheduler = ctx.invocation.shared(self._job.scheduler)
-        yield from scheduler.open_progress(ctx.payload["total"], self._tallies.key)
+        earlier = partial(self._earlier, ctx)
+        yield from scheduler.open_progress(ctx.payload["total"], self._tallies.key, earlier)
         return scheduler
+
+    def _earlier(self, ctx: NodeContext) -> Tally | None:
+        return None if self._job.max_failures is None else ctx[EARLIER]
 
 
 def _end_without_a_write(scheduler: Scheduler) -> Flow[None]:

@@ -5,24 +5,28 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda, RunnableWithFallbacks
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import RetryPolicy
+from pydantic_core import to_json
 
 from agentpatterns._base.bounds import Bound, calls, in_sequence, repeated, unknown
 from agentpatterns._base.flow import Flow, call, invoke
 from agentpatterns._base.functions import UserFunction
-from agentpatterns._base.scope import current_config, using
+from agentpatterns._base.scope import configured, current_config, using
 from agentpatterns._core.limits.stop import raise_if_stopped, stop_reason
+from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.models.chat import is_chat_model
 from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.kinds import falling_back
 from agentpatterns._core.steps.partial_output import own_recursion_limit
 from agentpatterns._core.steps.spec import spec_of
-from agentpatterns._core.turns.attempts import in_attempts
 from agentpatterns._langgraph.fan_out import asking_again
 from agentpatterns._patterns.map_reduce.executors import require_submittable, submit
+from agentpatterns._patterns.map_reduce.scheduler import Scheduler
+from agentpatterns._patterns.map_reduce.values import LastReply, checked, require_finished
 
 
 class Worker:
@@ -40,10 +44,11 @@ class Worker:
         *,
         executor: Executor | None = None,
         input_key: str | None = None,
+        offers: tuple[str, ...] = (),
     ) -> None:
         _require_callable(argument, work)
         shape = "values -> result" if argument == "reducer" else "item -> value"
-        self.function = UserFunction(argument, work, shape, or_runnable=True)
+        self.function = UserFunction(argument, work, shape, offers=offers, or_runnable=True)
         if executor is not None:
             require_submittable(self.function, executor)
         self.argument = argument
@@ -51,6 +56,8 @@ class Worker:
         self._work = work
         self._is_runnable = isinstance(work, Runnable)
         self._is_hook = argument == "reducer" and _is_function(work)
+        self._reads_text = argument == "reducer" and is_chat_model(work)
+        self._may_parse_reply = not (self.graph or _is_function(work) or is_chat_model(work))
         self._retry_policy = retry_policy
         self._executor = executor
         takes_state = isinstance(work, CompiledStateGraph) and input_key in work.channels
@@ -60,33 +67,53 @@ class Worker:
         chain = work.runnables if falls_back else ()
         self._chain = [Worker(argument, link, None, input_key=input_key) for link in chain]
 
-    def run(self, input: Any) -> Flow[Any]:
+    def run(self, input: Any, scheduler: Scheduler, **given: Any) -> Flow[Any]:
+        """Its value for `input`. `given` has what else it may take by name."""
+        if "state" in self.function.takes:
+            given["state"] = scheduler.state()
         if self._is_hook and stop_reason():
-            return self._attempt(input)  # what was paid for is reduced, unless that costs more
+            return self._attempt(input, given)  # reduce what was paid for, unless that costs more
         if self._retry_policy:
-            attempt = partial(self._attempt_with_earlier_answers, input)
-            return in_attempts(self._retry_policy, attempt)
+            attempt = partial(self._attempt_with_earlier_answers, input, given)
+            return scheduler.backoff.retrying(self._retry_policy, attempt)
         raise_if_stopped()
-        return self._attempt(input)
+        return self._attempt(input, given)
 
-    def _attempt_with_earlier_answers(self, input: Any) -> Flow[Any]:
+    def _attempt_with_earlier_answers(self, input: Any, given: dict[str, Any]) -> Flow[Any]:
         with using(asking_again(current_config())):
-            return (yield from self._attempt(input))
+            return (yield from self._attempt(input, given))
 
-    def _attempt(self, input: Any) -> Flow[Any]:
+    def _attempt(self, input: Any, given: dict[str, Any]) -> Flow[Any]:
         if self._executor is not None:
-            return submit(self._executor, self._work, input, self.function.extras())
-        if self._chain:
-            return falling_back(self._work, (link.run(input) for link in self._chain))
-        if not self._is_runnable:
-            return self.function(input)
-        if _only_blocks(self._work):
-            return call(self._work.invoke, input)
-        return self._invoke({self._input_key: input} if self._input_key else input)
+            work = submit(self._executor, self._work, input, self.function.extras(**given))
+        elif self._chain:
+            work = falling_back(self._work, (link._as_link(input) for link in self._chain))
+        elif self._is_runnable:
+            work = self._invoke(input)
+        else:
+            work = self.function(input, **given)
+        return checked((yield from work), is_state=self.graph is not None)
+
+    def _as_link(self, input: Any) -> Flow[Any]:
+        raise_if_stopped()
+        return self._attempt(input, {})
 
     def _invoke(self, input: Any) -> Flow[Any]:
-        with own_recursion_limit() if self.graph is self._work else nullcontext():
-            return (yield from invoke(self._work, input))
+        if self._reads_text:
+            if not input:
+                return None  # providers refuse an empty request
+            input = [HumanMessage("\n\n".join(map(_as_text, input)))]
+        elif self._input_key:
+            input = {self._input_key: input}
+        runnable, last = self._work, LastReply()
+        work = call(runnable.invoke, input) if _only_blocks(runnable) else invoke(runnable, input)
+        with (
+            own_recursion_limit() if self.graph is runnable else nullcontext(),
+            configured(callbacks=[last]) if self._may_parse_reply else nullcontext(),
+        ):
+            value = yield from work
+        require_finished(last.message)
+        return value
 
     @property
     def bound(self) -> Bound:
@@ -103,6 +130,12 @@ class Worker:
             once = unknown("foreign graph" if self.graph is self._work else "function")
         policy = self._retry_policy
         return repeated(max(policy.max_attempts, 1), once, "retry_policy") if policy else once
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, BaseMessage):
+        return reply_text(value)
+    return value if isinstance(value, str) else to_json(value, fallback=str).decode()
 
 
 def _is_function(work: object) -> bool:
