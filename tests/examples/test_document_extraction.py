@@ -1,10 +1,15 @@
 import json
+import shutil
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
 
 from agentpatterns.testing import ScriptedChatModel
 from examples.document_extraction import MAX_CHARS, TO_A_PERSON, build
+from tests.support import ROOT
+from tests.wire.script import Failure
 
 BILL = "Bill A-17, 2 March 2026. Paper $1,200, discount $50.50. Please pay $1,149.50."
 INVOICE = {"number": "A-17", "issued": "2026-03-02", "amounts": [1200, -50.5], "total": 1149.5}
@@ -73,30 +78,44 @@ def test_fields_that_never_pass_go_to_a_person():
     assert result["messages"][-1].text == TO_A_PERSON
 
 
-def test_the_samples(example):
-    output = example("document_extraction")
-    assert '"supplier":"Example Cleaning Ltd"' in output
-    assert '"amounts":["120.00","15.50"],"total":"135.50"' in output
-    assert "the amounts add up to 95.50, not 105.50" in output
-    assert output.endswith(f"'postcard.txt': {TO_A_PERSON}\n")
+@pytest.fixture
+def inbox(tmp_path):
+    (folder := tmp_path / "inbox").mkdir()
+    return folder
 
 
-def test_unreadable_files_are_named_and_the_rest_go_on(example, tmp_path, capsys):
-    (tmp_path / "scan.png").write_bytes(b"\x89PNG")
-    (tmp_path / "huge.txt").write_text("x" * (MAX_CHARS + 1))
-    (tmp_path / "empty.txt").touch()
+def test_copied_out_it_runs_twice_on_its_samples_and_repeats_only_the_failure(tmp_path):
+    script = shutil.copy(ROOT / "examples" / "document_extraction.py", tmp_path)
+    ran = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    first, second = ran.stdout.split("Second run")
+    assert "'contract.txt' failed: the provider is down" in first
+    assert '"amounts":["120.00","15.50"],"total":"135.50"' in first
+    assert "the amounts add up to 95.50, not 105.50" in first
+    assert '"supplier":"Example Cleaning Ltd"' in second
+    assert second.endswith(f"'postcard.txt': {TO_A_PERSON}\n2 model calls\n")
+    assert "4/4, 1 failed" in ran.stderr
+
+
+def test_unreadable_files_are_named_and_the_rest_go_on(example, inbox, capsys):
+    (inbox / "scan.png").write_bytes(b"\x89PNG")
+    (inbox / "huge.txt").write_text("x" * (MAX_CHARS + 1))
+    (inbox / "empty.txt").touch()
     windows = "\ufeffNumber: A\xa07\r\nIssued: 2026-01-05\r\nInvoiced work: 2.50\r\nTotal: 2.50\r\n"
-    (tmp_path / "windows.txt").write_bytes(windows.encode())
-    with pytest.raises(SystemExit, match=r"scan.png.*\n.*huge.txt.*50,000 characters"):
-        example("document_extraction", "scan.png", "huge.txt", "empty.txt", "windows.txt")
+    (inbox / "windows.txt").write_bytes(windows.encode())
+    with pytest.raises(SystemExit, match=r"huge.txt.*50,000 characters\n.*scan.png"):
+        example("document_extraction", inbox)
     output = capsys.readouterr().out
     assert f"'empty.txt': {TO_A_PERSON}" in output
     assert '{"number":"A 7","issued":"2026-01-05"' in output
 
 
-def test_a_real_client_classifies_and_extracts(example, tmp_path, provider, model_options):
-    (tmp_path / "bill.txt").write_text(BILL)
-    provider.script("invoice", f"Here it is:\n```json\n{json.dumps(INVOICE)}\n```")
-    first_line = example("document_extraction", "bill.txt", *model_options).splitlines()[0]
-    assert Decimal(json.loads(first_line.partition(": ")[2])["total"]) == Decimal("1149.50")
-    assert provider.requests[1].last_text == BILL
+def test_a_real_client_extracts_each_document_once(example, inbox, provider, model_options):
+    (inbox / "bill.txt").write_text(BILL)
+    fields = f"Here it is:\n```json\n{json.dumps(INVOICE)}\n```"
+    provider.script(Failure(429, retry_after=0), "invoice", fields)
+    for _ in range(2):
+        first_line = example("document_extraction", inbox, *model_options).splitlines()[0]
+        assert Decimal(json.loads(first_line.partition(": ")[2])["total"]) == Decimal("1149.50")
+    assert [request.last_text for request in provider.requests] == [BILL] * 3
