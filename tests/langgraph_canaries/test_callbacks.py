@@ -7,10 +7,12 @@ import warnings
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import Runnable
 
 from agentpatterns._base.flow import event_loop, sleep
-from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
+from agentpatterns._langgraph.callbacks import FlowCallback, TokenRequest, hide_refusals
 from agentpatterns.testing import ScriptedChatModel
+from tests.support import parent, user
 
 
 class RefusedError(Exception):
@@ -68,6 +70,24 @@ def test_a_refusal_leaves_no_coroutine_unawaited(decide):
             asyncio.run(ScriptedChatModel("hello").ainvoke("hi", config))
         gc.collect()
     assert not [warning for warning in caught if "ahandle_event" in str(warning.message)]
+
+
+def test_a_token_request_makes_a_model_stream_but_not_the_node_around_it(run):
+    tokens = []
+
+    class Tokens(BaseCallbackHandler):
+        def on_llm_new_token(self, token, **kwargs):
+            tokens.append(token)
+
+    class Node(Runnable):
+        def invoke(self, input, config=None):
+            ScriptedChatModel(["a b"]).invoke("hi", config)
+
+        def astream(self, *args, **kwargs):
+            raise AssertionError("LangGraph now streams the nodes of such a run.")
+
+    run(parent(a=Node()), user("hi"), {"callbacks": [Tokens(), TokenRequest()]})
+    assert tokens[:2] == ["a ", "b"]
 
 
 def test_the_errors_of_other_handlers_are_still_logged(caplog):

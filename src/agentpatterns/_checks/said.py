@@ -28,6 +28,7 @@ from agentpatterns._core.messages.reading import (
     with_text,
 )
 from agentpatterns._core.messages.replies import spoken_text
+from agentpatterns._core.messages.results import as_reply
 from agentpatterns._core.steps.drafts import tool_records
 from agentpatterns._core.steps.result import Result
 
@@ -73,7 +74,7 @@ def closing_results(result: Result) -> list[ToolMessage]:
     newest_first = (message for message in reversed(result.messages) if message is not reply)
     last = takewhile(lambda message: isinstance(message, ToolMessage), newest_first)
     results = [message for message in last if isinstance(message, ToolMessage)][::-1]
-    is_reply = not reply or text_of(reply).split() == " ".join(map(text_of, results)).split()
+    is_reply = not reply or text_of(reply) == text_of(as_reply(results))
     return results if is_reply else []
 
 

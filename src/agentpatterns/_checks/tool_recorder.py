@@ -18,11 +18,14 @@ from agentpatterns._base.stored import APPROVAL_PAYLOAD, TOOL_RESULTS_MEMO
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.messages.calls import UNKNOWN_TOOL, calls_of, pair_results
+from agentpatterns._core.messages.reading import text_of
+from agentpatterns._core.messages.results import safe_result
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.steps.result import Result
 from agentpatterns._langgraph.graphs import overwritten
 
 _SHOWN: "ScopeKey[tuple[ToolResult, ...]]" = ScopeKey(())
+RESULT_LIMIT = ScopeKey[int | None](None)  # how much of a result the calling agent will keep
 
 
 class ToolResult(TypedDict):
@@ -47,7 +50,7 @@ class ToolRecorder(BaseCallbackHandler):
     def __init__(self) -> None:
         self.results: list[ToolResult] = []
         self.saw_gate = False
-        self._running: dict[UUID, tuple[str, Any]] = {}
+        self._running: dict[UUID, tuple[str, Any, int | None]] = {}
 
     def watch(self, step: Flow[Result]) -> Flow[Result]:
         """Run `step`. What finished before a pause does not run again, so it is noted down."""
@@ -69,17 +72,22 @@ class ToolRecorder(BaseCallbackHandler):
     def on_tool_start(
         self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **kwargs: Any
     ) -> None:
-        self._running[run_id] = serialized["name"], kwargs.get("inputs") or input_str
+        args = kwargs.get("inputs") or input_str
+        self._running[run_id] = serialized["name"], args, RESULT_LIMIT.get()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        tool, args = self._running.pop(run_id)
-        self.results.extend(_record(tool, args, message) for message in _messages_in(output))
+        self._note(run_id, _messages_in(output))
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        tool, args = self._running.pop(run_id)
-        if isinstance(error, ToolException):  # any other may hold a secret, and no model reads it
-            message = ToolMessage(str(error), tool_call_id="", status="error")
-            self.results.append(_record(tool, args, message))
+        is_read = isinstance(error, ToolException)  # any other may hold a secret
+        message = ToolMessage(str(error), tool_call_id="", status="error")
+        self._note(run_id, [message] if is_read else [])
+
+    def _note(self, run_id: UUID, results: Iterable[ToolMessage]) -> None:
+        tool, args, limit = self._running.pop(run_id)
+        for result in results:
+            kept = safe_result(result.model_copy(update={"artifact": None}), limit)
+            self.results.append(_record(tool, args, kept))
 
     def on_chain_end(self, outputs: Any, **kwargs: Any) -> None:
         # A hand-written graph that keeps no `outcomes` would hide a gate's.
@@ -157,12 +165,12 @@ def _record(tool: str, args: Any, message: BaseMessage) -> ToolResult:
     return ToolResult(
         tool=tool,
         args=_as_text(args),
-        result="\n".join([message.text, *map(_as_text, data)]),
+        result="\n".join([text_of(message), *map(_as_text, data)]),
         is_error=getattr(message, "status", None) == "error",
     )
 
 
-def _messages_in(output: Any) -> Iterator[BaseMessage]:
+def _messages_in(output: Any) -> Iterator[ToolMessage]:
     """A tool gives a message, commands that hold one, or a bare value if it had no call id."""
     if isinstance(output, ToolMessage):
         yield output
