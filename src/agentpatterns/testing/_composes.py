@@ -19,7 +19,7 @@ from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
-from pydantic import ConfigDict, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from agentpatterns._base.values import own_copy, same, typed_dict
 from agentpatterns._core.builder.graph import Graph
@@ -63,28 +63,53 @@ def _hints(graph: Graph) -> dict[str, Any]:
     return {"outcomes": OUTCOMES, **hints}
 
 
-def _typed_dict(hints: dict[str, Any]) -> Any:
-    return typed_dict("Parent", hints)
+def _defaults(graph: Any) -> dict[str, Any]:
+    """The defaults in the state classes of the graph and of those inside it."""
+    defaults: dict[str, Any] = {}
+    for _, inner in graph.get_subgraphs():
+        defaults |= _defaults(inner) if isinstance(inner, CompiledStateGraph) else {}
+    schema = spec.keys.state_class if (spec := spec_of(graph)) else graph.builder.state_schema
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        return defaults | dict(schema.model_construct())
+    for field in dataclasses.fields(schema) if dataclasses.is_dataclass(schema) else ():
+        if field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+        elif field.default is not dataclasses.MISSING:
+            defaults[field.name] = field.default
+    return defaults
 
 
-def _appending(hints: dict[str, Any]) -> Any:
-    return _typed_dict({**hints, "messages": Annotated[list, operator.add]})
+def _fields(graph: Graph, field: Callable[..., Any]) -> list[tuple[str, Any, Any]]:
+    """The keys of a parent that is a class. Each has the graph's own default, or else None."""
+    defaults = _defaults(graph)
+    return [
+        (key, hint, field(default_factory=lambda key=key: own_copy(defaults.get(key))))
+        for key, hint in _hints(graph).items()
+    ]
 
 
-def _dataclass(hints: dict[str, Any]) -> Any:
-    return dataclasses.make_dataclass("Parent", [(key, hint, None) for key, hint in hints.items()])
+def _typed_dict(graph: Graph) -> Any:
+    return typed_dict("Parent", _hints(graph))
 
 
-def _pydantic(hints: dict[str, Any]) -> Any:
-    fields: dict[str, Any] = {key: (hint, None) for key, hint in hints.items()}
+def _appending(graph: Graph) -> Any:
+    return typed_dict("Parent", {**_hints(graph), "messages": Annotated[list, operator.add]})
+
+
+def _dataclass(graph: Graph) -> Any:
+    return dataclasses.make_dataclass("Parent", _fields(graph, dataclasses.field))
+
+
+def _pydantic(graph: Graph) -> Any:
+    fields: dict[str, Any] = {key: (hint, field) for key, hint, field in _fields(graph, Field)}
     return create_model("Parent", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
 
 
-def _builder(schema: Callable[[dict[str, Any]], Any], graph: Graph) -> StateGraph[Any]:
-    return StateGraph(schema(_hints(graph))).add_node(NODE, graph).add_edge(START, NODE)
+def _builder(schema: Callable[[Graph], Any], graph: Graph) -> StateGraph[Any]:
+    return StateGraph(schema(graph)).add_node(NODE, graph).add_edge(START, NODE)
 
 
-def _under(schema: Callable[[dict[str, Any]], Any], graph: Graph) -> Graph:
+def _under(schema: Callable[[Graph], Any], graph: Graph) -> Graph:
     return _builder(schema, graph).compile()
 
 

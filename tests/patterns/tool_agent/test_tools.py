@@ -173,12 +173,14 @@ def test_a_command_with_an_undeclared_key_points_to_state_schema():
         agent.invoke(user("Go"))
 
 
-def test_a_pattern_inside_a_tool_hands_back_only_its_changes(run):
+def test_a_pattern_inside_a_tool_returns_its_whole_state(run):
     inner, _ = scripted([tool_call("add", amount=1), "Added."], [add], state_schema=Shop)
 
     def delegate(runtime: ToolRuntime) -> Command:
         """Ask a colleague."""
-        return Command(update=inner.invoke({**runtime.state, **user("Add one")}))
+        after = inner.invoke({**runtime.state, **user("Add one")})
+        assert (after["total"], after["log"]) == (2, ["old", "+1"])
+        return Command(update={"total": 2, "log": ["+1"], "messages": after["messages"][1:]})
 
     agent, _ = scripted([tool_call("delegate"), "Done."], [delegate], state_schema=Shop)
     state = run(agent, user("Go", total=1, log=["old"]))

@@ -38,7 +38,8 @@ class GraphOptions(TypedDict, Generic[Context], total=False):
         state_schema: A TypedDict, dataclass or Pydantic class with the keys that the pattern's
             steps read and write. Without one, the state is `messages` and whatever its child
             patterns declare.
-        context_schema: The type of `runtime.context`.
+        context_schema: The type of `runtime.context`. By default it is the one that the pattern's
+            steps declare, if they agree.
         checkpointer: Makes the graph remember threads and lets it pause. A nested pattern uses
             the outermost graph's.
         store: For tools, budgets that outlast a turn, and pending approvals.
@@ -266,6 +267,12 @@ class Pattern:
         of_steps = [_given_by(step) for step in self._working.values()]
         return frozenset(self.gives).union(*of_steps) if all(of_steps) else frozenset()
 
+    def _context_schema_of_steps(self) -> Any:
+        """Only the outermost graph turns a dict into the class, so it must know theirs."""
+        graphs = (child.graph for child in self._working.values())
+        schemas = {getattr(graph, "context_schema", None) for graph in graphs} - {None}
+        return schemas.pop() if len(schemas) == 1 else None
+
     def _state_graph(self) -> PatternStateGraph:
         private = {key: var.hint for key, var in self._vars.items()}
         private[JOURNAL] = Annotated[list, operator.add]
@@ -274,7 +281,7 @@ class Pattern:
         output = {**self.keys.public, "outcome": Outcome | None, "outcomes": OUTCOMES}
         builder = PatternStateGraph(
             typed_dict("State", {**self.keys.hints, **output, **private}),
-            self._options.get("context_schema"),
+            self._options.get("context_schema") or self._context_schema_of_steps(),
             input_schema=typed_dict("Input", self.keys.public),
             output_schema=typed_dict("Output", output),
         )

@@ -79,7 +79,7 @@ class Keys:
     def __init__(self, schema: type[Any] | None) -> None:
         self.hints: dict[str, Any] = {}
         self.reducers: dict[str, Reducer | None] = {}
-        self._class = None if schema is None or is_typeddict(schema) else schema
+        self.state_class = None if schema is None or is_typeddict(schema) else schema
         self._fields, self._managed = _read(schema) if schema is not None else ({}, set())
         for key, hint in self._fields.items():
             if key not in _OUTCOME_KEYS:
@@ -132,13 +132,13 @@ class Keys:
             for key, value in values.items()
             if key in self.hints or key == "outcomes"
         }
-        if self._class is None:
+        if self.state_class is None:
             return StateView(public, self)
-        return self._class(**{key: public[key] for key in self._fields if key in public})
+        return self.state_class(**{key: public[key] for key in self._fields if key in public})
 
     def typed(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The values as a function would find them: a class converts them and has defaults."""
-        return {**values, **(fields_of(self.view(values)) or {})} if self._class else values
+        return {**values, **(fields_of(self.view(values)) or {})} if self.state_class else values
 
     def apply(self, values: Mapping[str, Any], writes: Iterable[Write]) -> dict[str, Any]:
         """The state as it would be after `writes`."""
