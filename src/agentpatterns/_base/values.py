@@ -1,7 +1,7 @@
 """Comparing, copying and reading the values that users keep in a state."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from pydantic import BaseModel
@@ -19,6 +19,12 @@ def same(left: Any, right: Any) -> bool:
 def own_copy(value: Any) -> Any:
     """A container that can be changed without changing the state; any other value as it is."""
     return value.copy() if type(value) in (list, dict, set) else value
+
+
+def is_lazy(value: object) -> bool:
+    """Whether it makes its members on demand, as a generator does, so that no saver can keep it."""
+    holds_them = hasattr(value, "__getitem__") or isinstance(value, set | frozenset | BaseModel)
+    return isinstance(value, range) or (isinstance(value, Iterable) and not holds_them)
 
 
 def fields_of(state: object) -> dict[str, Any] | None:

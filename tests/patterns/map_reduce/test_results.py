@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import RetryPolicy
 from pydantic import BaseModel
 
@@ -185,6 +186,7 @@ def test_the_bound_of_a_tree_of_model_calls_is_reached():
         ({"fan_in": 2}, "needs a reducer"),
         ({"on_error": "ignore"}, "on_error"),
         ({"retry_policy": 3}, "retry_policy"),
+        ({"mapper": RemoteGraph("desk", sync_client=object())}, "wrap_foreign_subgraph"),
         ({"max_failures": 3}, 'on_error="collect"'),
         ({"max_failures": -1, "on_error": "collect"}, "max_failures"),
         ({"cache_policy": True}, "cache_policy"),

@@ -6,6 +6,7 @@ from typing import TypedDict
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import RetryPolicy
 
@@ -144,6 +145,9 @@ def under_a_retried_node(graph):
     [
         under_a_retried_node,
         lambda graph: with_recovery(graph, retry_policy=AT_ONCE),
+        lambda graph: with_recovery(
+            with_recovery(graph), retry_policy=AT_ONCE, checkpointer=InMemorySaver()
+        ),
     ],
 )
 def test_a_map_that_is_tried_again_gets_all_of_an_iterators_items_again(run, wrap, items):

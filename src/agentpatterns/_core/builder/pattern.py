@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Generic, TypeVar, Unpack
 
 from langgraph.cache.base import BaseCache
@@ -17,7 +18,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome
 from agentpatterns._base.stored import ASIDE, JOURNAL
 from agentpatterns._base.validation import require_instance
-from agentpatterns._base.values import typed_dict
+from agentpatterns._base.values import is_lazy, typed_dict
 from agentpatterns._core.builder.graph import Context, Graph, PatternStateGraph
 from agentpatterns._core.builder.node import DETAILS, ENDING, Body, Next, NodeContext, pattern_node
 from agentpatterns._core.state.keys import MESSAGES, OUTCOMES, Keys
@@ -71,6 +72,11 @@ def _given_by(step: Child) -> frozenset[str]:
     if isinstance(step.step, str):
         return frozenset({"messages"})
     return spec.gives if (spec := spec_of(step.step)) else frozenset()
+
+
+def _read_if_lazy(reader: Callable[[Any], Any], value: object) -> object:
+    """Make a nested pattern's input fit to be saved. Only that pattern may refuse other input."""
+    return reader(value) if is_lazy(value) else value
 
 
 class Pattern:
@@ -178,6 +184,8 @@ class Pattern:
         if child.spec:
             for key, hint in child.spec.keys.hints.items():
                 self.keys.declare(key, hint)
+            for key, reader in child.spec.readers.items():
+                self._readers.setdefault(key, partial(_read_if_lazy, reader))
         return self.child(child, body, to=to)
 
     def child(

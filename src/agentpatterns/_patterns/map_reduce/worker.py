@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda, RunnableWithFallbacks
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 from langgraph.types import RetryPolicy
 from pydantic_core import to_json
 
@@ -157,7 +158,13 @@ def _require_callable(argument: str, work: object) -> None:
             f"{argument} must be a function of one argument, a Runnable or a compiled graph, "
             f"not a {type(work).__name__}."
         )
-    if getattr(find_graph(work), "checkpointer", None) is True:
+    graph = find_graph(work)
+    if graph is not None and not isinstance(graph, Pregel) and not _is_function(work):
+        raise TypeError(
+            f"{argument} is a remote graph, so all of its calls would share one thread on its "
+            "server. Wrap it in wrap_foreign_subgraph(), which gives each call its own."
+        )
+    if getattr(graph, "checkpointer", None) is True:
         raise ValueError(
             f"{argument} was compiled with checkpointer=True, so all of its calls would share "
             "one memory. Compile it without a checkpointer: it then uses the map's."
