@@ -107,6 +107,7 @@ def by_words(*notes):
         (["Are there raisins?"], None),
         (["Hat er milk?"], None),
         (["And the bagel?", "Does it have milk?"], None),
+        (["Does the bagel have lemon in it?"], None),
         (["Is it the same for the bagel?"], None),
     ],
 )

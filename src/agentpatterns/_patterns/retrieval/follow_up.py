@@ -84,6 +84,10 @@ class FollowUp:
         discussed = set() if text in self.previous_reply else _forms(_words(self.previous_reply))
         pointing = _words_beside_pronoun(self.message)
         words = _content(_words(self.message)) if pointing is None else pointing
+        mentioned = _forms(_words(text))
+        subject = _after_the(_words(self.message)) if len(words) <= _MOST_WORDS else []
+        if subject and mentioned.isdisjoint(subject) and not mentioned.isdisjoint(words):
+            return False  # "does the pie have eggs?" found it for the eggs alone
         if any(_names(words, name, discussed) for name in _names_of(passage)):
             return True
         is_whole = len(words) > _MOST_WORDS or _OWN_SUBJECT.search(self.message.casefold())
@@ -153,9 +157,19 @@ def _words_beside_pronoun(message: str) -> list[str] | None:
                 return None
             if is_long:  # too long to tell what else it names, so all of it counts
                 return _content(words)
-            after = (noun for the, noun in pairwise(words[position:]) if the in ("the", "your"))
-            return [*before, *_content(after)]
+            return [*before, *_after_the(words[position:])]
     return None
+
+
+def _after_the(words: Sequence[str]) -> list[str]:
+    """The words that follow "the" or "your", which name something."""
+    named, is_naming = [], False
+    for word in words:
+        if is_naming and _is_content(word):
+            named.append(word)
+        else:
+            is_naming = word in ("the", "your")
+    return named
 
 
 def _forms(words: Iterable[str]) -> set[str]:
