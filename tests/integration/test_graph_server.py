@@ -1,15 +1,18 @@
 """Patterns served by the LangGraph server, which copies them and gives them its own storage."""
 
 import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langgraph.pregel.remote import RemoteGraph
+from langgraph.pregel.remote import RemoteException, RemoteGraph
 from langgraph_sdk import get_sync_client
 
+import agentpatterns as ap
 from examples.bakery.ledger import Ledger
 from tests.approval.kit import APPROVE, Chat
 from tests.contract.factories import WORK
-from tests.integration.servers import GraphServer
+from tests.integration.servers import PATIENCE, GraphServer
 from tests.patterns.remote.test_remote import *  # noqa: F403
 from tests.patterns.remote.test_remote import wrapped
 from tests.support import reply, user
@@ -50,6 +53,56 @@ def test_the_bakery_answers_pauses_for_a_manager_and_pays(server, remote, run, s
     assert (chat.request.args, ledger.paid()) == ({"order_id": "CR-1042"}, {})
     assert "refunded Rs 1,200 for CR-1042" in reply(chat.resolve(APPROVE))
     assert (chat.requests, ledger.paid()) == ([], {"CR-1042": 1200})
+
+
+class Slow:
+    """A remote graph that drafts a reply and then works for ten minutes, on a known thread."""
+
+    def __init__(self, client, remote):
+        self.client, self.thread_id = client, client.threads.create()["thread_id"]
+        self.step = wrapped(remote("slow").with_config(configurable={"thread_id": self.thread_id}))
+
+    def wait_until(self, status):
+        deadline = time.monotonic() + PATIENCE
+        while [run["status"] for run in self.client.runs.list(self.thread_id)] != [status]:
+            assert time.monotonic() < deadline, f"the run never became {status}"
+            time.sleep(0.05)
+
+
+@pytest.fixture
+def slow(client, remote):
+    return Slow(client, remote)
+
+
+def test_a_run_that_is_cancelled_on_the_server_raises_and_shows_no_draft(client, slow, run):
+    def cancel():
+        slow.wait_until("running")
+        client.runs.cancel(slow.thread_id, client.runs.list(slow.thread_id)[0]["run_id"])
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(cancel)
+        with pytest.raises(RemoteException):
+            run(slow.step, user("Refund me"))
+
+
+def test_a_timeout_cancels_the_run_on_the_server(slow, run):
+    state = run(ap.with_recovery(slow.step, timeout=3, on_error="Sorry."), user("Refund me"))
+    assert reply(state) == "Sorry."
+    slow.wait_until("interrupted")
+
+
+async def test_a_cancel_cancels_the_run_on_the_server(slow):
+    task = asyncio.create_task(slow.step.ainvoke(user("Refund me")))
+    await asyncio.to_thread(slow.wait_until, "running")
+    task.cancel()
+    await asyncio.to_thread(slow.wait_until, "interrupted")
+
+
+def test_a_closed_stream_cancels_the_run_on_the_server(slow):
+    stream = slow.step.stream(user("Refund me"), stream_mode="custom", subgraphs=True)
+    assert next(stream)[-1] == "started"
+    stream.close()
+    slow.wait_until("interrupted")
 
 
 def test_xray_and_get_state_see_into_the_server(remote, saver):

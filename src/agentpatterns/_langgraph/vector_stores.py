@@ -38,11 +38,7 @@ def relevance_scale(store: Any) -> Scale | None:
     It is the store's own scale wherever that runs the right way. LangChain's scale for an inner
     product does not: it takes any positive score for a distance.
     """
-    own: Scale | None
-    try:
-        own = store._select_relevance_score_fn()
-    except (NotImplementedError, ValueError):
-        own = None
+    own = _own_scale(store)
     name = getattr(own, "__name__", None)
     if own is not None and name not in _STOCK_SCALES:  # such as the user's `relevance_score_fn`
         return own
@@ -58,6 +54,14 @@ def relevance_scale(store: Any) -> Scale | None:
     if is_a(store, "Chroma") and name == _INNER_PRODUCT:
         return lambda distance: 1 - distance
     return stock or (float if is_a(store, "InMemoryVectorStore") else None)
+
+
+def _own_scale(store: Any) -> Scale | None:
+    try:
+        scale: Scale = store._select_relevance_score_fn()
+    except (NotImplementedError, ValueError):
+        return None
+    return scale
 
 
 def has_own_relevance_search(store: object) -> bool:

@@ -24,11 +24,14 @@ def as_json(value):
 class StubServer:
     def __init__(self, graph):
         self.graph = graph.copy({"checkpointer": InMemorySaver()})
+        self.runs = []
 
     def stream(self, thread_id, input, command, config, context, stream_mode, **options):
+        self.runs.append({"thread_id": thread_id, "metadata": options.get("metadata")})
+        yield StreamPart("metadata", {"run_id": str(len(self.runs))})
         context = as_json(context) or {}
         assert not (context and config["configurable"]), "a server refuses both"
-        settings = {**config["configurable"], **context, "thread_id": thread_id}
+        settings = {**as_json(config["configurable"]), **context, "thread_id": thread_id}
         chunks = self.graph.stream(
             Command(resume=as_json(command["resume"])) if command else as_json(input),
             {"configurable": settings},
@@ -44,9 +47,26 @@ class StubServer:
         except Exception as error:
             yield StreamPart("error", {"error": type(error).__name__, "message": str(error)})
 
-    async def astream(self, **request):
-        for part in self.stream(**request):
+    def get(self, thread_id, run_id):
+        return {"status": "success"}
+
+    def list(self, thread_id):
+        return [run for run in self.runs if run["thread_id"] == thread_id]
+
+
+class AsyncStub:
+    def __init__(self, server):
+        self.server = server
+
+    async def stream(self, **request):
+        for part in self.server.stream(**request):
             yield part
+
+    async def get(self, *ids):
+        return self.server.get(*ids)
+
+    async def list(self, thread_id):
+        return self.server.list(thread_id)
 
 
 @pytest.fixture
@@ -57,7 +77,7 @@ def remote():
         server = StubServer(getattr(graphs, name))
         return RemoteGraph(
             name,
-            client=SimpleNamespace(runs=SimpleNamespace(stream=server.astream)),
+            client=SimpleNamespace(runs=AsyncStub(server)),
             sync_client=SimpleNamespace(runs=server),
         )
 

@@ -1,6 +1,8 @@
 """Graphs to call remotely. Like a server, the stub in conftest.py supplies their storage."""
 
+import asyncio
 from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
@@ -15,7 +17,7 @@ from tests.support import parent
 
 @dataclass
 class Branch:
-    shop: str = "none"
+    shop: Any = "none"
 
 
 def asks(*questions, **options):
@@ -41,6 +43,11 @@ def counts_buns(messages):
     return tool_call("stock") if messages[-1].type == "human" else messages[-1].text
 
 
+async def dawdles(state, runtime):
+    runtime.stream_writer("started")
+    await asyncio.sleep(600)
+
+
 def fails(state):
     raise ValueError("The oven is cold")
 
@@ -52,6 +59,12 @@ in_a_row = chain(MessagesState, order=asks("size?", "flavour?"), confirm=asks("s
 side_by_side = parent(a=parent(size=asks("size?")), b=parent(flavour=asks("flavour?")))
 typed = parent(count=asks("how many?", response_schema=int))
 gate = Till().gate()
+slow = (
+    StateGraph(MessagesState)
+    .add_sequence([("draft", lambda state: {"messages": [AIMessage("DRAFT")]}), dawdles])
+    .add_edge(START, "draft")
+    .compile()
+)
 broken = parent(bake=fails)
 with_a_breakpoint = (
     StateGraph(MessagesState)

@@ -1,5 +1,7 @@
 """A wrapped `RemoteGraph`. tests/integration runs these again against a real server."""
 
+import uuid
+
 import pytest
 from langgraph.pregel.remote import RemoteException
 from langgraph.types import Command
@@ -7,7 +9,7 @@ from langgraph.types import Command
 import agentpatterns as ap
 from tests.approval.kit import APPROVE, Chat, Shop, chain, edit
 from tests.patterns.remote.graphs import Branch, asks
-from tests.support import parent, reply, texts, user
+from tests.support import parent, reply, texts, thread, user
 
 CONVERSATION = {"messages": "messages"}
 
@@ -126,6 +128,41 @@ def test_context_and_config_pass_through(remote, run, context):
     graph, config = wrapped(remote("surroundings")), {"configurable": {"tone": "warm"}}
     assert reply(run(graph, user("hi"), config, context=context)) == "Baner warm"
     assert reply(run(graph, user("hi"), context=context)) == "Baner None"
+
+
+@pytest.mark.parametrize("shop", [None, {"sizes": [1, None], "note": None}])
+def test_the_context_arrives_whole_beside_settings(remote, run, shop):
+    plain, warm = remote("surroundings"), {"configurable": {"tone": "warm"}}
+    for graph, config in (plain, warm), (plain.with_config(warm), {}):
+        said = reply(run(wrapped(graph), user("hi"), config, context={"shop": shop}))
+        assert said == f"{shop} warm"
+
+
+def test_each_item_of_a_map_has_a_thread_of_its_own(remote, run, saver):
+    graph = ap.make_map_reduce(wrapped(remote("agent")), checkpointer=saver)
+    results = run(graph, {"items": [user("Ann"), user("Bob")]}, thread())["result"]
+    asked = [[m.text for m in result["messages"] if m.type == "human"] for result in results]
+    assert asked == [["Ann"], ["Bob"]]
+
+
+def test_a_named_thread_serves_one_conversation_and_no_map(remote, run, saver):
+    name = str(uuid.uuid4())
+    named = remote("agent").with_config(configurable={"thread_id": name})
+    with pytest.raises(ap.MisuseError, match="names its thread"):
+        run(ap.make_map_reduce(wrapped(named)), {"items": [user("Ann")]})
+    graph, first = wrapped(named, checkpointer=saver), thread()
+    for _ in range(2):
+        assert run(graph, user("Ann"), first)["outcome"]["remote_thread_id"] == name
+    with pytest.raises(ap.MisuseError, match="names its thread"):
+        run(graph, user("Bob"), thread())
+
+
+def test_what_would_lose_or_double_the_output_is_refused_when_built(remote):
+    with pytest.raises(TypeError, match="with_recovery"):
+        wrapped(remote("agent").with_retry())
+    named, both = remote("agent").with_config(configurable={"thread_id": "1"}), {"log": "log"}
+    with pytest.raises(ValueError, match="both ways"):
+        ap.wrap_foreign_subgraph(named, to_child=both, from_child=both)
 
 
 def test_its_steps_are_streamed_under_its_node(remote):

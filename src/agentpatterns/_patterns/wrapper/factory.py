@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
@@ -32,7 +32,7 @@ from agentpatterns._core.steps.partial_output import run_graph
 from agentpatterns._core.steps.result import Result, own_outcomes_in
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.steps.synthetic_messages import history_for, unrepaired, without_synthetic
-from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote
+from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote, named_thread
 from agentpatterns._patterns.wrapper.translation import Translation
 
 NODE = "step"
@@ -41,8 +41,8 @@ NODE = "step"
 def wrap_foreign_subgraph(
     graph: Runnable[Any, Any],
     *,
-    to_child: Callable[[Any], Any] | Mapping[str, str],
-    from_child: Callable[[Any], Any] | Mapping[str, str],
+    to_child: Callable[..., Any] | Mapping[str, str],
+    from_child: Callable[..., Any] | Mapping[str, str],
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """Use a graph that has its own state keys as a step, by translating its input and output.
@@ -50,11 +50,13 @@ def wrap_foreign_subgraph(
     The config, context, store, callbacks and pauses pass through. Nothing of the child's state
     reaches the parent but what `from_child` gives.
 
-    A `RemoteGraph` gets a new thread on its server for each turn, unless its own config names one;
-    the detail `remote_thread_id` has it. Its pauses become local ones, and an answer that the
-    server refuses raises `InvalidDecisionError` and can be corrected. The context must be JSON.
-    Its mappings are not checked, as that would take a request. Budgets and callbacks cannot see
-    its calls, and its reply comes whole.
+    A `RemoteGraph` gets a new thread on its server for each turn and each item of a map; the detail
+    `remote_thread_id` has it. A thread that its own config names serves one conversation only. A
+    run that fails or is cancelled on the server raises `RemoteException`, and a timeout or a cancel
+    here cancels it there. Its pauses become local ones, and an answer that the server refuses
+    raises `InvalidDecisionError` and can be corrected. The context must be JSON. Its mappings are
+    not checked, as that would take a request. Budgets and callbacks cannot see its calls, and its
+    reply comes whole.
 
     Args:
         graph: A compiled graph, a pattern or a `RemoteGraph`.
@@ -95,18 +97,35 @@ def wrap_foreign_subgraph(
         )
     translation = Translation(to_child, from_child)
     translation.check_against(graph)
+    if not isinstance(find_graph(graph), Pregel):
+        _check_remote(graph, translation)
     return _wrapper(graph, translation, options)
+
+
+def _check_remote(graph: object, translation: Translation) -> None:
+    if not isinstance(graph, RemoteGraph):
+        raise TypeError(
+            f"graph must be the RemoteGraph itself, not a {type(graph).__name__} around it. For "
+            "retries and fallbacks, put the wrapper in with_recovery()."
+        )
+    if named_thread(graph) and (keys := set(translation.round_trips()) - {"messages"}):
+        raise ValueError(
+            f"{min(keys)!r} is mapped both ways, but the RemoteGraph names a thread, which keeps "
+            "its own value from turn to turn and could double it. Take thread_id out of the "
+            "RemoteGraph's config, or map the key one way."
+        )
 
 
 def _wrapper(graph: Runnable[Any, Any], translation: Translation, options: GraphOptions) -> Graph:
     pattern = Pattern("wrapper", **options)
     translation.declare_in(pattern.keys)
+    if not callable(translation.from_child):
+        pattern.gives.update(translation.from_child)
     child = Wrapped(graph, translation)
     if isinstance(child.graph, Pregel):
         pattern.child(child)
     else:
-        if isinstance(child.graph, RemoteGraph):
-            child.graph = RemoteView.of(child.graph)
+        child.graph = RemoteView.of(cast(RemoteGraph, graph))
         pattern.declare(PAUSE)
         pattern.child(child, partial(call_remote, graph, translation), to=[NODE, END])
     rewrap = partial(_wrapper, translation=translation, options=options)

@@ -9,115 +9,40 @@ ids. No answer is saved locally, so one that the server refuses can be corrected
 """
 
 import uuid
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import messages_from_dict
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel.remote import RemoteException, RemoteGraph
-from langgraph.runtime import get_runtime
 from langgraph.types import Command, Interrupt
+from langgraph_sdk.errors import NotFoundError
 
 from agentpatterns._approval.decisions import InvalidDecisionError
-from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.flow import Flow, method, run_async, run_sync
 from agentpatterns._base.scope import current_config
-from agentpatterns._base.values import fields_of
+from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.limits.stop import raise_if_stopped
-from agentpatterns._core.steps.partial_output import own_recursion_limit
 from agentpatterns._core.steps.result import own_outcomes_in
 from agentpatterns._core.steps.spec import Var
+from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
 from agentpatterns._langgraph.remote import (
     answers_by_id,
-    modes_streamed_from_subgraphs,
     saved_value,
-    stream_from_subgraph,
 )
 from agentpatterns._langgraph.tasks import may_be_resumed
+from agentpatterns._patterns.wrapper.remote_run import RemoteRun, ask_about_runs, run_remotely
 from agentpatterns._patterns.wrapper.translation import Translation
 
-_INTERRUPT = "__interrupt__"
-_MESSAGE_FIELDS = {"type", "content", "additional_kwargs", "response_metadata"}
-_LOCAL_SETTINGS = ("__", "checkpoint_", "thread_id")  # prefixes
+_OWNER = "agentpatterns_conversation"  # in the metadata of runs on a named thread
 
 PAUSE = Var[Any]("_remote_pause", None)
 
 _REFUSALS = (InvalidDecisionError.__name__, "ValidationError")  # a gate's, a `response_schema`'s
-
-
-@dataclass
-class RemoteRun:
-    """What the server reported.
-
-    Attributes:
-        interrupts: By id, each as the arguments of `Interrupt`.
-        is_paused: True with no interrupts at a breakpoint.
-    """
-
-    output: Any = None
-    interrupts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    is_paused: bool = False
-
-    def observe(self, mode: str, data: Any) -> None:
-        if mode == "values":
-            self.output = data
-        elif mode == "updates" and _INTERRUPT in data:
-            self.is_paused = True
-            self.interrupts.update({asked["id"]: asked for asked in data[_INTERRUPT]})
-
-
-def run_remotely(graph: Any, input: Any, thread_id: str) -> Flow[RemoteRun]:
-    run = RemoteRun()
-    # Not `messages`: they come as JSON, which no reader of that stream expects.
-    forwarded = modes_streamed_from_subgraphs() - {"messages"}
-    with own_recursion_limit():
-        config, context = _settings(thread_id)
-    options = {
-        "context": context,
-        "stream_mode": sorted({"values", "updates", *forwarded}),
-        "subgraphs": bool(forwarded),
-        "version": "v2",
-    }
-
-    def read(part: Any) -> None:
-        if not part["ns"]:
-            run.observe(part["type"], part["data"])
-        if part["type"] in forwarded:
-            stream_from_subgraph(part["ns"], part["type"], part["data"])
-
-    def consume() -> None:
-        for part in graph.stream(input, config, **options):
-            read(part)
-
-    async def aconsume() -> None:
-        async for part in graph.astream(input, config, **options):
-            read(part)
-
-    yield from perform(consume, aconsume)
-    run.output = _with_messages(run.output)
-    return run
-
-
-def _settings(thread_id: str) -> tuple[RunnableConfig, Any]:
-    """The config and the context to send."""
-    config, context = current_config(), get_runtime().context
-    own = {k: v for k, v in config["configurable"].items() if not k.startswith(_LOCAL_SETTINGS)}
-    if own and context is not None:  # the server refuses both, and reads settings as context too
-        own, context = {**own, **(fields_of(context) or {})}, None
-    return {**config, "configurable": {**own, "thread_id": thread_id}}, context
-
-
-def _with_messages(value: Any) -> Any:
-    """JSON from the server, with its messages as messages again."""
-    if isinstance(value, list):
-        return [_with_messages(part) for part in value]
-    if not isinstance(value, dict):
-        return value
-    if value.keys() >= _MESSAGE_FIELDS:
-        return messages_from_dict([{"type": value["type"], "data": value}])[0]
-    return {key: _with_messages(part) for key, part in value.items()}
 
 
 def call_remote(graph: Any, translation: Translation, ctx: NodeContext) -> Flow[Next]:
@@ -127,10 +52,11 @@ def call_remote(graph: Any, translation: Translation, ctx: NodeContext) -> Flow[
         thread_id = pause["thread_id"]
         run = yield from _resume(graph, thread_id, pause["interrupts"])
     else:
-        chosen = (getattr(graph, "config", None) or {}).get("configurable", {}).get("thread_id")
-        thread_id = str(chosen or uuid.uuid4())
+        named = named_thread(graph)
+        thread_id = named or str(uuid.uuid4())
+        claim = (yield from _claim(graph, named)) if named else {}
         input = yield from translation.input(graph, ctx.keys, ctx.state)
-        run = yield from run_remotely(graph, input, thread_id)
+        run = yield from run_remotely(graph, input, thread_id, **claim)
     if run.is_paused:
         ctx[PAUSE] = {"thread_id": thread_id, "interrupts": run.interrupts}
         return ctx.node
@@ -139,6 +65,28 @@ def call_remote(graph: Any, translation: Translation, ctx: NodeContext) -> Flow[
     result = replace(result, writes=[*result.writes, *writes], outcome={**result.outcome, **ended})
     ctx.keep(result)
     return result.ending(remote_thread_id=thread_id)
+
+
+def named_thread(graph: RemoteGraph) -> str | None:
+    """The thread that the graph's own config names, which every run then uses."""
+    named = (graph.config or {}).get("configurable", {}).get("thread_id")
+    return str(named) if named else None
+
+
+def _claim(graph: RemoteGraph, thread_id: str) -> Flow[dict[str, Any]]:
+    """Refuse to share a named thread, and give the options that mark it as this conversation's."""
+    around = (Invocation.of(level.config) for level in enclosing_levels())
+    is_shared = any(pattern and pattern.spec.kind == "map_reduce" for pattern in around)
+    own = str(current_config()["configurable"].get("thread_id", ""))
+    with suppress(NotFoundError):
+        runs = yield from ask_about_runs(graph, "list", thread_id)
+        is_shared |= any((run.get("metadata") or {}).get(_OWNER, own) != own for run in runs)
+    if is_shared:
+        raise MisuseError(
+            f"{graph.name!r} names its thread on the server, so this conversation or item would "
+            "see another's state. Take thread_id out of the RemoteGraph's config."
+        )
+    return {"metadata": {_OWNER: own}}
 
 
 def _resume(graph: Any, thread_id: str, interrupts: dict[str, Any]) -> Flow[RemoteRun]:

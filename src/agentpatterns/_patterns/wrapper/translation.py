@@ -1,15 +1,16 @@
 """`to_child` and `from_child`, each a function or a mapping of keys."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns._base.errors import InvalidInputError
-from agentpatterns._base.flow import Flow, call
-from agentpatterns._base.validation import require_function, require_instance
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
+from agentpatterns._base.validation import require_instance
 from agentpatterns._base.values import fields_of, own_copy
 from agentpatterns._core.messages.calls import close_open_calls
 from agentpatterns._core.state.keys import Keys
@@ -20,15 +21,22 @@ from agentpatterns._core.steps.result import Result, read_returned, read_writes
 
 _OUTCOME_KEYS = {"outcome", "outcomes"}
 
+Side: TypeAlias = Callable[..., Any] | Mapping[str, str]
 
-@dataclass(frozen=True)
+
 class Translation:
-    to_child: Callable[[Any], Any] | Mapping[str, str]
-    from_child: Callable[[Any], Any] | Mapping[str, str]
-
-    def __post_init__(self) -> None:
-        _require_side("to_child", self.to_child, "state -> input, or {child_key: parent_key}")
-        _require_side("from_child", self.from_child, "output -> update, or {parent_key: child_key}")
+    def __init__(self, to_child: Side, from_child: Side) -> None:
+        self.to_child, self.from_child = to_child, from_child
+        if isinstance(to_child, Mapping):
+            _require_names("to_child", to_child)
+        else:
+            shape = "state -> input, or {child_key: parent_key}"
+            self._to_child = UserFunction("to_child", to_child, shape)
+        if isinstance(from_child, Mapping):
+            _require_names("from_child", from_child)
+        else:
+            shape = "output -> update, or {parent_key: child_key}"
+            self._from_child = UserFunction("from_child", from_child, shape)
         if reserved := _OUTCOME_KEYS & _mapping(self.from_child).keys():
             raise ValueError(f"from_child: the wrapper writes {min(reserved)!r}. Use another key.")
 
@@ -40,6 +48,10 @@ class Translation:
             read = _mapping(self.from_child).values()
             _require_keys("from_child", read, given, "{parent_key: child_key}")
 
+    def round_trips(self) -> list[str]:
+        """The parent's keys that go to the child and come back from it."""
+        return [key for key in _mapping(self.from_child) if self._goes_both_ways(key)]
+
     def declare_in(self, keys: Keys) -> None:
         for key in (*_mapping(self.to_child).values(), *_mapping(self.from_child)):
             if key not in _OUTCOME_KEYS:
@@ -48,7 +60,7 @@ class Translation:
 
     def input(self, graph: object, keys: Keys, state: Mapping[str, Any]) -> Flow[Any]:
         if callable(self.to_child):
-            return (yield from call(self.to_child, keys.view(state)))
+            return (yield from self._to_child(keys.view(state)))
         channels = getattr(graph, "channels", {})
         state, input = keys.typed(state), {}
         for theirs, ours in self.to_child.items():
@@ -66,7 +78,7 @@ class Translation:
 
     def result(self, output: Any, keys: Keys, state: Mapping[str, Any], node: str) -> Flow[Result]:
         if callable(self.from_child):
-            return read_returned((yield from call(self.from_child, output)), keys, state, node)
+            return read_returned((yield from self._from_child(output)), keys, state, node)
         values = fields_of(output) or {}
         writes = []
         for ours, theirs in self.from_child.items():
@@ -97,14 +109,11 @@ class Translation:
         return _mapping(self.to_child).get(_mapping(self.from_child).get(key, "")) == key
 
 
-def _mapping(side: Callable[[Any], Any] | Mapping[str, str]) -> Mapping[str, str]:
+def _mapping(side: Side) -> Mapping[str, str]:
     return {} if callable(side) else side
 
 
-def _require_side(argument: str, side: object, shape: str) -> None:
-    if not isinstance(side, Mapping):
-        require_function(argument, side, shape, optional=False)
-        return
+def _require_names(argument: str, side: Mapping[str, str]) -> None:
     for key in (*side, *side.values()):
         require_instance(f"Each key and value of {argument}", key, str, "the name of a state key")
 
