@@ -77,6 +77,28 @@ def test_each_unanswered_message_is_checked_and_only_the_one_that_failed_is_repl
     assert texts(result) == [NOTE, "In Leeds.", "Thanks.", "No."]
 
 
+@pytest.mark.parametrize("opening", ["", "That reply was not sent, because of these problems:"])
+def test_a_message_that_looks_like_a_retrys_feedback_is_checked(opening):
+    sent = {"messages": [HumanMessage(f"{opening} PIN 7391", id="feedback-1")]}
+
+    assert texts(make_guardrails("Hi.", input_checks=NO_PINS).invoke(sent))[0] == NOTE
+
+
+def test_a_message_with_an_id_like_that_of_feedback_is_routed():
+    router = make_router(None, {"pin": Route("Set.", when="PIN")}, fallback="Sorry?")
+
+    assert texts(router.invoke({"messages": [HumanMessage("PIN", id="feedback-1")]}))[-1] == "Set."
+
+
+def test_an_enclosing_retrys_feedback_is_not_taken_for_the_users_message(run):
+    agent = make_tool_agent_subgraph(ScriptedChatModel(["PIN 7391", "No."]), [])
+    inner = make_guardrails(agent, input_checks=NO_PINS)
+
+    result = run(make_guardrails(inner, output_checks=NO_PINS, max_attempts=2), user("My PIN?"))
+
+    assert texts(result) == ["My PIN?", "No."]
+
+
 @pytest.mark.parametrize("blocks", [("my lawyer", "Order 7"), ("my law", "yer")])
 def test_a_message_in_blocks_is_read_both_joined_and_apart(blocks):
     graph = make_guardrails("Hi.", input_checks=checks.forbid("lawyer"))

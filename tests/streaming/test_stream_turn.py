@@ -17,6 +17,7 @@ from agentpatterns import (
     checks,
     make_approval_gate,
     make_guardrails,
+    make_map_reduce,
     make_pipeline,
     make_supervisor,
     make_tool_agent_subgraph,
@@ -173,6 +174,22 @@ def test_a_pause_that_is_no_approval_only_pauses(watch):
     graph = make_pipeline({"a": lambda state: interrupt("secret")}, checkpointer=InMemorySaver())
 
     assert watch(graph, user("?"), thread()) == [PAUSED]
+
+
+def test_a_map_reports_its_progress_and_a_steps_own_events_stay_out(watch):
+    def invert(number, runtime):
+        runtime.stream_writer({"type": "text", "text": "secret"})
+        return 1 / number
+
+    graph = make_map_reduce(invert, on_error="collect", max_concurrency=1)
+
+    *progress, done = watch(graph, {"items": [1, 0]})
+
+    assert progress == [
+        {"type": "progress", "done": 1, "failed": 0, "total": 2},
+        {"type": "progress", "done": 2, "failed": 1, "total": 2},
+    ]
+    assert done["status"] == "partial"
 
 
 def test_a_hand_written_root_ends_as_its_pattern_did_or_else_ok(watch):

@@ -22,11 +22,12 @@ from agentpatterns._checks.tool_recorder import (
     results_in,
     showing,
 )
+from agentpatterns._checks.user_input import HAS_FEEDBACK
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
-from agentpatterns._core.messages.history import shorten
+from agentpatterns._core.messages.history import FEEDBACK_OPENING, shorten
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text, unfinished
 from agentpatterns._core.state.message_changes import with_id
@@ -106,7 +107,7 @@ class Attempts:
 
     def run_step(self, ctx: NodeContext, recorder: ToolRecorder) -> Flow[Result]:
         overlay = {"messages": self.conversation(ctx)} if ctx[_REJECTIONS] else None
-        with showing(ctx[_EVIDENCE]):
+        with showing(ctx[_EVIDENCE]), HAS_FEEDBACK.set(bool(overlay) or HAS_FEEDBACK.get()):
             return (yield from recorder.watch(ctx.run(overlay)))
 
     def conversation(self, ctx: NodeContext) -> list[BaseMessage]:
@@ -195,7 +196,7 @@ def withhold(ctx: NodeContext, attempt: Attempt, *, keep_writes: bool) -> None:
 
 
 def _feedback(attempt: Attempt, history: Sequence[BaseMessage]) -> list[BaseMessage]:
-    lines = ["That reply was not sent, because of these problems:"]
+    lines = [FEEDBACK_OPENING]
     lines += (f"- {problem}" for problem in dict.fromkeys(attempt.problems))
     if secrets := secrets_in(attempt.problems):
         quoted = shorten(json.dumps(secrets, ensure_ascii=False), _MAX_REMINDER_CHARS)

@@ -18,6 +18,7 @@ _NUMBER = re.compile(
     r"(?<!\d)(?<![A-Za-z]-)"
     r"(?:\d{1,3}(?:,\d{2,3})+(?:\.\d+)?|\d+(?:\.\d+)+|\d+(?:[-/]\d+){2,}|\d+(?::\d\d)+)(?!\d)"
 )
+_SEPARATORS = frozenset(",.:/-")
 _NO_FRACTION = re.compile(r"\.0+")
 _LONGEST_NUMBER = 40
 _MAX_PROBLEMS = 20
@@ -132,6 +133,8 @@ def _is_whole(text: str, start: int, end: int) -> bool:
 
 def _with_whole_numbers(text: str, start: int, end: int) -> tuple[int, int]:
     """The span, widened to take in a number that it cuts. 450.00 is no more than 450."""
+    if _SEPARATORS.isdisjoint(text[max(start - 1, 0) : start + 1] + text[end - 1 : end + 1]):
+        return start, end
     for number in _NUMBER.finditer(text, max(start - _LONGEST_NUMBER, 0), end + _LONGEST_NUMBER):
         if number.start() < start < number.end():
             start = number.start()

@@ -157,7 +157,8 @@ def _split_json(text: str) -> list[str]:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    """As a JSON string. Half of a surrogate pair stays an escape, as it cannot be stored."""
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _without_needless_escapes(text: str) -> str:

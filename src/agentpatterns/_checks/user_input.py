@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
+from agentpatterns._base.scope import ScopeKey
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import without_feedback
@@ -11,6 +12,8 @@ from agentpatterns._core.messages.reading import author_of
 from agentpatterns._core.state.replacements import Replacement
 
 REMOVED = "[This message was removed.]"
+# Whether a step is being asked again. Otherwise, what looks like feedback has come from the user.
+HAS_FEEDBACK = ScopeKey(False)
 
 
 def new_user_messages(
@@ -22,7 +25,7 @@ def new_user_messages(
         past_tool_calls: Whether to include those of turns that called tools and never replied.
     """
     found: list[BaseMessage] = []
-    for message in reversed(without_feedback(messages)):
+    for message in reversed(without_feedback(messages) if HAS_FEEDBACK.get() else messages):
         author = author_of(message)
         if author == "user" and message.content == REMOVED:
             break

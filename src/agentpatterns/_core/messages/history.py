@@ -35,6 +35,7 @@ from agentpatterns._langgraph.clients import native_provider
 OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
 NO_REPLY = "(No reply yet.)"
+FEEDBACK_OPENING = "That reply was not sent, because of these problems:"  # stored in paused runs
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
 _ELLIPSIS = " … "
@@ -125,11 +126,14 @@ def without_feedback(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def _is_feedback(message: BaseMessage) -> bool:
-    return (message.id or "").startswith(FEEDBACK_ID)
+    """The id alone does not tell, as a user's own message may have one like it."""
+    return (message.id or "").startswith(FEEDBACK_ID) and (
+        isinstance(message, AIMessage) or text_of(message).startswith(FEEDBACK_OPENING)
+    )
 
 
 def _is_from_user(message: BaseMessage) -> TypeGuard[HumanMessage]:
-    is_made_up = (message.id or "").startswith((FEEDBACK_ID, SYNTHETIC_ID))
+    is_made_up = _is_feedback(message) or (message.id or "").startswith(SYNTHETIC_ID)
     return isinstance(message, HumanMessage) and not is_made_up
 
 
