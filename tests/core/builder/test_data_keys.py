@@ -1,0 +1,156 @@
+"""`input_key` and `output_key`: what the model is asked, and what the key gets."""
+
+import json
+import operator
+from datetime import date
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage
+from pydantic import BaseModel
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.support import parent, texts, thread, user
+
+KEYS = {"input_key": "question", "output_key": "answer"}
+
+
+class Order(BaseModel):
+    item: str
+    due: date = date(2030, 1, 2)
+
+
+def stock(item: str) -> str:
+    """How many are left."""
+    return "4 left"
+
+
+def agent(*replies, **options):
+    model = ScriptedChatModel(list(replies))
+    return ap.make_tool_agent_subgraph(model, [stock], **options), model
+
+
+def asked(model):
+    return [[message.text for message in request] for request in model.requests]
+
+
+def test_text_is_the_request_as_it_is_and_anything_else_is_json(run):
+    graph, model = agent("One.", "Two.", **KEYS)
+    run(graph, {"question": ' {"as": is} '})
+    run(graph, {"question": [Order(item="crème")]})
+    [text], [data] = asked(model)
+    assert text == ' {"as": is} '
+    assert "crème" in data
+    assert json.loads(data) == [{"item": "crème", "due": "2030-01-02"}]
+
+
+@pytest.mark.parametrize("value", [None, object()])
+def test_a_request_that_cannot_be_read_is_refused_before_a_model_call(run, value):
+    graph, model = agent(**KEYS)
+    with pytest.raises(ap.InvalidInputError, match="'question'"):
+        run(graph, {"question": value})
+    assert not model.requests
+
+
+def test_each_request_stands_alone_on_a_thread(run, saver):
+    graph, model = agent(tool_call("stock", item="rye"), "Four.", "No.", checkpointer=saver, **KEYS)
+    config = thread()
+    run(graph, {"question": "Rye?"}, config)
+    assert run(graph, {"question": "Spelt?"}, config).keys() == {
+        *KEYS.values(),
+        "outcome",
+        "outcomes",
+    }
+    assert asked(model)[-1] == ["Spelt?"]
+
+
+def test_with_only_an_input_key_the_reply_is_published_and_the_request_is_not(run):
+    class Desk(ap.PatternState):
+        question: str
+
+    graph, model = agent("Yes.", input_key="question")
+    state = run(parent(Desk, node=graph), user("Earlier.", question="Rye?"))
+    assert (texts(state), asked(model)) == (["Earlier.", "Yes."], [["Rye?"]])
+
+
+def test_with_only_an_output_key_the_conversation_is_read_and_left_alone(run):
+    graph, model = agent(tool_call("stock", item="rye"), "Four.", output_key="answer")
+    state = run(graph, user("Rye?"))
+    assert (texts(state), state["answer"], asked(model)[0]) == (["Rye?"], "Four.", ["Rye?"])
+
+
+def test_nothing_is_streamed_as_a_reply():
+    graph, _ = agent("Four.", **KEYS)
+    assert list(ap.stream_reply(graph, {"question": "Rye?"})) == []
+
+
+def test_a_schema_gives_the_parsed_object(run):
+    drafts = ["Rye.", '{"item": "rye"}']
+    loop = ap.make_retry_loop(ScriptedChatModel(drafts), Order, **KEYS)
+    nested = ap.Route(agent(*drafts, response_format=Order)[0], when="Rye")
+    router = ap.make_router(None, {"order": nested}, fallback="?", **KEYS)
+    for graph in (loop, agent(*drafts, response_format=Order, **KEYS)[0], router):
+        assert run(graph, {"question": "Rye?"})["answer"] == Order(item="rye")
+
+
+def test_a_routers_classification_is_not_its_result(run):
+    def router(step, **keys):
+        model, routes = ScriptedChatModel(['{"item": "a"}']), {"a": ap.Route(step, "A")}
+        choice = {"response_format": Order, "decide": lambda parsed, state: parsed.item}
+        return ap.make_router(model, routes, fallback="?", **choice, **keys)
+
+    assert run(router(router("Baked."), **KEYS), {"question": "Rye?"})["answer"] == "Baked."
+
+
+def test_a_route_may_write_the_output_key_itself(run):
+    routes = {"a": ap.Route(lambda state: {"answer": 4}, when="Rye")}
+    router = ap.make_router(None, routes, fallback=lambda state: None, **KEYS)
+    assert run(router, {"question": "Rye?", "answer": "old"})["answer"] == 4
+    assert run(router, {"question": "Hm?", "answer": "old"})["answer"] is None
+
+
+REFUSAL = AIMessage("No.", response_metadata={"finish_reason": "refusal"})
+GIVING_UP = {
+    "exhausted": lambda: agent(tool_call("stock", item="rye"), max_model_calls=1, **KEYS)[0],
+    "failed": lambda: agent(REFUSAL, **KEYS)[0],
+    "rejected draft": lambda: ap.make_retry_loop("Draft.", lambda text, state: "Bad.", **KEYS),
+    "abstained": lambda: ap.make_retrieval_branch(None, lambda query: [], **KEYS),
+    "route": lambda: ap.make_router(
+        None, {"a": ap.Route(agent(REFUSAL)[0], when=".")}, fallback="?", **KEYS
+    ),
+    "budget": lambda: ap.with_budget(agent(**KEYS)[0], ap.Budget(model_calls=0)),
+    "recovery": lambda: ap.with_recovery(agent(OSError(), **KEYS)[0], on_error="Sorry."),
+}
+
+
+class Job(TypedDict, total=False):
+    question: str
+    answer: str | None
+    answers: Annotated[list, operator.add]
+
+
+@pytest.mark.parametrize("build", GIVING_UP.values(), ids=GIVING_UP)
+def test_giving_up_leaves_none_and_not_an_apology_or_an_earlier_value(run, build):
+    given = {"question": "Rye?", "answer": "old"}
+    assert run(build(), given)["answer"] is None
+    assert run(parent(Job, node=build()), given)["answer"] is None
+
+
+@pytest.mark.parametrize("schema", [Job, None])
+def test_none_adds_nothing_to_a_key_that_gathers(run, schema):
+    graph, _ = agent(REFUSAL, input_key="question", output_key="answers", state_schema=schema)
+    assert run(parent(Job, node=graph), {"question": "?", "answers": ["a"]})["answers"] == ["a"]
+
+
+def test_one_steps_output_is_the_next_ones_request(run):
+    first, _ = agent("Four.", **KEYS)
+    second, model = agent("Vier.", input_key="answer", output_key="answer")
+    state = run(ap.make_pipeline({"ask": first, "translate": second}), {"question": "Rye?"})
+    assert (state["answer"], asked(model)) == ("Vier.", [["Four."]])
+
+
+@pytest.mark.parametrize("key", ["outcome", "", "_journal"])
+def test_a_reserved_key_is_refused_when_built(key):
+    with pytest.raises(ValueError, match=repr(key)):
+        agent(output_key=key)
