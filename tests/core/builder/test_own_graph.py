@@ -158,8 +158,8 @@ def in_a_condition(source, node):
 
 
 def in_a_tool_node(ask):
-    class Shop(MessagesState, Total):
-        pass
+    class Shop(MessagesState):
+        total: Annotated[int, operator.add]
 
     call = AIMessage("", tool_calls=[{"name": "work", "args": {}, "id": "1"}])
     steps = [("call", lambda state: {"messages": [call]}), ("tools", ToolNode([as_tool(ask)]))]
@@ -185,16 +185,20 @@ def test_invoke_returns_the_whole_state_with_the_outcome(run, place):
     seen = []
 
     def ask():
-        seen.append(delivery.invoke({"total": 100}))
+        state = delivery.invoke({"total": 100})
+        seen.append((state["total"], state["notes"], state["outcome"]["status"]))
         return "Asked."
 
     run(place(ask), user("Hi", total=1))
-    assert seen == [delivery.invoke({"total": 100})]
+    assert seen == [(105, [], "ok")]
 
 
 def test_a_node_or_a_step_that_returns_it_doubles_nothing(run):
+    def deliver(state):  # a pattern takes on the keys of one that its step names directly
+        return delivery.invoke(state)
+
     def step(state):
-        returned = delivery.invoke(state)
+        returned = deliver(state)
         assert (returned["notes"], returned["outcome"]["status"]) == ([], "ok")
         return {**returned}
 

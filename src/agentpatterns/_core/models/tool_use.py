@@ -71,12 +71,12 @@ def bind_tools(model: ChatModel, tools: Sequence[Any]) -> ChatModel:
 class _Configurable(DynamicRunnable[Any, Any]):
     """Binds tools to the model that a run's config chooses. Its own method binds the default."""
 
-    default: DynamicRunnable[Any, Any]
+    default: Any  # Pydantic would rebuild a `DynamicRunnable` as that abstract class
     tools: Sequence[Any]
 
     def _prepare(self, config: RunnableConfig | None = None) -> tuple[ChatModel, RunnableConfig]:
-        chosen, config = self.default.prepare(config)
-        return bind_tools(chosen, self.tools), config
+        chosen, prepared = self.default.prepare(config)
+        return bind_tools(chosen, self.tools), prepared
 
 
 def distinct_reply(reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:
