@@ -86,6 +86,7 @@ nav:
       - patterns/supervisor.md
       - patterns/handoff-team.md
   - Guides:
+      - guides/own-graph.md
       - guides/composing.md
       - guides/budgets.md
       - guides/approvals.md
