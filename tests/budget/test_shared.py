@@ -201,6 +201,25 @@ def test_spending_has_no_cost_without_a_price_and_names_what_is_wrong():
         spending(per_customer("hi", None), "support", "ann")
 
 
+def test_a_turns_meter_is_found_where_the_first_release_left_it(tmp_path):
+    in_new_process(programs.__name__, "spend_and_die_in_the_third_call", tmp_path, "turn").wait()
+    with programs.sqlite_store(tmp_path) as sqlite:
+        [item] = items_in(sqlite)
+        sqlite.delete(item.namespace, item.key)
+        sqlite.put(("agentpatterns", "budget", "turns"), item.key, item.value)
+        programs.spend_and_die_in_the_third_call(tmp_path, "turn", resume=True)
+        assert (programs.calls_made(tmp_path), items_in(sqlite)) == (5, [])
+
+
+def test_a_threads_allowance_from_the_first_release_is_forgotten_by_its_name(store):
+    graph = with_budget(asks(chatty(), 1), Budget(per="thread"), name="chat", store=store)
+    graph.invoke(user("hi"), {"configurable": {"thread_id": "1"}})
+    [note] = store.search(("agentpatterns", "budget", "threads"))
+    store.delete(note.namespace, note.key)
+    run_sync(forget_thread(graph, "1"))
+    assert not items_in(store)
+
+
 def test_forgetting_a_thread_leaves_only_the_customers_allowance(store):
     def hidden(state):
         return with_budget(asks(chatty(), 1), Budget(per="thread"), name="hidden").invoke(state)

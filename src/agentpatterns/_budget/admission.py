@@ -60,7 +60,9 @@ class Admission:
                     left |= yield from self._claim(call, patience)
         except BaseException as error:
             self._take_back(call)
-            if isinstance(error, Exception) and not isinstance(error, Stop):
+            if isinstance(error, Stop):
+                yield from self.save()  # or its claim would stand in the way until the run ends
+            elif isinstance(error, Exception):
                 next(iter(self._payers.values())).error = error
             raise
         return left

@@ -6,9 +6,10 @@ two calls, the later reader sees the other's claim, so they cannot both take the
 
 import asyncio
 import logging
+import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from agentpatterns._base.flow import Flow
@@ -55,6 +56,7 @@ class Allowance:
         self._claims: set[str] = set()
         self._unwritten: dict[str, Entry | None] = {}
         self._seconds_entered = 0.0
+        self._lock = threading.RLock()
 
     def read(self) -> Flow[Reading]:
         return read_ledger(self._storage, self._namespace)
@@ -67,7 +69,7 @@ class Allowance:
     def withdraw(self, call: Call) -> None:
         if call.claim in self._claims:
             self._claims.discard(call.claim)
-            self._unwritten[call.claim] = None
+            self._queue({call.claim: None})
 
     def enter(self, call: Call | None, spent: Amounts, growth: Amounts) -> None:
         """Put what a call spent in the place of its claim, at the next write."""
@@ -76,11 +78,12 @@ class Allowance:
         self._claims.discard(key)
         before, self._seconds_entered = self._seconds_entered, self.seconds()
         spent = {**spent, "seconds": self._seconds_entered - before}
-        self._unwritten[key] = Entry(spent=spent, is_finished=True, growth=growth)
+        self._queue({key: Entry(spent=spent, is_finished=True, growth=growth)})
 
     def write(self, claim: dict[str, Entry] | None = None) -> Flow[None]:
         """Save what is not yet in the store. If that fails twice, it is kept for the next write."""
-        taken = {k: v for k in [*self._unwritten] if (v := self._unwritten.pop(k, ...)) is not ...}
+        with self._lock:
+            taken, self._unwritten = self._unwritten, {}
         try:
             try:
                 yield from self._storage.put(self._namespace, taken | (claim or {}))
@@ -90,7 +93,7 @@ class Allowance:
                 logger.warning("Could not record a budget's spending at first.", exc_info=True)
                 yield from self._storage.put(self._namespace, taken | (claim or {}))
         except BaseException:
-            self._unwritten.update(taken)
+            self._queue(taken)
             raise
 
     def standing(
@@ -113,3 +116,7 @@ class Allowance:
                 held = less(held, counts)
             rivals[key] = held
         return Standing(less(limits, total(*spent)), rivals)
+
+    def _queue(self, entries: Mapping[str, Entry | None]) -> None:
+        with self._lock:
+            self._unwritten.update(entries)
