@@ -91,6 +91,7 @@ nav:
       - guides/budgets.md
       - guides/approvals.md
       - guides/streaming.md
+      - guides/models.md
       - guides/testing.md
       - guides/tracing.md
       - guides/deploying.md

@@ -6,11 +6,22 @@ from collections import deque
 from dataclasses import dataclass
 
 from tests.wire.anthropic_format import AnthropicFormat
+from tests.wire.bedrock_format import BedrockFormat
+from tests.wire.gemini_format import GeminiFormat
+from tests.wire.ollama_format import OllamaFormat
 from tests.wire.openai_format import OpenAIFormat
+from tests.wire.responses_format import ResponsesFormat
 from tests.wire.rules import BrokenRuleError, text_of
 from tests.wire.script import Call, Failure, Reply
 
 FORMATS = {"openai": OpenAIFormat, "anthropic": AnthropicFormat}
+# These are tested in tests/integration, whose dependencies include their clients.
+MORE_FORMATS = {
+    "responses": ResponsesFormat,
+    "gemini": GeminiFormat,
+    "bedrock": BedrockFormat,
+    "ollama": OllamaFormat,
+}
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,10 @@ class Request:
 
 
 class Provider:
-    """A scripted OpenAI or Anthropic.
+    """A scripted provider.
 
     Attributes:
-        name: `"openai"` or `"anthropic"`.
+        name: A key of `FORMATS` or `MORE_FORMATS`.
         requests: Every `Request` so far, refused ones too.
         faults: Why requests were refused: a broken rule, or a script that had run out or raised.
             Any that are left fail the test, as a pattern may have handled the 400.
@@ -40,8 +51,8 @@ class Provider:
 
     def __init__(self, name, server):
         self.name = name
-        self.format = FORMATS[name]()
-        self.model_name = {"openai": "gpt-loopback", "anthropic": "claude-loopback"}[name]
+        self.format = (FORMATS | MORE_FORMATS)[name]()
+        self.model_name = {"openai": "gpt-loopback", "anthropic": "claude-loopback"}.get(name)
         self.base_url = f"{server.url}/v1" if name == "openai" else server.url
         self.api_key = f"sk-loopback-{uuid.uuid4().hex}"
         self.requests = []
@@ -64,6 +75,8 @@ class Provider:
 
     def model(self, **kwargs):
         """The provider's real LangChain client, aimed at the loopback server."""
+        if self.name in MORE_FORMATS:
+            return self.format.client(self.base_url, self.api_key, **kwargs)
         settings = {
             "model": self.model_name,
             "base_url": self.base_url,

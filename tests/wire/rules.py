@@ -1,4 +1,4 @@
-"""The provider rules that both formats share. They read wire JSON and use none of the library."""
+"""The provider rules that the formats share. They read wire JSON and use none of the library."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What the loopback provider can be told to do, in terms that suit both wire formats."""
+"""What the loopback provider can be told to do, in terms that suit every wire format."""
 
 import json
 import re
@@ -27,13 +27,15 @@ class Reply:
     """A model's reply.
 
     Attributes:
-        thinking: Sent by Anthropic as a signed block. OpenAI does not show its reasoning.
+        thinking: Sent with a signature, where there is one. Chat completions do not show it.
         cut_off: The reply stopped at the token limit.
         refused: The model declined, and `text` is what it said.
         usage: Input and output tokens. With `None`, OpenAI leaves usage out and Anthropic, whose
             format requires it, reports zeros.
         breaks: A stream ends after the content, with an `"overload"` event or a `"disconnect"`.
             A request that is not streamed gets an overload status, or no answer.
+        commentary: Sent by the Responses API, as a message before the final answer.
+        compaction: Sent by the Responses API, as its summary of the conversation.
     """
 
     text: str = ""
@@ -44,6 +46,8 @@ class Reply:
     refused: bool = False
     usage: tuple[int, int] | None = (10, 5)
     breaks: str | None = None
+    commentary: str | None = None
+    compaction: str | None = None
 
 
 @dataclass(frozen=True)

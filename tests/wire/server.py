@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.wire.script import OVERLOADED, Failure, Hang
+
+KEY = re.compile(r"sk-loopback-\w+")
 
 
 class LoopbackServer(ThreadingHTTPServer):
@@ -42,11 +45,11 @@ class Handler(BaseHTTPRequestHandler):
         # The clients share connection pools between tests, but each test has its own event loop.
         self.close_connection = True
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        key = self.headers["x-api-key"] or self.headers.get("Authorization", "").split(" ")[-1]
-        provider = self.server.providers.get(key)
+        key = KEY.search(str(self.headers))  # each client puts it in another header
+        provider = self.server.providers.get(key and key[0])
         if provider is None:
             self.send_json(401, {"error": {"message": "Unknown API key."}})
-        elif self.path.partition("?")[0] != provider.format.path:
+        elif not re.fullmatch(provider.format.path, self.path.partition("?")[0]):
             self.send_failure(provider.format, Failure(404, f"Unknown path {self.path}."))
         else:
             self.answer(provider, body)
@@ -57,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
             provider.closed.wait()
         elif isinstance(step, Failure):
             self.send_failure(provider.format, step)
-        elif body.get("stream"):
+        elif body.get("stream") or "stream" in self.path.lower():
             self.send_stream(provider.format, body, step)
         elif step.breaks == "overload":
             self.send_failure(provider.format, OVERLOADED)
@@ -78,13 +81,18 @@ class Handler(BaseHTTPRequestHandler):
         if reply.breaks == "overload":
             _, error = format.error(OVERLOADED)
             ending = [format.event(error)]
-        self.send_head(200, "text/event-stream", {"Transfer-Encoding": "chunked"})
+        self.send_head(
+            200,
+            getattr(format, "stream_type", "text/event-stream"),
+            {"Transfer-Encoding": "chunked"},
+        )
         self.send_chunks(content)
         if reply.breaks != "disconnect":
             self.send_chunks([*ending, ""])
 
     def send_chunks(self, events):
-        for data in map(str.encode, events):
+        for event in events:
+            data = event.encode() if isinstance(event, str) else event
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def send_head(self, status, content_type, headers):

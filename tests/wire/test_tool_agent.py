@@ -229,3 +229,37 @@ def test_a_binding_keeps_its_settings_when_the_tools_are_bound(provider, wrap):
     model = wrap(provider.model().bind(top_p=0.5))
     assert reply(make_tool_agent_subgraph(model, [price]).invoke(user("Cost?"))) == "3."
     assert [(r.tools, r.body.get("top_p")) for r in provider.requests] == [(["price"], 0.5)] * 2
+
+
+@both_ways
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_arguments_that_are_json_but_no_object_cost_one_call(provider, streaming):
+    provider.script(Call("price", '"rye"'), RYE, "It is 3.")
+    agent = make_tool_agent_subgraph(provider.model(streaming=streaming), [price])
+    malformed, good = result_texts(agent.invoke(user("Cost?")))
+    assert ("not a valid JSON object" in malformed, good) == (True, "rye costs 3")
+
+
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_a_call_that_is_streamed_with_no_index_keeps_its_arguments(provider, monkeypatch):
+    event = provider.format.event
+
+    def without_index(data):
+        for choice in data["choices"]:
+            for piece in choice["delta"].get("tool_calls", ()):
+                piece["index"] = None
+        return event(data)
+
+    monkeypatch.setattr(provider.format, "event", without_index)
+    provider.script(Reply(calls=[Call("pay", {"amount": 12}), RYE]), "Paid.")
+    agent = make_tool_agent_subgraph(provider.model(streaming=True), [recording("pay", []), price])
+    assert result_texts(agent.invoke(user("Pay"))) == ["pay 12", "rye costs 3"]
+
+
+@pytest.mark.parametrize("provider", ["anthropic"], indirect=True)
+def test_a_binding_that_forbids_parallel_calls_still_does(provider):
+    provider.script("Hello.")
+    model = provider.model().bind_tools([price], tool_choice="any", parallel_tool_calls=False)
+    make_tool_agent_subgraph(model, [price]).invoke(user("Hi"))
+    choice = provider.requests[0].body["tool_choice"]
+    assert choice == {"type": "auto", "disable_parallel_tool_use": True}

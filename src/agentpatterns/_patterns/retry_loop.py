@@ -168,7 +168,9 @@ class _Writer:
             history = yield from trimmed(self.trim_history, self.attempts.conversation(ctx))
         parts = [prompt, *map(format_instructions, self.attempts.checks.schemas)]
         system = map(as_system_message, parts)
-        request = prepare_history([*system, *history], system=None, tools_bound=False)
+        request = prepare_history(
+            [*system, *history], system=None, tools_bound=False, model=self.model
+        )
         try:
             result = Result([with_id((yield from ask(self.model, request)))])
         except Stop as stop:

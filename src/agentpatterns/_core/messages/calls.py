@@ -12,8 +12,9 @@ Call: TypeAlias = ToolCall | InvalidToolCall
 Slot: TypeAlias = tuple[int, int]  # a message's position, and a call's position within it
 
 UNKNOWN_TOOL = "unknown_tool"
+UNUSABLE_MARK = "agentpatterns_unusable"  # in a reply's metadata, for the node that got the reply
 MALFORMED = "This call was not run, because its arguments are not a valid JSON object. Try again."
-UNUSABLE = "This call was not run, because in its arguments "
+UNUSABLE = "This call was not run, because in its arguments {fault}"
 
 # Content blocks in which providers keep a copy of a call, and the key that holds the call's id.
 _CALL_BLOCKS = {
@@ -64,12 +65,6 @@ def pair_results(messages: Sequence[BaseMessage]) -> tuple[dict[Slot, ToolMessag
     return results, orphans
 
 
-def why_invalid(call: InvalidToolCall) -> str:
-    """What the model is told. A client's own account quotes the arguments, however long."""
-    error = call.get("error") or ""
-    return error if error.startswith(UNUSABLE) else MALFORMED
-
-
 def bad_arguments(problems: Sequence[str]) -> str:
     return "\n".join(["The arguments are not valid. Fix them and try again.", *problems])
 
@@ -118,19 +113,30 @@ def with_distinct_call_ids(
     return reply.model_copy(update=update)
 
 
-def with_invalid_calls(reply: AIMessage, invalid: Mapping[int, InvalidToolCall]) -> AIMessage:
-    """`reply` with invalid calls in place of those at these positions, in its content too."""
-    update: dict[str, Any] = {
-        "tool_calls": [call for n, call in enumerate(reply.tool_calls) if n not in invalid],
-        "invalid_tool_calls": [*reply.invalid_tool_calls, *invalid.values()],
-    }
+def with_unusable_calls(reply: AIMessage, faults: Mapping[int, str]) -> AIMessage:
+    """`reply` without the arguments of the calls at these positions, and with a note of why.
+
+    The calls stay where they are, because Gemini takes them back only in their order.
+    """
+    calls = [{**c, "args": {}} if n in faults else c for n, c in enumerate(reply.tool_calls)]
+    note = {UNUSABLE_MARK: [[position, fault] for position, fault in faults.items()]}
+    update = {"tool_calls": calls, "response_metadata": {**reply.response_metadata, **note}}
     if isinstance(reply.content, list):
-        ids = {call["id"] for call in invalid.values()}
+        ids = {calls[position]["id"] for position in faults}
         update["content"] = [_without_arguments(block, ids) for block in reply.content]
     return reply.model_copy(update=update)
 
 
-def _without_arguments(block: Any, call_ids: Collection[str | None]) -> Any:
+def unusable_calls(reply: AIMessage) -> list[ToolMessage]:
+    """An error result for each call whose arguments cannot be used."""
+    marked = reply.response_metadata.get(UNUSABLE_MARK, ())
+    return [
+        *(error_result(reply.tool_calls[n], UNUSABLE.format(fault=fault)) for n, fault in marked),
+        *(error_result(call, MALFORMED) for call in reply.invalid_tool_calls),
+    ]
+
+
+def _without_arguments(block: Any, call_ids: Collection[object]) -> Any:
     key = _CALL_BLOCKS.get(block.get("type", "")) if isinstance(block, dict) else None
     if key is None or block.get(key) not in call_ids:
         return block

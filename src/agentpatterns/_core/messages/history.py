@@ -29,7 +29,6 @@ from agentpatterns._core.messages.reading import (
     with_content,
 )
 from agentpatterns._core.messages.replies import reply_text
-from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._langgraph.clients import native_provider
 
 OPENING_PROMPT = "(The conversation begins.)"
@@ -65,7 +64,7 @@ def prepare_history(
         request.insert(0, HumanMessage(OPENING_PROMPT))
     if isinstance(request[-1], AIMessage):
         request.append(HumanMessage(CLOSING_PROMPT))
-    return [*_system_message(history, well_encoded(system)), *request]
+    return [*_system_message(history, system), *request]
 
 
 def _dialogue(

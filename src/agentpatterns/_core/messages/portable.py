@@ -30,11 +30,11 @@ from agentpatterns._core.messages.reading import (
     text_in,
     text_of,
     texts_of,
+    type_of,
     with_content,
 )
 from agentpatterns._core.messages.replies import without_thinking
 from agentpatterns._core.messages.results import sendable
-from agentpatterns._core.messages.values import well_encoded
 
 _REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
@@ -59,8 +59,6 @@ def standard(message: Any) -> BaseMessage:
     """A message of a usual class that can be sent, from anything that `add_messages` takes."""
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
-    if (content := well_encoded(message.content)) != message.content:
-        message = message.model_copy(update={"content": content})
     if isinstance(message, ToolMessage):
         return sendable(message)
     if isinstance(message, ChatMessage):
@@ -78,8 +76,7 @@ def with_valid_name(message: BaseMessage, name: Callable[[str], str] = valid_nam
 
 
 def has_reasoning(reply: AIMessage) -> bool:
-    blocks = (block for block in blocks_of(reply) if isinstance(block, dict))
-    return any(block.get("type") in _REASONING_BLOCKS for block in blocks) or any(
+    return any(type_of(block) in _REASONING_BLOCKS for block in blocks_of(reply)) or any(
         key.startswith("reasoning") or "thought_signature" in key for key in reply.additional_kwargs
     )
 
@@ -118,7 +115,7 @@ def without_media(reply: AIMessage) -> AIMessage:
     """`reply` with a note for each picture or file. Few providers take one from the assistant."""
     if not (media := media_of(reply)):
         return reply
-    notes = [f"[A file was attached: {block.get('mime_type', block['type'])}]" for block in media]
+    notes = [f"[A file was attached: {block.get('mime_type', type_of(block))}]" for block in media]
     return with_content(reply, join_contents([text_of(reply), *notes], "\n"))
 
 

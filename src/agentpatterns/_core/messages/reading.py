@@ -30,7 +30,7 @@ _AUTHOR_OF_ROLE: dict[str, Author] = {
     "system": "system",
     "developer": "system",
 }
-_TEXT_BLOCKS = ("text", "input_text", "output_text", None)  # Bedrock's have no type
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
 _MEDIA_BLOCKS = frozenset(
     {"image", "audio", "video", "file", "text-plain"}  # LangChain's
     | {"image_url", "input_audio", "input_image", "input_file", "document", "media"}
@@ -69,7 +69,7 @@ def text_in(block: Block) -> str | None:
     if isinstance(block, str):
         return block
     text = block.get("text")
-    return text if isinstance(text, str) and block.get("type") in _TEXT_BLOCKS else None
+    return text if isinstance(text, str) and type_of(block) in _TEXT_BLOCKS else None
 
 
 def texts_of(message: BaseMessage) -> list[str]:
@@ -108,11 +108,16 @@ def phase_of(block: Block) -> str | None:
     return block.get("phase") or (block.get("extras") or {}).get("phase")
 
 
+def type_of(block: Block) -> str:
+    """A block's type. One of Bedrock's has a single key in its place."""
+    if isinstance(block, str):
+        return "text"
+    return str(block.get("type", next(iter(block)) if len(block) == 1 else ""))
+
+
 def is_media(block: Block) -> bool:
     """Whether it is a picture, a sound or a file. A record whose `type` is "file" is not."""
-    if isinstance(block, str) or not isinstance(kind := block.get("type"), str):
-        return False
-    if kind not in _MEDIA_BLOCKS:
+    if isinstance(block, str) or (kind := type_of(block)) not in _MEDIA_BLOCKS:
         return False
     if any(key in block for key in ("base64", "file_data", "source_type")):
         return True

@@ -16,6 +16,7 @@ from agentpatterns._core.messages.reading import (
     media_of,
     text_in,
     text_of,
+    type_of,
 )
 from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._langgraph.savers import can_store
@@ -31,6 +32,7 @@ _PROVIDER_BLOCKS = {
     "search_result": "content",
     "tool_reference": "tool_name",
     "custom_tool_call_output": "output",
+    "cachePoint": "cachePoint",
 }
 
 logger = logging.getLogger("agentpatterns")
@@ -38,7 +40,7 @@ logger = logging.getLogger("agentpatterns")
 
 def safe_result(result: ToolMessage, limit: int | None) -> ToolMessage:
     """`result`, fit to send and to store, with at most `limit` characters of text."""
-    result = _cut(sendable(result), limit)
+    result = well_encoded(_cut(sendable(result), limit))
     is_plain = isinstance(result.content, str) and result.artifact is None
     return result if is_plain or can_store(result) else not_stored(result)
 
@@ -59,7 +61,6 @@ def sendable(result: ToolMessage) -> ToolMessage:
         content = [part if _is_block(part) else _as_block(part) for part in content]
     elif isinstance(content, list):
         content = _as_json(content)
-    content = well_encoded(content)
     return result if content == result.content else result.model_copy(update={"content": content})
 
 
@@ -71,11 +72,11 @@ def as_reply(results: Sequence[BaseMessage]) -> AIMessage:
 
 
 def _is_block(part: Block) -> bool:
-    if isinstance(part, str) or not isinstance(kind := part.get("type"), str):
+    if isinstance(part, str):
         return False
     if text_in(part) is not None:
         return part.keys() <= _TEXT_KEYS
-    return is_media(part) or _PROVIDER_BLOCKS.get(kind) in part
+    return is_media(part) or _PROVIDER_BLOCKS.get(type_of(part)) in part
 
 
 def _as_block(part: Block) -> Block:

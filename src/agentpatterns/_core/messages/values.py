@@ -1,14 +1,12 @@
 """Text and data from outside, which a client may fail to send or a checkpointer to store."""
 
 import math
-import re
 from typing import Any
 
+from agentpatterns._core.messages.reading import MessageT, text_in, texts_of
 from agentpatterns._langgraph.savers import can_store
 
 MAX_DEPTH = 64  # serializers give up at 200 or so, and a checkpoint adds levels of its own
-
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def fault_in(value: object) -> str | None:
@@ -32,16 +30,20 @@ def fault_in(value: object) -> str | None:
     return f"the nesting is more than {MAX_DEPTH} levels deep."
 
 
-def well_encoded(value: Any) -> Any:
-    """Text or blocks with U+FFFD for each half of a character, which UTF-8 cannot hold."""
-    if isinstance(value, str) and _is_broken(value):
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if isinstance(value, list):
-        return [well_encoded(item) for item in value]
-    if isinstance(value, dict) and "text" in value:
-        return {**value, "text": well_encoded(value["text"])}
-    return value
+def well_encoded(message: MessageT) -> MessageT:
+    """`message` with U+FFFD for each half of a character, which UTF-8 cannot hold."""
+    if not any(map(_is_broken, texts_of(message))):
+        return message
+    return message.model_copy(update={"content": _mended(message.content)})
+
+
+def _mended(content: Any) -> Any:
+    if isinstance(content, str):
+        return content.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(content, list):
+        return [_mended(block) for block in content]
+    return {**content, "text": _mended(content["text"])} if text_in(content) else content
 
 
 def _is_broken(text: str) -> bool:
-    return not text.isascii() and _HALF_CHARACTER.search(text) is not None
+    return not text.isascii() and len(text.encode(errors="ignore").decode()) < len(text)

@@ -17,6 +17,7 @@ from agentpatterns._base.scope import configured
 from agentpatterns._core.limits.visibility import muted, speaking
 from agentpatterns._core.messages.history import split_turn
 from agentpatterns._core.messages.reading import author_of, join_contents, with_content
+from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._core.models.clients import named_model, ready_to_call
 
 ChatModel: TypeAlias = Runnable[Any, Any]
@@ -61,15 +62,18 @@ def as_chat_model(argument: str, model: Any) -> ChatModel:
 def ask(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
     """A call whose reply is a label, a verdict or a draft: no customer-facing stream has it."""
     with muted(), configured(tags=[TAG_NOSTREAM]):
-        reply: AIMessage = yield from invoke(ready_to_call(model), request)
-    return reply
+        return (yield from _call(model, request))
 
 
 def answer(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
     """A call whose tokens stream to the customer."""
     with speaking():
-        reply: AIMessage = yield from invoke(ready_to_call(model), request)
-    return reply
+        return (yield from _call(model, request))
+
+
+def _call(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
+    reply: AIMessage = yield from invoke(ready_to_call(model), [*map(well_encoded, request)])
+    return well_encoded(reply)
 
 
 def require_trim_history(trim_history: object) -> None:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from langchain_core.messages import ToolMessage
 
 from agentpatterns._core.messages.calls import Call
+from agentpatterns._core.messages.reading import blocks_of
 
 Exchange: TypeAlias = tuple[Call, ToolMessage]
 
@@ -49,7 +50,7 @@ class Repeats:
 
 
 def _fingerprint(call: Call, result: ToolMessage) -> int:
-    blocks = [result.content] if isinstance(result.content, str) else result.content
+    blocks = blocks_of(result)
     content = [{**block, "id": None} if isinstance(block, dict) else block for block in blocks]
     arguments = json.dumps(call["args"], sort_keys=True, default=repr)
     return hash((call["name"], arguments, _GENERATED_ID.sub("", repr(content))))

@@ -1,4 +1,4 @@
-"""A reply's tool calls as the model wrote them, with those that cannot be used marked invalid.
+"""A reply's tool calls as the model wrote them, with those that cannot be used marked.
 
 LangChain reads streamed arguments leniently, so `{"amount": 12` or `{amount}` arrives as a good
 call with 12 or with nothing. The same reply, not streamed, has an invalid call.
@@ -17,11 +17,9 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import configured
 from agentpatterns._core.messages.calls import (
     UNKNOWN_TOOL,
-    UNUSABLE,
-    calls_of,
-    with_invalid_calls,
+    with_unusable_calls,
 )
-from agentpatterns._core.messages.values import fault_in, well_encoded
+from agentpatterns._core.messages.values import fault_in
 
 
 @dataclass
@@ -70,7 +68,7 @@ class _Fragments(BaseCallbackHandler):
 
 
 def unrepaired(model_call: Flow[AIMessage]) -> Flow[AIMessage]:
-    """The reply of `model_call`, in which a call whose arguments cannot be used is invalid."""
+    """The reply of `model_call`, in which a call whose arguments cannot be used is marked."""
     fragments = _Fragments()
     try:
         with configured(callbacks=[fragments]):
@@ -79,18 +77,10 @@ def unrepaired(model_call: Flow[AIMessage]) -> Flow[AIMessage]:
         if not _is_about_arguments(error):
             raise
         return AIMessage("", invalid_tool_calls=[invalid_tool_call(name=UNKNOWN_TOOL, args="")])
-    if (content := well_encoded(reply.content)) != reply.content:
-        reply = reply.model_copy(update={"content": content})
     if fragments.calls:
         reply = _reassembled(reply, fragments.calls)
-    invalid = {
-        position: invalid_tool_call(
-            name=call["name"], id=call["id"], args="", error=UNUSABLE + fault
-        )
-        for position, call in enumerate(reply.tool_calls)
-        if (fault := fault_in(call["args"]))
-    }
-    return with_invalid_calls(reply, invalid) if invalid else reply
+    faults = {n: fault for n, c in enumerate(reply.tool_calls) if (fault := fault_in(c["args"]))}
+    return with_unusable_calls(reply, faults) if faults else reply
 
 
 def _is_about_arguments(error: ValidationError) -> bool:
@@ -101,21 +91,19 @@ def _is_about_arguments(error: ValidationError) -> bool:
 
 def _reassembled(reply: AIMessage, streamed: list[_StreamedCall]) -> AIMessage:
     """LangChain makes a nameless call of each piece that has no index, and drops its arguments."""
-    if all(call.name for call in streamed) and not all(call["name"] for call in calls_of(reply)):
-        valid = [call for call in reply.tool_calls if call["name"]]
-        invalid = [call for call in reply.invalid_tool_calls if call["name"]]
-        reply = reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})
-
     written: dict[tuple[str, str], list[_StreamedCall]] = {}
-    for call in streamed:
-        written.setdefault((call.id, call.name), []).append(call)
-    calls, malformed = list(reply.tool_calls), {}
-    for position, read in enumerate(calls):
-        sources = written.get((read["id"] or "", read["name"]), [])
+    for source in streamed:
+        written.setdefault((source.id, source.name), []).append(source)
+    valid, invalid = [], list(reply.invalid_tool_calls)
+    for call in reply.tool_calls:
+        sources = written.get((call["id"] or "", call["name"]), [])
         meant = [source.arguments() for source in sources]
-        if any(arguments is None for arguments in meant):
+        if not all(isinstance(arguments, dict) for arguments in meant):
             text = "".join(sources[-1].pieces)
-            malformed[position] = invalid_tool_call(name=read["name"], id=read["id"], args=text)
-        elif len(meant) == 1 and isinstance(meant[0], dict):
-            calls[position] = {**read, "args": meant[0]}
-    return with_invalid_calls(reply.model_copy(update={"tool_calls": calls}), malformed)
+            invalid.append(invalid_tool_call(name=call["name"], id=call["id"], args=text))
+        else:
+            valid.append({**call, "args": meant[0]} if len(meant) == 1 else call)
+    if all(source.name for source in streamed):
+        valid = [call for call in valid if call["name"]]
+        invalid = [call for call in invalid if call["name"]]
+    return reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})

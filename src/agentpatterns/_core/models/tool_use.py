@@ -13,7 +13,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.messages.calls import (
     calls_of,
     error_result,
-    why_invalid,
+    unusable_calls,
     with_distinct_call_ids,
 )
 from agentpatterns._core.messages.portable import portable_reply
@@ -107,10 +107,8 @@ def refusals(reply: AIMessage, tools: Collection[str], max_calls: int) -> list[T
     if len(calls_of(reply)) > max_calls:
         return [error_result(call, TOO_MANY.format(limit=max_calls)) for call in calls_of(reply)]
     unknown = [call for call in reply.tool_calls if call["name"] not in tools]
-    return [
-        *(error_result(call, _no_such_tool(call["name"], tools)) for call in unknown),
-        *(error_result(call, why_invalid(call)) for call in reply.invalid_tool_calls),
-    ]
+    errors = [error_result(call, _no_such_tool(call["name"], tools)) for call in unknown]
+    return list({e.tool_call_id: e for e in (*unusable_calls(reply), *errors)}.values())
 
 
 def _no_such_tool(name: str, tools: Collection[str]) -> str:

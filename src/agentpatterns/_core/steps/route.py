@@ -11,6 +11,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.validation import require_instance
 from agentpatterns._core.messages.history import last_user_message
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._langgraph.graphs import is_reserved_node_name
 
@@ -80,7 +81,7 @@ def rule_holds(route: Route, ctx: Conversation) -> Flow[bool]:
     if not isinstance(rule, re.Pattern):
         return rule is not None and bool((yield from rule(ctx.view())))
     message = last_user_message(ctx.messages)
-    return message is not None and rule.search(message.text) is not None
+    return message is not None and rule.search(text_of(message)) is not None
 
 
 def require_routes(argument: str, routes: object) -> None:

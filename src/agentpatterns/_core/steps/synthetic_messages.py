@@ -10,6 +10,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from agentpatterns._base.stored import SYNTHETIC_ID
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import CLOSING_PROMPT, prepare_history
+from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
 from agentpatterns._langgraph.clients import model_of_agent
@@ -23,6 +24,7 @@ def history_for(graph: object, messages: Sequence[BaseMessage]) -> list[BaseMess
     if shown and is_langchain_agent(graph):
         model, tools = model_of_agent(graph), tools_of(graph)
         shown = prepare_history(shown, system=None, tools_bound=bool(tools), model=model)
+        shown = [*map(well_encoded, shown)]
     elif shown and isinstance(shown[-1], AIMessage) and not calls_of(shown[-1]):
         shown.append(HumanMessage(CLOSING_PROMPT))
     real_ids = {message.id for message in messages}
