@@ -115,7 +115,7 @@ class TestBudgets:
         assert len(shop.model.requests) == 2
 
     def test_a_customers_budget_spans_conversations_and_is_nobody_elses(self, shop_with):
-        shop = shop_with(usage=(90, 10), customer_tokens_a_day=600)
+        shop = shop_with(usage=(900, 100), customer_tokens_a_day=6_000)
         assert reply(shop.say(WHERE)) == SHIPPED
         assert reply(shop.say(WHERE, thread="2")) == HANDED_OVER
         assert shop.handovers() == ["the customer's budget for today is spent"]
