@@ -58,8 +58,9 @@ def prepare_history(
     for message in _dialogue(history, tools_bound=tools_bound, provider=native_provider(model)):
         if isinstance(message, HumanMessage) and request and not isinstance(request[-1], AIMessage):
             request.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
-        is_result = isinstance(message, ToolMessage)
-        request.append(message if is_result else with_valid_name(message, names.__getitem__))
+        if message.name and not isinstance(message, ToolMessage):
+            message = with_valid_name(message, names.__getitem__)
+        request.append(message)
     if not request or isinstance(request[0], AIMessage):
         request.insert(0, HumanMessage(OPENING_PROMPT))
     if isinstance(request[-1], AIMessage):

@@ -59,6 +59,8 @@ def standard(message: Any) -> BaseMessage:
     """A message of a usual class that can be sent, from anything that `add_messages` takes."""
     if not isinstance(message, BaseMessage):
         [message] = convert_to_messages([message])
+    if type(message) in (HumanMessage, AIMessage):  # most are, and `isinstance` is slow on these
+        return message  # type: ignore[no-any-return]
     if isinstance(message, ToolMessage):
         return sendable(message)
     if isinstance(message, ChatMessage):
@@ -113,7 +115,7 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) 
 
 def without_media(reply: AIMessage) -> AIMessage:
     """`reply` with a note for each picture or file. Few providers take one from the assistant."""
-    if not (media := media_of(reply)):
+    if isinstance(reply.content, str) or not (media := media_of(reply)):
         return reply
     notes = [f"[A file was attached: {block.get('mime_type', type_of(block))}]" for block in media]
     return with_content(reply, join_contents([text_of(reply), *notes], "\n"))

@@ -131,7 +131,9 @@ def media_of(message: BaseMessage) -> list[dict[str, Any]]:
 
 
 def is_blank(message: BaseMessage) -> bool:
-    texts = map(text_in, blocks_of(message))
+    if isinstance(message.content, str):
+        return not message.content.strip()
+    texts = map(text_in, message.content)
     return all(text is not None and not text.strip() for text in texts)
 
 

@@ -17,6 +17,7 @@ from agentpatterns._core.messages.reading import (
     text_in,
     text_of,
     type_of,
+    with_content,
 )
 from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._langgraph.savers import can_store
@@ -56,12 +57,12 @@ def not_stored(result: ToolMessage) -> ToolMessage:
 
 def sendable(result: ToolMessage) -> ToolMessage:
     """LangChain takes a list of strings, or of records that have a `type`, for content blocks."""
-    content = result.content
-    if isinstance(content, list) and any(map(_is_block, content)):
-        content = [part if _is_block(part) else _as_block(part) for part in content]
-    elif isinstance(content, list):
-        content = _as_json(content)
-    return result if content == result.content else result.model_copy(update={"content": content})
+    parts = result.content
+    if isinstance(parts, str) or (parts and all(map(_is_block, parts))):
+        return result
+    if not any(map(_is_block, parts)):
+        return with_content(result, _as_json(parts))
+    return with_content(result, [part if _is_block(part) else _as_block(part) for part in parts])
 
 
 def as_reply(results: Sequence[BaseMessage]) -> AIMessage:
