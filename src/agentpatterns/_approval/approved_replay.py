@@ -110,7 +110,9 @@ class ApprovedReplay:
                 result = yield from ctx.run(filed)
             else:
                 overlay = {**filed, **approved_args(ctx.keys, self.request["args"], decision)}
-                result = yield from run_action(ctx, self.request["key"], overlay)
+                result = yield from run_action(
+                    ctx, self.request["name"], self.request["key"], overlay, {}
+                )
         details = merge_details(details_of(self.verdict), result.outcome)
         return replace(result, outcome=amended(rejection or result.ending(), **details))
 

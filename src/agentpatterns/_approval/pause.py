@@ -5,9 +5,11 @@ parallel tasks, once it has been put to a person, and then the verdict, which st
 sent later.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -30,10 +32,13 @@ from agentpatterns._base.outcome import Outcome, outcome
 from agentpatterns._base.stored import APPROVAL_PAYLOAD, POSITION, TERMS, VERDICT
 from agentpatterns._checks.tool_recorder import report_gate
 from agentpatterns._core.builder.node import NodeContext
+from agentpatterns._core.messages.names import valid_name
+from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.models.structured import problems_of
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turns.attempts import attempt_at_action, may_start_afresh
+from agentpatterns._core.turns.calls import begin_call, finish_call
 from agentpatterns._core.turns.idempotency import using_key
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
@@ -145,10 +150,23 @@ def check_edit(keys: Keys, state: Mapping[str, Any], edits: Mapping[str, Any]) -
         refuse(f"The edited arguments do not fit the state: {'; '.join(problems_of(error))}")
 
 
-def run_action(ctx: NodeContext, key: str, overlay: Mapping[str, Any]) -> Flow[Result]:
+def run_action(
+    ctx: NodeContext, name: str, key: str, overlay: Mapping[str, Any], args: Mapping[str, Any]
+) -> Flow[Result]:
+    """If the turn is cut short, the next one sees the action as a call with `args`."""
     report_gate()
+    shown = json.loads(json.dumps(args, default=str, skipkeys=True))
+    yield from begin_call(key, {"id": f"call_{key[-12:]}", "name": valid_name(name), "args": shown})
     with using_key(key), attempt_at_action(key):
-        return (yield from ctx.run(overlay))
+        result = yield from ctx.run(overlay)
+    if result.status != "exhausted":
+        # A graph's calls have records of their own, and no check has read its reply yet.
+        reply = None if ctx.invocation.spec.children[ctx.node].graph else result.reply
+        report = ToolMessage(
+            spoken_text(reply) if reply else f"It ended {result.status}.", tool_call_id=""
+        )
+        yield from finish_call(key, report, said=[message.id for message in result.messages])
+    return result
 
 
 def _typed(keys: Keys, edits: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -27,11 +28,13 @@ from agentpatterns._approval.gate_path import graphs_along
 from agentpatterns._approval.pause import check_edit
 from agentpatterns._base.errors import MissingThreadError, MisuseError, ThreadBusyError
 from agentpatterns._base.flow import Flow, method, sleep
-from agentpatterns._base.stored import APPROVAL_PAYLOAD, FLOOR, POSITION, TERMS, VERDICT
+from agentpatterns._base.stored import APPROVAL_PAYLOAD, POSITION, TERMS, VERDICT
 from agentpatterns._base.validation import require_instance
 from agentpatterns._core.state.journal import as_updates
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import Write, settle
+from agentpatterns._core.steps.spec import spec_of
+from agentpatterns._core.turns.lease import Lease, holding_thread
 from agentpatterns._langgraph.graphs import saver_of, with_detached_node
 from agentpatterns._langgraph.pauses import resuming_strictly
 from agentpatterns._langgraph.records import Thread
@@ -71,6 +74,7 @@ class ThreadReview:
         if given.get("thread_id") is None:
             raise MissingThreadError
         self.graph = graph
+        self._is_alone = False
         self.thread = Thread(saver, str(given["thread_id"]))
         self.filed_requests = (
             None if graph.store is None else FiledRequests(graph.store, self.thread)
@@ -79,6 +83,11 @@ class ThreadReview:
             **config,
             "configurable": at_latest_checkpoint(given),
         }
+
+    def hold(self, config: RunnableConfig) -> None:
+        """Go on with the config of `holding_thread`. Only a pattern's runs wait for the thread."""
+        self.config = config
+        self._is_alone = bool(spec_of(self.graph) and Lease.lent(config))
 
     def snapshot(self) -> Flow[StateSnapshot]:
         return method(self.graph, "get_state", self.config)
@@ -100,7 +109,7 @@ class ThreadReview:
             snapshot = yield from self.snapshot()
             if snapshot.interrupts or (yield from self._pauses(snapshot)):
                 return None
-            if not snapshot.tasks or any(task.error for task in snapshot.tasks):
+            if self._is_alone or not snapshot.tasks or any(task.error for task in snapshot.tasks):
                 return snapshot
             if time.monotonic() >= deadline:
                 return None
@@ -185,20 +194,22 @@ class Resolution:
                 "give_up=True closes a filed request that is decided, in place of retry=True. "
                 "Reject one that still waits. A new message cancels one that a run is paused at."
             )
-        holder = {"id": opened.id, "nonce": mine["nonce"], "since": time.time()}
-        yield from self._take_floor(holder)
-        try:
-            opened = yield from self._opened()  # it may have been resolved in the meantime
-            if not (opened.filed and self.review.filed_requests):
-                return (yield from self._resume(opened, mine))
-            if self.give_up:
-                yield from self.review.filed_requests.remove(opened.id)
-                return (yield from self.review.output())
-            return (
-                yield from self._carry_out(opened, mine, self.review.filed_requests, opened.filed)
+        return (
+            yield from holding_thread(
+                self.review.thread, self.review.config, partial(self._decide, mine)
             )
-        finally:
-            yield from self.review.thread.claims(FLOOR).release(FLOOR, holder)
+        )
+
+    def _decide(self, mine: Verdict, config: RunnableConfig) -> Flow[Any]:
+        self.review.hold(config)
+        opened = yield from self._opened()  # it may have been resolved in the meantime
+        filed_requests = self.review.filed_requests
+        if not (opened.filed and filed_requests):
+            return (yield from self._resume(opened, mine))
+        if self.give_up:
+            yield from filed_requests.remove(opened.id)
+            return (yield from self.review.output())
+        return (yield from self._carry_out(opened, mine, filed_requests, opened.filed))
 
     def _opened(self) -> Flow[OpenRequest]:
         opened = yield from self.review.opened(self.request_id)
@@ -207,27 +218,6 @@ class Resolution:
         if opened.verdict and not (self.retry or self.give_up):
             raise self._decided()
         return opened
-
-    def _take_floor(self, holder: dict[str, Any]) -> Flow[None]:
-        """Two runs at once would each write the thread's next checkpoint, and one would be lost."""
-        claims, deadline = self.review.thread.claims(FLOOR), time.monotonic() + PATIENCE
-        while (other := (yield from claims.claim(FLOOR, holder))) != holder:
-            theirs = yield from self.review.opened(other["id"])
-            yield from self._opened()  # after `theirs`, so that a loser is stale and never busy
-            has_waited = time.monotonic() >= deadline
-            may_be_dead = has_waited or time.time() - other["since"] >= PATIENCE
-            if theirs is None or (may_be_dead and self._may_take_over(theirs)):
-                yield from claims.release(FLOOR, other)
-            elif has_waited:
-                raise ThreadBusyError(
-                    f"Request {theirs.id!r} of this thread is being carried out. Try again when "
-                    "it has finished or, if its process died, resolve it with retry=True first."
-                )
-            else:
-                yield from sleep(POLL_INTERVAL)
-
-    def _may_take_over(self, theirs: OpenRequest) -> bool:
-        return theirs.verdict is None or theirs.id == self.request_id
 
     def _claim(self, opened: OpenRequest, mine: Verdict) -> Flow[Verdict]:
         if opened.verdict:

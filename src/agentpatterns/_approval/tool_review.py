@@ -26,7 +26,8 @@ from agentpatterns._base.flow import Flow, call
 from agentpatterns._base.validation import require_function, require_instance
 from agentpatterns._core.messages.calls import bad_arguments, error_result
 from agentpatterns._core.models.structured import problems_of
-from agentpatterns._core.turns.idempotency import key_for_call
+from agentpatterns._core.turns.attempts import digest
+from agentpatterns._core.turns.idempotency import CallKey, key_for_call
 
 # As in LangChain, `args_schema` is accepted and unused.
 _OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
@@ -96,7 +97,7 @@ class ToolReview:
                 self._policies[tools[name].name] = _read_policy(f"interrupt_on[{name!r}]", config)
 
     def plan(
-        self, tool_call: ToolCall, runtime: Callable[[], ToolRuntime[Any, Any]]
+        self, tool_call: ToolCall, own: CallKey, runtime: Callable[[], ToolRuntime[Any, Any]]
     ) -> Flow[CallPlan]:
         """Ask `when`, and make the call's key and request. Store it before the call's superstep.
 
@@ -116,11 +117,11 @@ class ToolReview:
                 if not (problems and can_handle(error)):
                     raise
                 return {"key": "", "problems": problems}
-        key = yield from key_for_call(named, is_reviewed=description is not None)
+        key = yield from key_for_call(named, own.key, is_reviewed=description is not None)
         if policy is None or description is None:
             return {"key": key}
         request = Request(
-            key=key,
+            key=digest(key, own.repeats) if own.repeats else key,  # a repeat is asked about again
             tool_call_id=tool_call["id"] or "",
             name=tool.name,
             args=tool_call["args"],

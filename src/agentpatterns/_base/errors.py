@@ -2,6 +2,8 @@
 
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
+_FROM_STORAGE = "_agentpatterns_from_storage"
+
 
 class AgentPatternsError(Exception):
     """Base of every error that the library raises while a graph runs.
@@ -71,10 +73,24 @@ def can_handle(error: BaseException) -> bool:
     """Whether a retry, a fallback or an error report may take the place of `error`."""
     return (
         isinstance(error, Exception)
-        and not isinstance(error, GraphBubbleUp | MisuseError)
+        and not isinstance(error, GraphBubbleUp | MisuseError | ThreadBusyError)
+        and _FROM_STORAGE not in vars(error)
         and not is_invalid_resume(error)
     )
 
 
 class ThreadBusyError(AgentPatternsError):
-    """A request cannot be resolved while its thread is busy. It stays listed: try again later."""
+    """Another run or decision has the thread. Try again later.
+
+    A run that waited for the thread in vain has written nothing. A run that lost the thread,
+    because its process stood still while another was waiting, has stopped where it was.
+    """
+
+
+class InnerCancelledError(RuntimeError):
+    """A function raised `CancelledError` though nobody had cancelled the run."""
+
+
+def mark_as_storage_error(error: BaseException) -> None:
+    """Note that the saver or the store raised `error`, so that it is not taken for a step's."""
+    vars(error)[_FROM_STORAGE] = True

@@ -18,12 +18,13 @@ from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
 from langchain_core.tools import StructuredTool
 
-from agentpatterns._base.errors import AsyncOnlyError
+from agentpatterns._base.errors import AsyncOnlyError, InnerCancelledError
 from agentpatterns._base.scope import ScopeKey, current_config
 
 T = TypeVar("T")
 
 _THREADS = ScopeKey[Executor | None](None)
+_UNATTENDED: set[asyncio.Task[Any]] = set()  # an event loop keeps only weak references
 _SYNC_REFUSALS = (
     "No synchronous function provided",
     "Cannot invoke a coroutine function synchronously",
@@ -58,7 +59,7 @@ def run_sync(flow: Flow[T]) -> T:
         try:
             resume, value = flow.send, effect.run()
         except BaseException as error:
-            resume, value = flow.throw, _explained(error)
+            resume, value = flow.throw, _explained(_unless_inner_cancel(error))
 
 
 async def run_async(flow: Flow[T]) -> T:
@@ -72,7 +73,7 @@ async def run_async(flow: Flow[T]) -> T:
         try:
             resume, value = flow.send, await effect.arun()
         except BaseException as error:
-            resume, value = flow.throw, error
+            resume, value = flow.throw, _unless_inner_cancel(error)
 
 
 def refuses_sync_call(error: BaseException) -> bool:
@@ -80,6 +81,18 @@ def refuses_sync_call(error: BaseException) -> bool:
     return isinstance(error, TypeError | NotImplementedError) and (
         type(error).__module__ == "builtins" and any(text in str(error) for text in _SYNC_REFUSALS)
     )
+
+
+def _unless_inner_cancel(error: BaseException) -> BaseException:
+    """A client that cancels a request of its own has failed, like any that raises."""
+    if not isinstance(error, asyncio.CancelledError):
+        return error
+    task = asyncio.current_task() if in_event_loop() else None
+    if task and task.cancelling():
+        return error
+    failure = InnerCancelledError("A task or a future that the step waited for was cancelled.")
+    failure.__cause__ = error
+    return failure
 
 
 def _explained(error: BaseException) -> BaseException:
@@ -113,6 +126,18 @@ def with_each_effect(flow: Flow[T], change: Callable[[Effect], Effect]) -> Flow[
 def running_out(flow: Flow[T]) -> Flow[T]:
     """A flow that a deadline does not cut off, such as the bookkeeping that comes after one."""
     return with_each_effect(flow, partial(replace, runs_out=True))
+
+
+def to_the_end(flow: Flow[T]) -> Flow[T]:
+    """A flow that neither a deadline nor a cancel cuts off, though a cancel ends the wait."""
+
+    def shielded() -> Awaitable[T]:
+        task = asyncio.create_task(run_async(flow))
+        _UNATTENDED.add(task)
+        task.add_done_callback(_UNATTENDED.discard)
+        return asyncio.shield(task)
+
+    return running_out(perform(partial(run_sync, flow), shielded))
 
 
 def method(owner: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:

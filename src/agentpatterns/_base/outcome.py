@@ -40,6 +40,7 @@ class Outcome(TypedDict):
     reason: str | None
 
     # These pass up through every enclosing pattern.
+    abandoned: NotRequired[bool]
     approvals: NotRequired[list[dict[str, Any]]]
     handoff: NotRequired[str]
     usage: NotRequired[dict[str, Any]]
@@ -95,6 +96,8 @@ def under(node: str, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
 def merge_details(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """Add those details of `new` that pass up through every enclosing pattern."""
     merged = dict(old)
+    if "abandoned" in new:
+        merged["abandoned"] = True
     if "handoff" in new:
         merged.setdefault("handoff", new["handoff"])
     if "approvals" in new:

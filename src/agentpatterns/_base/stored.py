@@ -13,17 +13,23 @@ ASIDE = "_aside"  # the conversation of a pattern with an `input_key` or an `out
 # In the checkpointer: the channels of a task's log, and the namespaces of a thread's claims.
 MEMO_CHANNEL = "__agentpatterns_note"
 TALLIES_CHANNEL = "__agentpatterns_tallies"
+ATTEMPTS_CHANNEL = "__agentpatterns_attempts"
 CLAIMS_NAMESPACE = "agentpatterns-ledger-"
+LEASE_NAMESPACE = "agentpatterns-lease"
+WORK_NAMESPACE = "agentpatterns-work"
+
+# In the metadata of the checkpoints below a pattern. Those of version 1 have none.
+FORMAT_KEY, FORMAT_VERSION = "agentpatterns_format", 2
 
 # The names of a task's memos.
 METER_MEMO = "meter"
+TRANSCRIPT_MEMO = "transcript"
 SECONDS_MEMO = "seconds"
 SENTENCES_MEMO = "sentences"
 TOOL_RESULTS_MEMO = "witnessed"
 
 # The titles of a thread's claims, and the slots of a request's.
 FILED_INDEX = "filed"
-FLOOR = "floor"
 TERMS, POSITION, VERDICT = "terms", "position", "verdict"
 
 # In the store.
@@ -35,6 +41,7 @@ FILED_VERSION = 1
 FEEDBACK_ID = "feedback-"  # begins the id of a rejected draft, and of the message with its problems
 SYNTHETIC_ID = "stand-in-after-"  # begins the id of a message that was made up for a foreign graph
 REQUEST_ID = "request-"  # begins the id of the message that holds the value of an `input_key`
+RECOVERED_ID = "recovered-"  # begins the id of a message from a turn that was cut short
 HANDOFF_MARK = "agentpatterns_handoff"  # in a tool's metadata and in its result's artifact
 REPLACEMENT_MARK = (
     "agentpatterns_replacement"  # in the metadata of what a guard put in a user's place

@@ -1,18 +1,20 @@
 """`update_state` on a pattern that is in the middle of a turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Send, StateUpdate
 
+from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method
-from agentpatterns._langgraph.tasks import checkpointer_of
+from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of
 
 _TRIGGER = "branch:to:"
+_INTERRUPT = "__interrupt__"
 _SENDS = "__pregel_tasks"
 
 Apply: TypeAlias = Callable[[StateUpdate], Flow[RunnableConfig]]
@@ -40,6 +42,9 @@ def update_in_place(
     )
     if saved is None or START in saved.checkpoint["channel_values"]:
         return (yield from apply(update))
+    if not where.get("checkpoint_ns"):
+        yield from _refuse_if_paused_inside(graph, saver, saved, where)
+
     has_edges = {source for source, _ in graph.builder.edges}
     dead_end = next(node for node in graph.builder.nodes if node not in has_edges)
     command: Any = Command(update=values, goto=waiting_tasks(saved.checkpoint))
@@ -65,3 +70,22 @@ def waiting_tasks(checkpoint: Checkpoint) -> list[str | Send]:
     values = checkpoint["channel_values"]
     nodes = [key.removeprefix(_TRIGGER) for key in values if key.startswith(_TRIGGER)]
     return [*nodes, *values.get(_SENDS, ())]
+
+
+def _refuse_if_paused_inside(
+    graph: Any, saver: Any, saved: CheckpointTuple, where: Mapping[str, Any]
+) -> Flow[None]:
+    """An update gives the waiting tasks new ids, under which their graphs would start again."""
+    if not any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ()):
+        return
+    latest = yield from method(graph, "get_state", {"configurable": at_latest_checkpoint(where)})
+    if latest.config["configurable"]["checkpoint_id"] != saved.checkpoint["id"]:
+        return  # a fork, which is meant to start again
+    for task in latest.tasks:
+        inside = {"thread_id": str(where["thread_id"]), "checkpoint_ns": f"{task.name}:{task.id}"}
+        if task.interrupts and (yield from method(saver, "get_tuple", {"configurable": inside})):
+            raise MisuseError(
+                f"The thread is paused inside the graph at {task.name!r}, and an update here would "
+                "make its finished steps run again. Nothing was changed. Update that graph, with "
+                "the config in get_state(config, subgraphs=True).tasks, or wait for the turn's end."
+            )

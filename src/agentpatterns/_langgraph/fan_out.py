@@ -5,7 +5,7 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.cache.base import BaseCache
 from langgraph.types import Durability
 
+from agentpatterns._base.scope import configured, setting
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.tasks import CHECKPOINTER, checkpointer_of
 
@@ -121,3 +122,11 @@ def after_its_siblings(error: BaseException) -> Iterator[None]:
 def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
     own = {name: value for name, value in kwargs.items() if not name.startswith("__")}
     return pool.submit(function, *args, **own)
+
+
+def numbering_graphs_from(first: int) -> AbstractContextManager[None]:
+    """Number the graphs that the block starts from `first` on, which gives each its namespace."""
+    scratchpad = dataclasses.replace(
+        setting(_SCRATCHPAD), subgraph_counter=itertools.count(first).__next__
+    )
+    return configured(configurable={_SCRATCHPAD: scratchpad})

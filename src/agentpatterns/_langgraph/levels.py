@@ -1,5 +1,6 @@
 """What a task can learn of the running graphs around it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,6 @@ _CALL = "__pregel_call"
 _SEND = "__pregel_send"
 _FIRST_STEP = "seq:step:1"
 _RUNTIME = "__pregel_runtime"
-_DEPARTURE = "_agentpatterns_departure"
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,17 @@ class Level:
         """Sorts the tasks of a superstep: nodes by name, and then `Send`s in their order."""
         kind, which, *_ = self._task["metadata"]["langgraph_path"]
         return f"{kind} {which:010}" if isinstance(which, int) else f"{kind} {which}"
+
+    @property
+    def step(self) -> int:
+        """The number of the superstep."""
+        return int(self._task["metadata"]["langgraph_step"])
+
+    @property
+    def loaded_metadata(self) -> Mapping[str, Any] | None:
+        """That of the checkpoint, which has the config's in it, if an earlier run saved it."""
+        is_loaded = self._loop.checkpoint["id"] == self._loop.checkpoint_id_saved
+        return self._loop.checkpoint_metadata if is_loaded else None
 
     @property
     def is_retried(self) -> bool:
@@ -115,27 +126,9 @@ def innermost_level(config: Any) -> Level:
     return Level(name, next(iter(subgraphs), None), config, loop)
 
 
-def is_abandoned() -> bool:
-    """Whether the caller of a graph around this task has pressed Ctrl-C or closed its stream.
-
-    A sync run then still works through its queued tasks, and tells none of them. A graph is
-    watched from the first time that one of its tasks asks.
-    """
-    departures = [_Departure.of(level._loop) for level in enclosing_levels()]
-    return any(departure.has_happened for departure in departures)
-
-
-class _Departure:
-    """Sits on top of a graph's exit stack, so it hears of an exit before the wait for the tasks."""
-
-    has_happened = False
-
-    @staticmethod
-    def of(loop: Any) -> "_Departure":
-        departure: _Departure = vars(loop).setdefault(_DEPARTURE, new := _Departure())
-        if departure is new:
-            loop.stack.push(departure._note)
-        return departure
-
-    def _note(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.has_happened = error is not None and not isinstance(error, Exception)
+def loops_around(config: Any = None) -> Iterator[Any]:
+    """LangGraph's loop for each graph around a task, from the inside out."""
+    config = current_config() if config is None else config
+    while call := config.get("configurable", {}).get(_CALL):
+        yield (loop := call.keywords["schedule_task"].__self__)
+        config = loop.config

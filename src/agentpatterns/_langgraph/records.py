@@ -1,10 +1,11 @@
 """What the library keeps in the user's checkpointer beside the checkpoints.
 
 There are two lifetimes. A `TaskLog` lies beside the checkpoint that a task started from, so another
-turn, another round of a loop and a fork of the thread all start without it. `Claims` lie in a
-namespace of their own, so a rewind leaves them alone and `delete_thread` removes them.
+turn, another round of a loop and a fork of the thread all start without it. A thread's
+`Claims` and `Pages` lie in namespaces of their own, so a rewind leaves them alone and
+`delete_thread` removes them.
 
-Both rely on `put_writes`, which keeps the first write for a checkpoint, a task id and an index.
+All rely on `put_writes`, which keeps the first write for a checkpoint, a task id and an index.
 """
 
 import threading
@@ -17,6 +18,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
+    ChannelVersions,
     CheckpointMetadata,
     CheckpointTuple,
     PendingWrite,
@@ -24,14 +26,15 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.memory import InMemorySaver
 
-from agentpatterns._base.flow import Flow, method, perform
+from agentpatterns._base.flow import Flow, perform
 from agentpatterns._base.scope import ScopeKey, current_config, setting
 from agentpatterns._base.stored import CLAIMS_NAMESPACE
+from agentpatterns._langgraph.savers import from_storage, storage_call
 from agentpatterns._langgraph.tasks import checkpointer_of, effective_config, task_origin
 
 _CHECKPOINT_ID = "00000000-0000-6000-8000-000000000000"
 _METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
-_IN_MEMORY = threading.Lock()  # that saver looks for an earlier write and writes in two steps
+_IN_MEMORY = threading.RLock()  # that saver looks for an earlier write and writes in two steps
 
 
 _THREAD: "ScopeKey[Thread | None]" = ScopeKey(None)
@@ -46,11 +49,13 @@ class TaskLog:
 
     def append(self, channel: str, record: Any) -> Flow[None]:
         writer = str(uuid.uuid4())
-        yield from method(self._saver, "put_writes", self._checkpoint, [(channel, record)], writer)
+        yield from storage_call(
+            self._saver, "put_writes", self._checkpoint, [(channel, record)], writer
+        )
 
     def read(self) -> Flow[defaultdict[str, list[Any]]]:
         """By channel and in no fixed order: the records, and the writes of tasks that ended."""
-        saved = yield from method(self._saver, "get_tuple", self._checkpoint)
+        saved = yield from storage_call(self._saver, "get_tuple", self._checkpoint)
         records = defaultdict(list)
         for _, channel, record in (saved and saved.pending_writes) or ():
             records[channel].append(record)
@@ -113,7 +118,7 @@ class Claims:
         entries = yield from self._entries()
         if entries is None:
             blank = {**empty_checkpoint(), "id": _CHECKPOINT_ID}
-            yield from method(self.saver, "put", self._address(), blank, _METADATA, {})
+            yield from storage_call(self.saver, "put", self._address(), blank, _METADATA, {})
             entries = {}
         label = _current(name, entries)
         if label not in entries:
@@ -134,19 +139,75 @@ class Claims:
 
     def _entries(self) -> Flow[dict[str, Any] | None]:
         address = self._address(checkpoint_id=_CHECKPOINT_ID)
-        saved = yield from method(self.saver, "get_tuple", address)
+        saved = yield from storage_call(self.saver, "get_tuple", address)
         return saved and {label: value for _, label, value in saved.pending_writes or ()}
 
     def _write(self, label: str, value: Any) -> Flow[None]:
         address = self._address(checkpoint_id=_CHECKPOINT_ID)
-        task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, label))
-        if isinstance(self.saver, InMemorySaver):
-            with _IN_MEMORY:
-                self.saver.put_writes(address, [(label, value)], task_id)
-        else:
-            yield from method(self.saver, "put_writes", address, [(label, value)], task_id)
+        return _write_first(self.saver, address, label, value)
 
 
 def _current(name: str, entries: dict[str, Any]) -> str:
     """Nothing can be overwritten, so each release moves a slot on to a new label."""
     return next(f"{name}#{n}" for n in count() if f"{name}#{n}#released" not in entries)
+
+
+@dataclass(frozen=True)
+class Page:
+    """`head` is what the page was opened with, and `entries` what was written since, by label."""
+
+    id: str
+    head: Any
+    entries: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pages:
+    """A record that only grows, and of which only the latest page is ever read.
+
+    So a read costs the same however long the thread is, and older pages may expire.
+    """
+
+    thread: Thread
+    namespace: str
+
+    def latest(self) -> Flow[Page | None]:
+        saved = yield from storage_call(self.thread.saver, "get_tuple", self._address())
+        if saved is None:
+            return None
+        entries = {label: value for _, label, value in saved.pending_writes or ()}
+        [head] = saved.checkpoint["channel_values"]["head"]
+        return Page(saved.checkpoint["id"], head, entries)
+
+    def open(self, head: Any, number: int | None = None) -> Flow[str]:
+        """Begin a page and give its id. Pages are in the order of their numbers, or of time."""
+        page = empty_checkpoint()
+        if number is not None:
+            page["id"] = f"{_CHECKPOINT_ID[:-12]}{number:012x}"
+        versions: ChannelVersions = {"head": page["id"]}
+        page.update({"channel_values": {"head": [head]}, "channel_versions": versions})
+        yield from storage_call(
+            self.thread.saver, "put", self._address(), page, _METADATA, versions
+        )
+        return page["id"]
+
+    def write(self, page: str, label: str, value: Any) -> Flow[None]:
+        """Add an entry, unless the page has one with this label."""
+        return _write_first(self.thread.saver, self._address(checkpoint_id=page), label, value)
+
+    def _address(self, **more: str) -> RunnableConfig:
+        where = {"thread_id": self.thread.id, "checkpoint_ns": self.namespace}
+        return {"configurable": {**where, **more}}
+
+
+def _write_first(saver: Any, address: RunnableConfig, label: str, value: Any) -> Flow[None]:
+    arguments = (address, [(label, value)], str(uuid.uuid5(uuid.NAMESPACE_OID, label)))
+    if not isinstance(saver, InMemorySaver):
+        return storage_call(saver, "put_writes", *arguments)
+
+    def write() -> Flow[None]:
+        yield from ()
+        with _IN_MEMORY:
+            saver.put_writes(*arguments)
+
+    return from_storage(write())

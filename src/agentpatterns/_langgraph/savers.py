@@ -3,15 +3,19 @@
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from functools import partial, wraps
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from langgraph.store.base import Item
 from langgraph.store.memory import InMemoryStore
 
-from agentpatterns._base.flow import Flow, perform, run_async, run_sync
+from agentpatterns._base.errors import mark_as_storage_error
+from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
 from agentpatterns._base.scope import configured, setting
 from agentpatterns._langgraph.tasks import CHECKPOINTER
 
+T = TypeVar("T")
+
+READS = ("get_tuple", "get_delta_channel_history")
 TASK_WRITES = ("put_writes",)
 ALL_WRITES = ("put", *TASK_WRITES)
 
@@ -41,11 +45,28 @@ class InterceptedSaver:
         drive = run_sync if name in self._methods else run_async
 
         @wraps(attribute)  # LangGraph reads the signature
-        def intercepted(config: Any, *args: Any, **kwargs: Any) -> Any:
-            call = partial(attribute, config, *args, **kwargs)
-            return drive(self._intercept(perform(call, call), config))
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
+            call = partial(attribute, *args, **kwargs)
+            return drive(
+                self._intercept(perform(call, call), args[0] if args else kwargs["config"])
+            )
 
+        vars(self)[name] = intercepted
         return intercepted
+
+
+def from_storage(flow: Flow[T]) -> Flow[T]:
+    """A call of the saver or the store, whose errors no error option may handle."""
+    try:
+        return (yield from flow)
+    except Exception as error:
+        mark_as_storage_error(error)
+        raise
+
+
+def storage_call(storage: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
+    """`method`, for a saver or a store."""
+    return from_storage(method(storage, name, *args, **kwargs))
 
 
 def using_saver(saver: Any) -> AbstractContextManager[None]:

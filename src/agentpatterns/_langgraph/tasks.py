@@ -74,7 +74,7 @@ def started_by(graph_path: Path) -> Path:
     return tuple(part for part in graph_path if not part.isdigit())
 
 
-def checkpointer_of(config: RunnableConfig) -> Any:
+def checkpointer_of(config: Mapping[str, Any]) -> Any:
     """The saver that a node's run writes to, or None."""
     return config.get("configurable", {}).get(CHECKPOINTER)
 
@@ -110,3 +110,10 @@ def channels_of_caller(config: Mapping[str, Any]) -> Mapping[str, object]:
     """The channels of the graph whose task this config belongs to."""
     channels: Mapping[str, object] = config["configurable"][_READ].args[1]
     return channels
+
+
+def path_below(task: str, modulus: int) -> list[str | int]:
+    """The nodes from the task `task` down to the current graph, and the number of each graph."""
+    below = graph_namespace(current_config())[len(task) :].split("|")
+    parts = (int(part) % modulus if part.isdigit() else part.partition(":")[0] for part in below)
+    return [part for part in parts if part]

@@ -33,6 +33,7 @@ from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import lasting_identity
 from agentpatterns._core.turns.idempotency import key_in_task
 from agentpatterns._langgraph.records import Thread
+from agentpatterns._langgraph.runs import checkpoints_saved
 
 REVIEW, ON_PENDING = "review", "on_pending"
 
@@ -152,6 +153,7 @@ class _Review:
             return ACTION
         request = yield from self._request(ctx)
         if self.files:
+            yield from checkpoints_saved()  # or a crash would file it again, under another key
             request_id = yield from _filed_requests().file(request, path_to_here())
             return ctx.close_with(ON_PENDING, outcome("pending", request_id=request_id))
         ctx[_KEY] = request["key"]
@@ -199,7 +201,7 @@ def _act(name: str, ctx: NodeContext) -> Flow[Next]:
         args = approved_args(ctx.keys, request["args"], verdict["decision"])
     elif exempted_by := ctx[_EXEMPTED_BY]:  # not every stored run has it
         _require_same_gate(exempted_by, name)
-    result = yield from run_action(ctx, ctx[_KEY], args)
+    result = yield from run_action(ctx, name, ctx[_KEY], args, args)
     ctx.keep(result)
     return result.ending()
 

@@ -134,6 +134,7 @@ def _spend(ctx: NodeContext, terms: Terms) -> Flow[Next]:
     meter = account.meter
     watcher = BudgetWatcher(meter, is_async=bool(loop), save_turn=account.save_turn)
     work = _run_step(ctx, meter, watcher)
+    deadline = None
     if meter.ends_at is not None:
         deadline = Deadline(meter.ends_at, meter.stop_flag, "seconds")
         work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
@@ -150,6 +151,7 @@ def _spend(ctx: NodeContext, terms: Terms) -> Flow[Next]:
         raise
     yield from running_out(account.close(may_resume=False))
     ctx.keep(result)
+    ctx.pass_up(deadline.details if deadline else {})
     if meter.ran_out:
         ending = outcome("exhausted", meter.ran_out, usage=meter.usage())
         return ctx.close_with("on_exhausted", ending)

@@ -170,8 +170,13 @@ class _Recovery:
         deadline = Deadline(ends_at, meter.stop_flag, "timeout")
         with watcher.watching(), meter.stop_flag.guarding():
             result = yield from within(deadline, ctx.run(), grace=0)
+        ctx.pass_up(deadline.details)
         if meter.ran_out:
-            raise StepTimeoutError(f"The step did not end within its timeout of {self.timeout} s.")
+            error = StepTimeoutError(
+                f"The step did not end within its timeout of {self.timeout} s."
+            )
+            yield from ctx.invocation.turn.note_error(task_namespace(), error)
+            raise error
         return result
 
     def _give_up(self, ctx: NodeContext, error: Exception, attempts: int) -> Next:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack, cast
 
 from langchain_core.messages import (
     AIMessage,
@@ -67,7 +67,17 @@ from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
 from agentpatterns._core.steps.spec import Var
-from agentpatterns._core.turns.idempotency import key_for_call, using_key
+from agentpatterns._core.turns.attempts import digest
+from agentpatterns._core.turns.calls import begin_call, finish_call
+from agentpatterns._core.turns.idempotency import (
+    Asked,
+    key_for_call,
+    key_in_loop,
+    key_in_task,
+    ordinal_of,
+    place_of_agent,
+    using_key,
+)
 
 OnAgentError: TypeAlias = Callable[..., Any] | Literal["raise"] | None
 
@@ -244,7 +254,8 @@ class Loop:
         if hops == self.max_hops:
             return ctx.close_with(self.closing, outcome("exhausted", "max_hops", hops=hops))
         tasks, errors = read_calls(reply, self.nodes, self.max_calls_per_reply)
-        ctx[OPEN_HOP] = {"reply": reply, "tasks": tasks, "errors": errors}
+        place = ctx[HOPS][0].get("place") if ctx[HOPS] else place_of_agent()
+        ctx[OPEN_HOP] = {"reply": reply, "tasks": tasks, "errors": errors, "place": place}
         return [self.nodes[name] for name in tasks] or self.collect
 
     def work(self, name: str, ctx: NodeContext) -> Flow[Next]:
@@ -253,7 +264,10 @@ class Loop:
         asked = hop["tasks"][name]
         # An id of its own, for an agent that keeps a memory.
         task = HumanMessage(asked["args"]["task"], id=f"task-{hop['reply'].id}")
-        with held(), using_key((yield from key_for_call(asked))):
+        own, place = _key_and_place(asked, hop, ctx[HOPS])
+        key = yield from key_for_call(asked, own)
+        yield from begin_call(key, asked)
+        with held(), using_key(key, place=place):
             try:
                 result = yield from ctx.run({"messages": [task]})
                 report = report_of(asked, result)
@@ -261,6 +275,7 @@ class Loop:
                 report = error_result(asked, (yield from self._explain(name, error)))
                 result = Result(writes=[("outcomes", {ctx.node: outcome("failed", "error")})])
         result = replace(result, messages=[safe_result(report, self.max_result_chars)])
+        yield from finish_call(key, cast(ToolMessage, result.messages[0]))
         hold_result(ctx, result.without_detail("handoff"))  # control always comes back here
         return None
 
@@ -274,7 +289,7 @@ class Loop:
         reports: list[Any] = [*hop["errors"], *(result.messages[0] for result in done)]
         by_call = {report.tool_call_id: report for report in reports}
         results = [by_call[asked["id"]] for asked in calls_of(hop["reply"])]
-        hops = [*ctx[HOPS], {"reply": hop["reply"], "results": results}]
+        hops = [*ctx[HOPS], {"reply": hop["reply"], "results": results, "place": hop.get("place")}]
         ctx[HOPS] = hops
         ctx.reset(OPEN_HOP)
         raise_if_stopped()
@@ -303,6 +318,20 @@ class Loop:
         if callable(prompt) or self.trim_history is not None:
             ctx[OPENING] = {"messages": opening}
         return opening
+
+
+def _key_and_place(
+    asked: ToolCall, hop: dict[str, Any], earlier: list[dict[str, Any]]
+) -> tuple[str, str]:
+    """The agent's own calls keep their keys even if a retry words its task differently."""
+    if (place := hop.get("place")) is None:  # the turn began under format version 1
+        return key_in_task(asked["id"], [asked["name"], asked["args"]]), ""
+    replies = [
+        Asked(h["reply"].tool_calls, {r.tool_call_id: r for r in h.get("results", ())})
+        for h in [*earlier, hop]
+    ]
+    visit = ordinal_of(asked, replies, by_args=False)
+    return key_in_loop(place, asked, replies).key, digest(place, asked["name"], visit)
 
 
 def _as_sent(hops: list[dict[str, Any]]) -> list[BaseMessage]:

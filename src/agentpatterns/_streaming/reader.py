@@ -13,6 +13,7 @@ from agentpatterns._base.values import fields_of
 from agentpatterns._core.limits.visibility import AUDIBLE, SPOKEN, VISIBILITY
 from agentpatterns._core.messages.portable import standard
 from agentpatterns._core.messages.reading import text_of
+from agentpatterns._core.turns.turn import SHOWN_WORDS
 from agentpatterns._langgraph.graphs import is_subgraph_node, overwritten
 from agentpatterns._langgraph.tasks import Path, started_by
 from agentpatterns._streaming.listener import CallEnded, Token, VisibilityChanged, listening
@@ -34,10 +35,11 @@ class Reader:
     def __init__(
         self, graph: object, input: Any, config: RunnableConfig | None, *more: BaseCallbackHandler
     ) -> None:
-        self.config = listening(config, *more)
         self._graph = graph
         self._is_resume = input is None or isinstance(input, Command)
         self._queue = ReplyQueue()
+        self.config = listening(config, *more)
+        self.config["configurable"].update(SHOWN_WORDS.setting(self._queue.shown, self.config))
         self._visibilities: dict[Path, str | None] = {}
         self._begun: set[Path] = set()
 

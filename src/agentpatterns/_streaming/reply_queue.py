@@ -49,6 +49,7 @@ class ReplyQueue:
     """Messages that are produced side by side wait for the one that began first."""
 
     def __init__(self) -> None:
+        self.shown: list[list[str]] = [[]]  # the pieces of each message that were passed on
         self._line: deque[_Reply] = deque()
         self._open: dict[Hashable, _Reply] = {}
         self._known: set[Hashable] = set()
@@ -118,9 +119,12 @@ class ReplyQueue:
             unsaid, first.unsaid = first.unsaid, []
             if unsaid and not first.has_begun:
                 if self._last and (first.call is None or first.call != self._last.call):
+                    self.shown.append([])
                     yield SEPARATOR
                 first.has_begun, self._last = True, first
-            yield from unsaid
+            for text in unsaid:
+                self.shown[-1].append(text)
+                yield text
             if not (first.is_complete or to_the_end):
                 return
             self._line.popleft()

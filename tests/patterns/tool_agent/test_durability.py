@@ -26,12 +26,14 @@ from tests.support import parent, texts, thread, user
 
 RYE, ADD = tool_call("price", item="rye"), tool_call("add", amount=1)
 CONFIRM = tool_call("confirm")
-CLOSED = "This call has no result, as the conversation moved on. It may not have run."
 
 
 def confirm() -> str:
     """Ask the customer."""
     return interrupt("Sure?")
+
+
+BEGAN = "This call began, but the turn was cut short before it reported. It may have run."
 
 
 def test_a_pause_resumes_from_disk_without_repeating_finished_calls(tmp_path):
@@ -62,7 +64,7 @@ def test_a_new_message_during_a_pause_keeps_finished_calls(run, durability, para
     assert (texts(paused), paused["outcome"]) == (["Go"], None)
 
     state = run(agent, user("Never mind"), config, durability=durability)
-    assert texts(state) == ["Go", "", "rye costs 3", "", "total 1", CLOSED, "Never mind", "Fine."]
+    assert texts(state) == ["Go", "", "rye costs 3", "", "total 1", BEGAN, "Never mind", "Fine."]
     assert (state["total"], state["log"]) == (1, ["+1"])
     assert texts(run(agent, user("Bye"), config)) == [*texts(state), "Bye", "Bye."]
 
@@ -84,7 +86,7 @@ def test_crashes_in_a_row_lose_nothing_and_double_nothing():
         state = agent.invoke(user("Four"), config)
     assert texts(state) == [
         *("One", "", "total 1"),
-        *("Two", "", "total 2", CLOSED),
+        *("Two", "", "total 2", BEGAN),
         *("Three", "Four", "Back."),
     ]
     assert state["log"] == ["+1", "+1"]
@@ -188,7 +190,7 @@ def test_a_turn_does_not_read_back_to_the_last_one_that_called_a_tool():
         agent, _ = scripted([RYE, *["Yes."] * 8], [price], checkpointer=saver)
         config = thread()
         rows = [rows_read(agent, saver, config) for _ in range(8)]
-    assert rows[-1] == rows[2]
+    assert rows[-1] == rows[3]  # the lease begins a page every fourth turn
 
 
 def test_a_transcript_keeps_its_order_on_a_saver_that_does_not(run):

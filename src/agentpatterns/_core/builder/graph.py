@@ -1,9 +1,10 @@
 """The compiled graph that every factory returns."""
 
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
@@ -21,9 +22,11 @@ from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.state.journal import JournalTap, hand_back
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec
+from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.drawing import Drawing, drawing_of
 from agentpatterns._langgraph.editing import update_in_place
 from agentpatterns._langgraph.graphs import with_channel
+from agentpatterns._langgraph.runs import tells_of_pause
 from agentpatterns._langgraph.tasks import calling_node, effective_config
 
 Context = TypeVar("Context", bound=Any, default=Any)
@@ -50,11 +53,20 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if _is_streamed_as_node(config, kwargs):
             yield self.invoke(input, config)
             return
-        with Invocation(self, self.builder.spec, config, input) as invocation:
-            chunks: Any = super().stream(
-                _prepared(invocation, input), invocation.own_config(), **kwargs
-            )
-            yield from chunks
+        invocation = Invocation(self, self.builder.spec, config, input)
+        outlet = _Outlet(invocation)
+        try:
+            input = run_sync(invocation.begin(_prepared(invocation, input)))
+            chunks: Any = super().stream(input, invocation.own_config(), **kwargs)
+            with closing(chunks):
+                for chunk in filter(outlet.lets_out, chunks):
+                    with outlet:
+                        yield chunk
+        except BaseException as error:
+            run_sync(invocation.end(error))
+            raise
+        run_sync(invocation.end())
+        yield from outlet.held
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
@@ -62,13 +74,22 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if _is_streamed_as_node(config, kwargs):
             yield await self.ainvoke(input, config)
             return
-        with Invocation(self, self.builder.spec, config, input) as invocation:
-            chunks: Any = super().astream(
-                _prepared(invocation, input), invocation.own_config(), **kwargs
-            )
+        invocation = Invocation(self, self.builder.spec, config, input)
+        outlet = _Outlet(invocation)
+        try:
+            input = await run_async(invocation.begin(_prepared(invocation, input)))
+            chunks: Any = super().astream(input, invocation.own_config(), **kwargs)
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    yield chunk
+                    if outlet.lets_out(chunk):
+                        with outlet:
+                            yield chunk
+        except BaseException as error:
+            await run_async(invocation.end(error))
+            raise
+        await run_async(invocation.end())
+        for chunk in outlet.held:
+            yield chunk
 
     def get_graph(self, config: RunnableConfig | None = None, *, xray: int = False) -> Drawing:
         return run_sync(drawing_of(self, config, xray))
@@ -113,6 +134,38 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if isinstance(output, GraphOutput):
             return replace(output, value=changes(output.value))
         return changes(output)
+
+
+class _Outlet:
+    """Gives out the chunks of a stream. Its block is the time in which the reader has one.
+
+    Attributes:
+        held: The chunks from a pause on. The reader may answer at once, so they wait until the
+            thread is free.
+    """
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
+        self.held: list[Any] = []
+
+    @cached_property
+    def _lease(self) -> Lease | None:
+        return self._invocation.turn.lease if self._invocation.is_root else None
+
+    def lets_out(self, chunk: Any) -> bool:
+        if self._lease and (self.held or tells_of_pause(chunk)):
+            self.held.append(chunk)
+        return not self.held
+
+    def __enter__(self) -> None:
+        if self._lease:
+            self._lease.idle_since = time.monotonic()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._lease:
+            self._lease.idle_since = None
+        if error and self._invocation.is_root:  # before LangGraph waits for its tasks
+            self._invocation.turn.stop()
 
 
 class PatternStateGraph(StateGraph[Any, Any, Any, Any]):

@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.errors import GraphInterrupt
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
 
 from agentpatterns._base.errors import InvalidInputError, MissingThreadError
+from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey
-from agentpatterns._base.stored import JOURNAL
+from agentpatterns._base.stored import FORMAT_KEY, FORMAT_VERSION, JOURNAL
 from agentpatterns._base.values import fields_of
+from agentpatterns._core.messages.history import split_turn
+from agentpatterns._core.state.journal import entries_for
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import seed
@@ -19,13 +26,16 @@ from agentpatterns._core.state.replacements import Replacement, with_replacement
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.placement import whole_state as whole_state
 from agentpatterns._core.steps.spec import PatternSpec, Var
+from agentpatterns._core.turns.calls import CallWatcher
+from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
     DefaultLimit,
     overwrite,
     overwritten,
+    saver_of,
 )
-from agentpatterns._langgraph.tasks import calling_node, effective_config
+from agentpatterns._langgraph.tasks import calling_node, effective_config, task_namespace
 from agentpatterns._langgraph.tools import numbered_by_call
 
 T = TypeVar("T")
@@ -35,6 +45,9 @@ _INVOCATION: "ScopeKey[Invocation | None]" = ScopeKey(None)
 
 class Invocation(ExitStack):
     """Lasts for one `invoke` or `stream`, so a pause ends it and the resume begins another."""
+
+    turn: Turn
+    watcher: CallWatcher
 
     def __init__(
         self,
@@ -51,7 +64,8 @@ class Invocation(ExitStack):
         self._caller = effective_config(graph.config, config)
         self._shared: dict[Callable[[], Any], Any] = {}
         self._lock = threading.RLock()
-        is_root = calling_node(self._caller) is None
+        self.is_root = is_root = calling_node(self._caller) is None
+        self._enclosing = None if is_root else _INVOCATION.get(self._caller)
         self._receiver = receiver_of(spec, self._caller, input)
         self.hands_back = self._receiver is not None
         self.remembers = bool(graph.checkpointer) if is_root else graph.checkpointer is True
@@ -85,11 +99,67 @@ class Invocation(ExitStack):
                 self._shared[make] = make()
             return cast(T, self._shared[make])
 
+    def begin(self, input: Any) -> Flow[Any]:
+        """Start the turn, or join the one that is running. Give the input for LangGraph."""
+        is_resumed = input is None or isinstance(input, Command)
+        converses = "messages" in self.spec.keys.public and self.spec.data is None
+        missing: list[BaseMessage] = []
+        if self._enclosing:
+            self.turn, self.watcher = self._enclosing.turn, self._enclosing.watcher
+        elif self.is_root:
+            saver = saver_of(self.graph, cast(RunnableConfig, self._caller))
+            self.turn = Turn(saver, self._caller, has_messages=converses)
+            missing = yield from self.turn.begin(self.graph, self._caller, is_resumed=is_resumed)
+        else:
+            self.turn = yield from Turn.below_root(self._caller)
+            if (
+                converses
+                and not is_resumed
+                and self._receiver
+                and self._receiver.shares("messages")
+            ):
+                missing = self.turn.missing_from(overwritten(input.get("messages", []))[1])
+        if not self._enclosing:
+            self.watcher = CallWatcher(self.turn)
+        if not self.is_root:
+            yield from self.turn.note_start(task_namespace(self._caller))
+        return self._with_missing(input, missing) if missing else input
+
+    def _with_missing(self, writes: dict[str, Any], missing: list[BaseMessage]) -> dict[str, Any]:
+        """Put what a turn that was cut short had finished before the user's new message."""
+        replaces, given = overwritten(writes.get("messages", []))
+        if self.is_root:
+            return writes if replaces else {**writes, "messages": [*missing, *given]}
+        earlier, current = split_turn(given)
+        messages = [*earlier, *missing, *current]
+        added = entries_for([("messages", missing)], self.spec.keys, ())
+        return {
+            **writes,
+            "messages": overwrite(messages) if replaces else messages,
+            JOURNAL: overwrite([*overwritten(writes.get(JOURNAL, []))[1], *added]),
+        }
+
+    def end(self, error: BaseException | None = None) -> Flow[None]:
+        self.close()
+        if not hasattr(self, "turn"):
+            return
+        if self.is_root:
+            yield from self.turn.end(error)
+        elif isinstance(error, GraphInterrupt):
+            self.turn.note_pause()
+        elif error:
+            yield from self.turn.note_error(task_namespace(self._caller), error)
+
     def own_config(self) -> RunnableConfig:
         """The caller's config with the limits that the pattern's own supersteps need."""
         config = self._given.copy()
         scope = _INVOCATION.setting(self, self._caller)
         scope = READ_ENCLOSING.setting(self._read_enclosing, {"configurable": scope})
+        if not self._enclosing:
+            scope = self.turn.setting({"configurable": scope})
+            watching = merge_configs(self._given, {"callbacks": [self.watcher]})
+            config["callbacks"] = watching["callbacks"]
+            config["metadata"] = {**config.get("metadata", {}), FORMAT_KEY: FORMAT_VERSION}
         config["configurable"] = {**config.get("configurable", {}), **scope}
         config["recursion_limit"] = max(self._recursion_limit, self.spec.supersteps + 2)
         if self.spec.max_concurrency:
@@ -156,7 +226,7 @@ class Invocation(ExitStack):
         if not self.hands_back:
             return spec.parses_below or (key in spec.keys.hints and key not in given)
         # An enclosing pattern has cleared last turn's, so a value here is an earlier step's.
-        is_outermost = _INVOCATION.get(self._caller) is None
+        is_outermost = self._enclosing is None
         is_stale = is_outermost and given.get(key) is not None
         return spec.parses or (spec.parses_below and is_stale)
 

@@ -109,7 +109,7 @@ class NodeContext:
             child = self.invocation.spec.children[self.node]
             changed = (k for k, v in (overlay or {}).items() if not same(self.state.get(k), v))
             with laid_over(changed), running_step(child.step):
-                result = yield from child.run(self.keys, state)
+                result = yield from self.invocation.turn.watch_task(child.run(self.keys, state))
         except Stop as stop:
             return Result(outcome=outcome("exhausted", stop.reason))
         return self._without_edits_to_synthetic(result, state) if is_synthetic else result
@@ -240,8 +240,10 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
             using(ctx.invocation.config_for_children(config)),
             READ_STATE.set(ctx.view),
             whole_state(),
+            ctx.invocation.watcher.watching(),
             muted() if data and not data.publishes else nullcontext(),
         ):
+            ctx.invocation.turn.enter_node()
             try:
                 next = body(ctx)
                 if isinstance(next, Generator):

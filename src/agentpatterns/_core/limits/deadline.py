@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, wait
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from agentpatterns._base.flow import Effect, Flow, on_threads, with_each_effect
+from agentpatterns._base.flow import Effect, Flow, on_threads, threads_in_use, with_each_effect
 from agentpatterns._base.scope import ScopeKey, current_config
 from agentpatterns._core.limits.stop import Stop, StopFlag
 from agentpatterns._langgraph.savers import ALL_WRITES, InterceptedSaver, using_saver
@@ -36,6 +36,12 @@ class Deadline:
     at: float
     stop_flag: StopFlag
     reason: str
+    threads: "_DaemonThreads" = field(default_factory=lambda: _DaemonThreads(threads_in_use()))
+
+    @property
+    def details(self) -> dict[str, bool]:
+        """For the outcome: whether sync work that it cut off is still running."""
+        return {"abandoned": True} if self.threads.is_busy and not self.remaining else {}
 
     @property
     def remaining(self) -> float:
@@ -60,7 +66,7 @@ def within(deadline: Deadline, flow: Flow[T], *, grace: float) -> Flow[T]:
         return _cut_off(last_moment if effect.runs_out else deadline, effect)
 
     try:
-        with _NEAREST.set(nearest), using_saver(saver), on_threads(_DAEMONS):
+        with _NEAREST.set(nearest), using_saver(saver), on_threads(deadline.threads):
             return (yield from with_each_effect(flow, on_time))
     finally:
         last_moment.at = min(last_moment.at, deadline.at)  # what still runs has been abandoned
@@ -91,7 +97,7 @@ def _cut_off(deadline: Deadline, effect: Effect) -> Effect:
 
 
 def _run(deadline: Deadline, effect: Effect) -> Any:
-    future = _DAEMONS.submit(_context_for(deadline).run, effect.run)
+    future = deadline.threads.submit(_context_for(deadline).run, effect.run)
     try:
         while not future.done() and deadline.remaining:
             wait([future], deadline.remaining)
@@ -133,9 +139,22 @@ def _context_for(deadline: Deadline) -> Context:
 class _DaemonThreads(Executor):
     """A thread for each call. Neither `asyncio.run` nor the interpreter waits for one to end."""
 
+    def __init__(self, outer: Executor | None) -> None:
+        self._running: set[Future[Any]] = set()
+        self._counted_in: list[set[Future[Any]]] = [self._running]
+        if isinstance(outer, _DaemonThreads):
+            self._counted_in += outer._counted_in
+
+    @property
+    def is_busy(self) -> bool:
+        return any(not future.done() for future in self._running.copy())
+
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
+        for running in self._counted_in:
+            running.add(future)
+            future.add_done_callback(running.discard)
 
         def work() -> None:
             try:
@@ -145,9 +164,6 @@ class _DaemonThreads(Executor):
 
         threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
         return future
-
-
-_DAEMONS = _DaemonThreads()
 
 
 def _unless_abandoned(deadline: Deadline, write: Flow[Any], config: Any) -> Flow[Any]:

@@ -6,26 +6,45 @@ an attempt is taken to be the nth of that kind in the attempt before.
 
 import json
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from itertools import count
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import RetryPolicy
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey, current_config, setting
+from agentpatterns._base.stored import ATTEMPTS_CHANNEL
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.models.transient import retrying
+from agentpatterns._langgraph.fan_out import numbering_graphs_from
 from agentpatterns._langgraph.levels import enclosing_levels
-from agentpatterns._langgraph.records import Claims, Thread
-from agentpatterns._langgraph.tasks import checkpointer_of, node_path, task_namespace
+from agentpatterns._langgraph.records import Claims, TaskLog, Thread
+from agentpatterns._langgraph.tasks import (
+    checkpointer_of,
+    may_be_resumed,
+    node_path,
+    path_below,
+    task_namespace,
+)
 
 T = TypeVar("T")
 
 _ATTEMPTS: "ScopeKey[tuple[_Attempt, ...]]" = ScopeKey(())
+
+
+_PLACE: "ScopeKey[_Place | None]" = ScopeKey(None)
+_GRAPHS = 10**9  # more than one try will start
+
+
+class _Place(NamedTuple):
+    """A task whose work is the same however often it is started. `depth` counts its graphs."""
+
+    identity: str
+    depth: int
+    namespace: str
 
 
 @dataclass(frozen=True)
@@ -55,31 +74,74 @@ def _as_json(value: object) -> object:
     return [type(value).__name__, fields] if fields else repr(value)
 
 
-def attempt(series: str, number: int) -> AbstractContextManager[None]:
+@contextmanager
+def attempt(series: str, number: int) -> Iterator[None]:
     """Mark the block as one try at work that is started afresh when it fails.
 
-    A request that was decided in an earlier try keeps its decision and its idempotency key.
+    A request that was decided in an earlier try keeps its decision, and a call its key.
 
     Args:
         series: The same for every try at this work, and different for any other work.
         number: Different for each try, and the same when a paused try is resumed.
     """
     this = _Attempt(series, number, node_path())
-    return _ATTEMPTS.set((*_ATTEMPTS.get(), this))
+    place = place_of_graph() or digest(str(setting("thread_id")), series)
+    with _ATTEMPTS.set((*_ATTEMPTS.get(), this)), at_place(place):
+        yield
 
 
 def in_attempts(policy: RetryPolicy | None, work: Callable[[], Flow[T]]) -> Flow[T]:
-    """`retrying`, for work that may hold a gate. A checkpointed task may do one such."""
+    """`retrying`, for work that may hold a gate or a graph. A checkpointed task may do one such."""
     if policy is None:
         return (yield from retrying(None, work))
-    series = task_namespace() if checkpointer_of(current_config()) else uuid.uuid4().hex
-    numbers = count()
+    return (yield from retrying(policy, _Tries(work).next))
 
-    def try_once() -> Flow[T]:
-        with attempt(series, next(numbers)):
-            return (yield from work())
 
-    return (yield from retrying(policy, try_once))
+class _Tries(Generic[T]):
+    """The tries at some work within one task.
+
+    Each numbers its graphs apart from the others', so that none is handed another's checkpoint. A
+    resume carries on with the try that was running.
+    """
+
+    def __init__(self, work: Callable[[], Flow[T]]) -> None:
+        self._work = work
+        self._log = TaskLog(current_config()) if checkpointer_of(current_config()) else None
+        self._series = task_namespace() if self._log else uuid.uuid4().hex
+        self._number: int | None = None
+
+    def next(self) -> Flow[T]:
+        if self._number is None:
+            self._number = yield from self._number_reached()
+        else:
+            self._number += 1
+            if self._log:
+                yield from self._log.append(ATTEMPTS_CHANNEL, [self._log.task, self._number])
+        with attempt(self._series, self._number), numbering_graphs_from(self._number * _GRAPHS):
+            return (yield from self._work())
+
+    def _number_reached(self) -> Flow[int]:
+        if not (self._log and may_be_resumed(current_config())):
+            return 0
+        begun = (yield from self._log.read())[ATTEMPTS_CHANNEL]
+        return max((number for task, number in begun if task == self._log.task), default=0)
+
+
+def at_place(identity: str) -> AbstractContextManager[None]:
+    """Have the agents that the block runs go by `identity`, and by their way down from here."""
+    return _PLACE.set(_Place(identity, len(enclosing_levels()), task_namespace()))
+
+
+def has_place() -> bool:
+    return _PLACE.get() is not None
+
+
+def place_of_graph() -> str | None:
+    """What this task's graph is in every try at the work around it. None if there is just one."""
+    if (place := _PLACE.get()) is None:
+        return None
+    steps = [(level.step, level.position) for level in enclosing_levels()[place.depth : -1]]
+    return digest(place.identity, steps, path_below(place.namespace, _GRAPHS))
 
 
 def attempt_at_action(key: str) -> AbstractContextManager[None]:

@@ -1,17 +1,35 @@
 """Idempotency keys: made in the superstep before a call, stored, and set while it runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import ToolCall, ToolMessage, get_notification_metadata
 
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey, current_config, setting
-from agentpatterns._core.turns.attempts import digest, is_in_action, lasting_identity
-from agentpatterns._langgraph.tasks import calling_node, node_path, task_namespace
+from agentpatterns._base.stored import FORMAT_KEY
+from agentpatterns._core.turns.attempts import (
+    at_place,
+    digest,
+    has_place,
+    is_in_action,
+    lasting_identity,
+    place_of_graph,
+)
+from agentpatterns._core.turns.finished_work import marked, turn_mark
+from agentpatterns._langgraph.fan_out import numbering_graphs_from
+from agentpatterns._langgraph.levels import Level, enclosing_levels
+from agentpatterns._langgraph.tasks import (
+    calling_node,
+    checkpointer_of,
+    graph_namespace,
+    node_path,
+    task_namespace,
+)
 from agentpatterns._langgraph.tools import messages_of_caller, running_tool_call
 
 T = TypeVar("T")
@@ -35,15 +53,15 @@ def idempotency_key() -> str:
     the key to the service that has the effect, or store it under a unique constraint, and the
     effect happens once.
 
+    A tool gets the same key when it is called again with equal arguments by the same run of an
+    agent: when `invoke(None, config)` carries on after a crash (unless `durability="exit"`), in a
+    retry of `with_recovery`, and when the model repeats a call that raised. It gets another key
+    for equal calls in one reply, for an equal call after a success that the model saw, for each
+    item of a map, and in each turn. A message that is sent again is another turn.
+
     An approved action keeps its key through a resume, `resolve_approval(retry=True)` and the
     retries of `with_recovery`. All its steps share that key, so add a suffix for each of several
-    effects. Each tool call inside it has a key of its own, which it keeps as long as the model
-    asks for the same tool with the same arguments. So has each item of a map inside an action or
-    a tool, by its position among the items.
-
-    A call that needs no approval keeps its key once the step before it has been checkpointed:
-    `durability="sync"` makes sure of that. A call that is made anew, after a rewind for instance,
-    has a new key.
+    effects. Each tool call inside it has a key of its own.
 
     Returns:
         A UUID, as text.
@@ -66,19 +84,21 @@ def idempotency_key() -> str:
 
 
 def _key_of_call() -> str:
-    in_use = _KEY.get()
-    call_id = running_tool_call()
-    if in_use is None:
-        if call_id is None or calling_node(current_config()) is None:
-            raise MisuseError(
-                "idempotency_key() works only inside an approval gate's action, or inside a tool "
-                "that a graph is running."
-            )
-        return key_in_task(call_id)
-    is_own_call = (in_use.namespace, in_use.tool_call_id) == (task_namespace(), call_id)
-    if call_id is None or is_own_call:
+    in_use, call_id = _KEY.get(), running_tool_call()
+    if in_use and (call_id is None or is_own_call(call_id)):
         return in_use.key
-    return digest(in_use.key, node_path(), _foreign_call(call_id))
+    if call_id is None or calling_node(current_config()) is None:
+        raise MisuseError(
+            "idempotency_key() works only inside an approval gate's action, or inside a tool "
+            "that a graph is running."
+        )
+    return key_of_foreign_call(call_id)
+
+
+def is_own_call(call_id: str) -> bool:
+    """Whether the library is making this call, and not a `ToolNode` somewhere below."""
+    in_use = _KEY.get()
+    return bool(in_use and (in_use.namespace, in_use.tool_call_id) == (task_namespace(), call_id))
 
 
 def key_in_task(*call: object) -> str:
@@ -86,36 +106,135 @@ def key_in_task(*call: object) -> str:
     return digest(str(setting("thread_id")), task_namespace(), *call)
 
 
-def key_for_call(call: ToolCall, *, is_reviewed: bool = False) -> Flow[str]:
-    """A tool call's key. If an approval covers the call, the key lasts through every retry."""
-    kind = [call["name"], call["args"]]
-    key = key_in_task(call["id"], kind)
-    return (yield from lasting_identity(kind, key)) if is_reviewed or is_in_action() else key
+def place_of_agent() -> str:
+    """What tells this run of an agent from all others. It is to be stored for its later calls."""
+    return place_of_graph() or key_in_task()
+
+
+class Asked(NamedTuple):
+    """One reply's calls, and the results that they have so far, by call id."""
+
+    calls: Sequence[ToolCall]
+    results: Mapping[Any, ToolMessage]
+
+
+class CallKey(NamedTuple):
+    """`repeats` counts the equal calls before this one that raised, and so had the same key."""
+
+    key: str
+    repeats: int
+
+
+def key_in_loop(place: str, call: ToolCall, replies: Sequence[Asked]) -> CallKey:
+    """The key of a call of the last of `replies`, which the agent at `place` has given."""
+    number = ordinal_of(call, replies)
+    kind = (call["name"], call["args"])
+    equal = sum((c["name"], c["args"]) == kind for reply in replies[:-1] for c in reply.calls)
+    return CallKey(digest(place, kind, number), max(equal - number, 0))
+
+
+def ordinal_of(call: ToolCall, replies: Sequence[Asked], *, by_args: bool = True) -> int:
+    """The lowest number that no equal call has used up, or holds in the last of `replies`."""
+
+    def is_equal(other: ToolCall) -> bool:
+        return other["name"] == call["name"] and (not by_args or other["args"] == call["args"])
+
+    used_up: set[int] = set()
+    number = 0
+    for reply in replies:
+        if equal := list(filter(is_equal, reply.calls)):
+            free = (n for n in count() if n not in used_up)
+            numbers = {other["id"]: n for other, n in zip(equal, free, strict=False)}
+            used_up.update(n for id, n in numbers.items() if _is_final(reply.results.get(id)))
+            number = numbers.get(call["id"], number)
+    return number
+
+
+def _is_final(result: ToolMessage | None) -> bool:
+    """Whether the model saw a success, or a reviewer's answer in its place."""
+    return result is not None and (
+        result.status == "success" or bool(get_notification_metadata(result))
+    )
+
+
+def key_for_call(call: ToolCall, own: str, *, is_reviewed: bool = False) -> Flow[str]:
+    """`own`, unless an approval covers the call. Its key then lasts as long as the approval."""
+    if not (is_reviewed or is_in_action()):
+        return own
+    return (yield from lasting_identity([call["name"], call["args"]], own))
 
 
 @contextmanager
-def using_key(key: str, tool_call_id: str | None = None) -> Iterator[None]:
-    """Have `idempotency_key()` give `key` in the tool call or action that the block runs."""
+def using_key(key: str, tool_call_id: str | None = None, place: str = "") -> Iterator[None]:
+    """Have `idempotency_key()` give `key` in the tool call or action that the block runs.
+
+    The keys of the calls below it follow from `place`, which by default is `key` too.
+    """
     in_use = _KeyInUse(key, task_namespace(), tool_call_id or running_tool_call())
-    with _KEY.set(in_use), _ITEMS.set(()):
+    with _KEY.set(in_use), _ITEMS.set(()), at_place(place or key):
         yield
 
 
 def has_key() -> bool:
-    return _KEY.get() is not None or running_tool_call() is not None
+    return has_place() or running_tool_call() is not None
 
 
 def as_item(index: int, work: Flow[T]) -> Flow[T]:
     """Give one item of a map a key of its own, or a service would take them all for the first."""
-    with _ITEMS.set((*_ITEMS.get(), (node_path(), index))):
+    place = digest(place_of_agent(), enclosing_levels()[-1].step, index)
+    # Items that share a task start their graphs in no fixed order, and save none of them.
+    with (
+        _ITEMS.set((*_ITEMS.get(), (node_path(), index))),
+        at_place(place),
+        nullcontext() if checkpointer_of(current_config()) else numbering_graphs_from(0),
+    ):
         return (yield from work)
 
 
-def _foreign_call(call_id: str) -> object:
-    """What a `ToolNode` is running. Its id will not do: models both reuse ids and make new ones."""
-    config = current_config()  # of the `ToolNode`, or of any graph that its tool has called
-    calls = [call for m in messages_of_caller(config) for call in getattr(m, "tool_calls", ())]
-    while calls and calls[-1]["id"] != call_id:
-        calls.pop()
-    asked = [(call["name"], call["args"]) for call in calls]
-    return (asked[-1], asked.count(asked[-1])) if asked else call_id
+def key_of_foreign_call(call_id: str) -> str:
+    """For a `ToolNode`'s call. Its id will not do: models both reuse ids and make new ones."""
+    replies = _replies_up_to(call_id)
+    call = _call_in(replies, call_id)
+    what = ((call["name"], call["args"]), ordinal_of(call, replies) + 1) if call else call_id
+    in_use, levels = _KEY.get(), enclosing_levels()
+    if in_use and (is_in_action() or _predates_places(levels[-1])):
+        return digest(in_use.key, node_path(), what)
+    if call is None or _predates_places(levels[-1]):
+        return key_in_task(call_id)
+    run = graph_namespace(current_config())
+    # A graph with a memory of its own has one namespace in every turn.
+    return digest(place_of_graph() or [str(setting("thread_id")), run, _latest_question()], what)
+
+
+def asked_for(call_id: str) -> ToolCall | None:
+    """The call as the model made it, if it is in the `messages` of the `ToolNode`'s graph."""
+    return _call_in(_replies_up_to(call_id), call_id)
+
+
+def _predates_places(level: Level) -> bool:
+    """Whether the call is outside any pattern, or was begun by a release that went by its task."""
+    if FORMAT_KEY not in current_config().get("metadata", {}):
+        return True
+    return level.loaded_metadata is not None and FORMAT_KEY not in level.loaded_metadata
+
+
+def _latest_question() -> str | None:
+    return turn_mark(marked(messages_of_caller(current_config())))
+
+
+def _replies_up_to(call_id: str) -> list[Asked]:
+    """From the state of the `ToolNode`, or of any graph that its tool has called."""
+    replies: list[Asked] = []
+    results: dict[str, ToolMessage] = {}
+    for message in messages_of_caller(current_config()):
+        if calls := getattr(message, "tool_calls", None):
+            replies.append(Asked(calls, results := {}))
+        elif isinstance(message, ToolMessage):
+            results[message.tool_call_id] = message
+    while replies and all(call["id"] != call_id for call in replies[-1].calls):
+        replies.pop()
+    return replies
+
+
+def _call_in(replies: Sequence[Asked], call_id: str) -> ToolCall | None:
+    return next(c for c in replies[-1].calls if c["id"] == call_id) if replies else None

@@ -15,7 +15,7 @@ from agentpatterns._base.slots import Slots
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._langgraph.fan_out import after_its_siblings
-from agentpatterns._langgraph.levels import is_abandoned
+from agentpatterns._langgraph.runs import is_abandoned
 from agentpatterns._patterns.map_reduce.backoff import Backoff
 from agentpatterns._patterns.map_reduce.cache import ItemCache, ItemKeys
 from agentpatterns._patterns.map_reduce.progress import Progress, Tally

@@ -25,7 +25,7 @@ from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.fan_out import on_behalf_of
-from agentpatterns._langgraph.levels import is_abandoned
+from agentpatterns._langgraph.runs import is_abandoned
 from agentpatterns._langgraph.savers import TASK_WRITES, InterceptedSaver, using_saver
 from agentpatterns._langgraph.tasks import checkpointer_of
 from agentpatterns._patterns.map_reduce.batch import Batch, Job

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall
+from langgraph.errors import GraphInterrupt
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import RetryPolicy, Send
@@ -13,7 +14,10 @@ from pydantic import BaseModel
 from agentpatterns._approval.tool_review import ToolReview
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, outcome
+from agentpatterns._base.stored import TRANSCRIPT_MEMO
+from agentpatterns._checks.tool_recorder import RESULT_LIMIT
 from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.task_memo import remember
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import mark_spoken, muted
 from agentpatterns._core.messages.calls import calls_of
@@ -32,7 +36,8 @@ from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.kinds import NOT_RUN
 from agentpatterns._core.steps.spec import Var
-from agentpatterns._core.turns.idempotency import using_key
+from agentpatterns._core.turns.calls import begin_call, finish_call
+from agentpatterns._core.turns.idempotency import place_of_agent, using_key
 from agentpatterns._patterns.tool_agent.offer import Offers
 from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import Toolbox, read_output
@@ -43,6 +48,7 @@ from agentpatterns._patterns.tool_agent.transcript import (
     commit_updates,
     hold_updates,
     recover,
+    whole_transcript,
     write_entries,
 )
 
@@ -88,25 +94,33 @@ class Loop:
     def run_call(self, ctx: NodeContext) -> Flow[Next]:
         call, plan = ctx.payload["call"], ctx.payload["ticket"]
 
+        entries = yield from whole_transcript(ctx)
+
         @cache  # it is as long as the conversation, and most tools never ask
         def state() -> dict[str, Any]:
-            return Transcript(ctx[TRANSCRIPT]).laid_over(ctx.state)
+            return Transcript(entries).laid_over(ctx.state)
 
         try:
             cleared = yield from self.review.clear(call, plan)
             ctx.pass_up(cleared.details)
-            with using_key(plan["key"], call["id"]):
-                output = cleared.instead or (
-                    yield from self.toolbox.run(cleared.call, lambda: ctx.keys.view(state()))
-                )
+            output = cleared.instead
+            if output is None:
+                yield from begin_call(plan["key"], call)
+                with using_key(plan["key"], call["id"]), RESULT_LIMIT.set(self.max_result_chars):
+                    run = self.toolbox.run(cleared.call, lambda: ctx.keys.view(state()))
+                    output = yield from run
         except Stop as stop:
             write_entries(ctx, {"stopped": stop.reason})
             return MODEL
+        except GraphInterrupt:
+            yield from remember(TRANSCRIPT_MEMO, entries)
+            raise
         result, changes = read_output(output, call, ctx.keys, state)
-        entries: list[Any] = [cleared.annotated(safe_result(result, self.max_result_chars))]
-        if changes.messages or changes.edits:
-            entries.append({"call": call["id"], "added": changes.messages, "edits": changes.edits})
-        write_entries(ctx, *entries)
+        result = cleared.annotated(safe_result(result, self.max_result_chars))
+        if cleared.instead is None:
+            yield from finish_call(plan["key"], result)
+        added = {"call": call["id"], "added": changes.messages, "edits": changes.edits}
+        write_entries(ctx, result, *([added] if changes.messages or changes.edits else []))
         hold_updates(ctx, call["name"], changes.writes)
         return MODEL
 
@@ -177,10 +191,14 @@ class Loop:
         def runtime_for(call: ToolCall) -> ToolRuntime[Any, Any]:
             return self.toolbox.runtime_for(call, ctx.keys.view(transcript.laid_over(ctx.state)))
 
+        if "place" not in transcript.notes:
+            transcript.record(ctx, {"place": place_of_agent()})
         sends = []
         for call in transcript.open_calls()[: None if self.parallel_tools else 1]:
             with muted():
-                plan = yield from self.review.plan(call, partial(runtime_for, call))
+                plan = yield from self.review.plan(
+                    call, transcript.key_of(call), partial(runtime_for, call)
+                )
             sends.append(Send(TOOLS, {"call": call, "ticket": plan}))
         return sends or MODEL
 

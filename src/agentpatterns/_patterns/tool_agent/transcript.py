@@ -5,6 +5,8 @@ entries are replies that call tools, their results, and notes. A note is a dict,
 the messages in it off the `messages` stream. Its keys are:
 
 - `after`: the id of the message that the loop follows;
+- `place`: what tells this loop from all others, for the keys of its calls;
+- `whole`: all the entries so far, which take the place of those before;
 - `history`: what `trim_history` chose;
 - `system`: what a `system_prompt` function gave;
 - `draft` and `feedback`: an answer that could not be used, and what the model was told of it;
@@ -22,8 +24,10 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langgraph.channels import DeltaChannel
 
 from agentpatterns._base.flow import Flow
+from agentpatterns._base.stored import TRANSCRIPT_MEMO
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.builder.parallel import refuse_conflicts
+from agentpatterns._core.builder.task_memo import recall
 from agentpatterns._core.limits.visibility import mark_spoken
 from agentpatterns._core.messages.calls import Call, calls_of, error_result
 from agentpatterns._core.messages.history import split_turn
@@ -31,6 +35,8 @@ from agentpatterns._core.models.repeats import Repeats
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.steps.spec import Var
+from agentpatterns._core.turns.finished_work import is_recovered, without_copies
+from agentpatterns._core.turns.idempotency import Asked, CallKey, key_in_loop
 from agentpatterns._langgraph.graphs import overwrite, overwritten
 from agentpatterns._langgraph.records import TaskLog
 
@@ -53,13 +59,28 @@ def entries_in(write: list[Any]) -> list[Any]:
 
 
 def _extend(entries: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
-    in_order = sorted(writes, key=itemgetter(0))
-    return [*entries, *(entry for write in in_order for entry in entries_in(write))]
+    extended = list(entries)
+    for write in sorted(writes, key=itemgetter(0)):
+        for entry in entries_in(write):
+            if isinstance(entry, dict) and "whole" in entry:
+                extended = list(entry["whole"])
+            else:
+                extended.append(entry)
+    return extended
 
 
 # A snapshot copies the whole transcript. Between two, a resume replays the writes.
 _ENTRIES = Annotated[list, DeltaChannel(_extend, snapshot_frequency=250)]
 TRANSCRIPT = Var[list[Any]]("_transcript", [], _ENTRIES, kept_if_abandoned=True)
+
+
+def whole_transcript(ctx: NodeContext) -> Flow[list[Any]]:
+    """The entries for a call's task. One that paused has a copy, as older checkpoints expire."""
+    copy: list[Any] = (yield from recall(TRANSCRIPT_MEMO)) or []
+    if len(copy) <= len(ctx[TRANSCRIPT]):
+        return ctx[TRANSCRIPT]
+    ctx[TRANSCRIPT] = [ctx.config["metadata"]["langgraph_step"] - 0.5, {"whole": copy}]
+    return copy
 
 
 @dataclass(slots=True)
@@ -131,6 +152,11 @@ class Transcript:
     def open_calls(self) -> list[ToolCall]:
         return self.rounds[-1].open_calls() if self.rounds else []
 
+    def key_of(self, call: ToolCall) -> CallKey:
+        """For a call of the latest reply."""
+        replies = [Asked(round.reply.tool_calls, round.results) for round in self.rounds]
+        return key_in_loop(self.notes["place"], call, replies)
+
     def repeats(self) -> int:
         """How often the loop has gone round to no effect. Each round must have all its results."""
         for round in self.rounds[self._repeats.replies :]:
@@ -175,9 +201,13 @@ def release_updates(ctx: NodeContext, updates: Iterable[dict[str, Any]]) -> None
 
 
 def recover(ctx: NodeContext, *, publish: bool) -> Flow[None]:
-    """Keep what its finished calls did, close the rest, and put it all before the new message."""
-    transcript = Transcript(ctx[TRANSCRIPT])
-    updates = list(ctx[UPDATES])
+    """Take up a loop that never ended: keep its updates, and publish it with its words.
+
+    The core has put the bare calls before the new message already. The loop takes their place.
+    """
+    entries, updates = ctx[TRANSCRIPT], list(ctx[UPDATES])
+    is_whole = isinstance(entries[0], dict)  # or its first checkpoints have expired
+    transcript = Transcript(entries if is_whole else ())
     if transcript.open_calls():
         # New input discards the writes of calls that finished beside the one that did not.
         recent = yield from TaskLog(ctx.config).recent_writes(_RECENT)
@@ -185,14 +215,19 @@ def recover(ctx: NodeContext, *, publish: bool) -> Flow[None]:
             for entry in writes[TRANSCRIPT.key]:
                 transcript.add(entry)
             updates.extend(writes.get(UPDATES.key, ()))
-    transcript.close(ABANDONED)
     release_updates(ctx, updates)
     ctx.reset(TRANSCRIPT)
-    if publish and (missing := transcript.messages()):
-        mark_spoken(missing)
-        history = ctx.messages
-        at = _position_after(transcript.notes["after"], history)
-        ctx.write("messages", overwrite([*history[:at], *missing, *history[at:]]))
+    if not (publish and transcript.messages() and "after" in transcript.notes):
+        return
+    at = _position_after(transcript.notes["after"], ctx.messages)
+    earlier, later = ctx.messages[:at], ctx.messages[at:]
+    open_ids = {call["id"] for call in transcript.open_calls()}
+    for message in filter(is_recovered, later):
+        if isinstance(message, ToolMessage) and message.tool_call_id in open_ids:
+            transcript.add(with_id(message))
+    transcript.close(ABANDONED)
+    mark_spoken(loop := transcript.messages())
+    ctx.write("messages", overwrite([*earlier, *loop, *without_copies(later, of=loop)]))
 
 
 def _finished_tasks(

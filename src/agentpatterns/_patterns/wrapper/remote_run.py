@@ -19,12 +19,12 @@ from agentpatterns._base.values import fields_of
 from agentpatterns._core.limits.deadline import raise_if_abandoned
 from agentpatterns._core.limits.stop import Stop, raise_if_stopped
 from agentpatterns._core.steps.partial_output import own_recursion_limit
-from agentpatterns._langgraph.levels import is_abandoned
 from agentpatterns._langgraph.remote import (
     for_one_run,
     modes_streamed_from_subgraphs,
     stream_from_subgraph,
 )
+from agentpatterns._langgraph.runs import is_abandoned
 
 _INTERRUPT = "__interrupt__"
 _MESSAGE_FIELDS = {"type", "content", "additional_kwargs", "response_metadata"}

@@ -1,0 +1,109 @@
+"""What happens around each call that may have an effect, the library's own and anyone else's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.types import Command
+
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.values import fields_of
+from agentpatterns._core.messages.results import safe_result
+from agentpatterns._core.turns.idempotency import asked_for, is_own_call, key_of_foreign_call
+from agentpatterns._core.turns.turn import Turn
+from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
+from agentpatterns._langgraph.runs import checkpoints_saved, on_graphs_event_loop
+from agentpatterns._langgraph.tasks import task_namespace
+
+_watching: ContextVar["CallWatcher | None"] = ContextVar("agentpatterns_calls", default=None)
+_MAX_RESULT_CHARS = 50_000
+
+
+def begin_call(key: str, call: ToolCall) -> Flow[None]:
+    """Call this last before an effect. A crash after it leaves the call's key as it is."""
+    if turn := Turn.around():
+        yield from turn.check()
+        plain = {"id": call["id"], "name": call["name"], "args": call["args"]}
+        yield from turn.record({"key": key, "task": task_namespace(), "call": plain})
+        yield from checkpoints_saved()
+        yield from turn.check()
+
+
+def finish_call(key: str, result: ToolMessage, **more: Any) -> Flow[None]:
+    if turn := Turn.around():
+        plain = {"content": result.content, "status": result.status}
+        yield from turn.record_result({"key": key, "result": plain, **more})
+
+
+class CallWatcher(BaseCallbackHandler):
+    """Refuses the calls of a run that is over, and records those that a foreign agent makes."""
+
+    raise_error = run_inline = True
+    ignore_chain = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._keys: dict[UUID, str] = {}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Have it hear of the calls that bring their own callbacks too."""
+        token = _watching.set(self)
+        try:
+            yield
+        finally:
+            _watching.reset(token)
+
+    @FlowCallback
+    def on_chat_model_start(self, *_: Any, **__: Any) -> Flow[None] | None:
+        return self._check()
+
+    on_llm_start = on_chat_model_start
+
+    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+        self._turn.raise_if_over()
+
+    @FlowCallback
+    def on_tool_start(
+        self, tool: Any, text: str, *, run_id: UUID, **details: Any
+    ) -> Flow[None] | None:
+        call_id, turn = details.get("tool_call_id"), self._turn
+        if not (call_id and turn.saver and Turn.around() is turn) or is_own_call(call_id):
+            return self._check()
+        self._keys[run_id] = key = key_of_foreign_call(call_id)
+        call = asked_for(call_id) or {"id": call_id, "name": tool["name"], "args": {}}
+        return on_graphs_event_loop(begin_call(key, call))
+
+    @FlowCallback
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> Flow[None] | None:
+        if key := self._keys.pop(run_id, None):
+            return on_graphs_event_loop(
+                finish_call(key, safe_result(_result_in(output), _MAX_RESULT_CHARS))
+            )
+        return None
+
+    def _check(self) -> Flow[None] | None:
+        self._turn.raise_if_over()
+        lease = self._turn.lease
+        return on_graphs_event_loop(self._turn.check()) if lease and not lease.is_trusted else None
+
+
+def _result_in(output: Any) -> ToolMessage:
+    """A tool gives a message, or commands that hold one."""
+    for part in output if isinstance(output, list) else [output]:
+        written = (
+            (fields_of(part.update) or {}).get("messages") if isinstance(part, Command) else part
+        )
+        for message in written if isinstance(written, list) else [written]:
+            if isinstance(message, ToolMessage):
+                return message
+    return ToolMessage("Done.", tool_call_id="")
+
+
+register_configure_hook(_watching, inheritable=True)
+hide_refusals(CallWatcher)

@@ -1,0 +1,276 @@
+"""One turn at a time on a thread, across processes, on nothing but the user's checkpointer.
+
+The lease is a log that only grows. The saver keeps the first write to a place, so writing entry n
+and reading it back is a compare-and-swap. Taking, renewing, releasing and taking over are all that
+one operation, and the last entry says who has the thread.
+"""
+
+import asyncio
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
+
+from langchain_core.runnables import RunnableConfig
+from typing_extensions import TypedDict
+
+from agentpatterns._base.errors import MisuseError, ThreadBusyError
+from agentpatterns._base.flow import Flow, event_loop, run_async, run_sync, sleep, to_the_end
+from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.stored import LEASE_NAMESPACE
+from agentpatterns._base.validation import require_instance
+from agentpatterns._langgraph.records import Pages, Thread
+from agentpatterns._langgraph.runs import is_on_graph_server
+from agentpatterns._langgraph.tasks import effective_config
+
+T = TypeVar("T")
+
+_DEFAULT_WAIT = 60
+_PAGE = 8  # entries
+
+# All in seconds. The holder's trust ends before a takeover, even on a clock that is 5 s off.
+_BEAT = 2  # between renewals
+_TRUSTED = 9  # a holder acts on an entry for this long, and must then renew it first
+_WATCHED = 10  # a waiter takes over an entry that it has watched for this long,
+_STAMPED = 14.5  # or whose stamp is this old
+_IDLE = 2  # a stream that nobody has read for this long is no longer renewed
+_LONGEST_PAUSE = 0.25  # between a waiter's looks
+
+_OWNERS = ScopeKey[tuple[str, ...]](())  # of the leases that are held around a task
+_LENT: "ScopeKey[Lease | None]" = ScopeKey(None)
+_tried_savers: WeakSet[type] = WeakSet()
+
+
+class _Entry(TypedDict):
+    """`is_settled` is what the last run knew: that no finished work is missing from the thread."""
+
+    owner: str | None
+    at: float
+    is_settled: bool
+
+
+class _Tail(NamedTuple):
+    """The first free place of the log, the page that it is on, and the entry before it."""
+
+    place: int
+    page: str
+    last: _Entry
+
+
+class Lease:
+    """The right to run on a thread.
+
+    Attributes:
+        is_settled: Read from the last release, and passed on with this one.
+        idle_since: When the run's stream gave out a chunk, if it has not been asked for the next.
+    """
+
+    def __init__(self, thread: Thread) -> None:
+        self.is_settled = False
+        self.idle_since: float | None = None
+        self._thread = thread
+        self._log = Pages(thread, LEASE_NAMESPACE)
+        self._owner = uuid.uuid4().hex
+        self._tail: _Tail | None = None  # only ever one whose last entry is ours
+        self._trusted_until = 0.0
+        self._is_over = self._may_have_moved = False
+        self._beating: asyncio.Task[None] | None = None
+
+    @staticmethod
+    def wanted(thread: Thread, config: Mapping[str, Any]) -> "Lease | None":
+        """A lease that is yet to be taken, unless the caller queues the thread's turns itself."""
+        locks = config["configurable"].get("lock_thread", True)
+        require_instance("lock_thread", locks, bool, "True or False")
+        return Lease(thread) if locks and not is_on_graph_server(config) else None
+
+    @staticmethod
+    def lent(config: Mapping[str, Any]) -> "Lease | None":
+        """The lease of the `holding_thread` that started this run, if one did."""
+        return _LENT.get(config)
+
+    def setting(self, config: Mapping[str, Any]) -> dict[str, object]:
+        """The scope of `config`, from inside which a run on this thread would wait for itself."""
+        return _OWNERS.setting((*_OWNERS.get(), self._owner), config)
+
+    def take(self, config: Mapping[str, Any]) -> Flow[None]:
+        """Wait for the thread. Release it even if this raises, as a write may have landed."""
+        patience = config["configurable"].get("max_thread_wait", _DEFAULT_WAIT)
+        require_instance("max_thread_wait", patience, int | float, "a number of seconds")
+        give_up_at, pause = time.monotonic() + patience, 0.005
+        tail = yield from self._read()
+        watched, since = tail.place, time.monotonic()
+        while tail.last["owner"] != self._owner:
+            now = time.monotonic()
+            if tail.place != watched:
+                watched, since = tail.place, now
+            if tail.last["owner"] in _OWNERS.get():
+                raise self._busy("was asked for from inside the run that has it")
+            if _is_free(tail.last, watched_for=now - since):
+                self.is_settled = tail.last["is_settled"]
+                yield from self._write(tail, self._owner)
+                yield from self._try_saver(tail)
+            elif now >= give_up_at:
+                raise self._busy(f"is still busy with another run after {patience} s")
+            else:
+                pause = min(pause * 1.5, _LONGEST_PAUSE)
+                yield from sleep(min(pause, give_up_at - now))
+            tail = yield from self._read()
+        self._trust(tail)
+        self._may_have_moved = False
+        if (yield from event_loop()):
+            self._beating = asyncio.create_task(self._keep_beating(), context=Context())
+        else:
+            _heart.keep(self)
+
+    @property
+    def is_trusted(self) -> bool:
+        return not self._is_over and time.monotonic() < self._trusted_until
+
+    def check(self) -> Flow[None]:
+        """Raise unless the thread is still ours. It asks the saver only if a renewal is overdue."""
+        while not self.is_trusted:
+            if self._is_over:
+                raise self._busy("was taken over by another run, so this one has stopped")
+            yield from self._renew()
+
+    def release(self) -> Flow[None]:
+        self._is_over = True
+        _heart.drop(self)
+        if self._beating:
+            self._beating.cancel()
+        tail = (yield from self._read()) if self._may_have_moved else self._tail
+        if tail and tail.last["owner"] == self._owner:
+            yield from self._write(tail, None)
+
+    def beat(self) -> Flow[None]:
+        is_unread = self.idle_since is not None and time.monotonic() - self.idle_since > _IDLE
+        if not (self._is_over or is_unread):
+            with suppress(Exception):  # `check` raises it, if it lasts
+                yield from self._renew()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT)
+            await run_async(to_the_end(self.beat()))
+
+    def _renew(self) -> Flow[None]:
+        assert self._tail is not None
+        was_trusted = self.is_trusted
+        yield from self._write(self._tail, self._owner)
+        tail = yield from self._read()
+        if was_trusted and not tail.last["at"] and not self._is_over:  # the log has expired
+            yield from self._write(tail, self._owner)
+            tail = yield from self._read()
+        if tail.last["owner"] != self._owner:
+            self._is_over = True
+        elif self._is_over:  # this renewal took the place of the release
+            yield from self._write(tail, None)
+        else:
+            self._trust(tail)
+
+    def _trust(self, tail: _Tail) -> None:
+        self._tail = tail
+        self._trusted_until = time.monotonic() + tail.last["at"] + _TRUSTED - time.time()
+
+    def _write(self, tail: _Tail, owner: str | None) -> Flow[None]:
+        self._may_have_moved = True
+        entry = _Entry(owner=owner, at=time.time(), is_settled=self.is_settled and not owner)
+        return self._log.write(tail.page, str(tail.place), entry)
+
+    def _read(self) -> Flow[_Tail]:
+        place, last = 0, _Entry(owner=None, at=0, is_settled=False)
+        page = yield from self._log.latest()
+        if page:
+            place, last = page.head["first"], page.head["before"]
+            while str(place) in page.entries:
+                place, last = place + 1, page.entries[str(place)]
+            if place < page.head["first"] + _PAGE:
+                return _Tail(place, page.id, last)
+        # Whoever opens a page writes the same, so a race does no harm. Valkey takes the page that
+        # was put last for the latest. If that is an old one, it is full, and reading walks on.
+        opened = yield from self._log.open({"first": place, "before": last}, place // _PAGE)
+        if last["owner"] is None:  # the write that follows is read back anyway
+            return _Tail(place, opened, last)
+        return (yield from self._read())
+
+    def _try_saver(self, tail: _Tail) -> Flow[None]:
+        """Once for each class of saver, see that a second write to a place leaves the first."""
+        if (kind := self._thread.saver.__class__) not in _tried_savers:
+            decoy = {"owner": None, "at": time.time(), "is_settled": False, "is_decoy": True}
+            yield from self._log.write(tail.page, str(tail.place), decoy)
+            if "is_decoy" in (yield from self._read()).last:
+                raise MisuseError(
+                    f"{kind.__name__}.put_writes replaces an earlier write, so it cannot keep two "
+                    "turns of a thread apart. Use a saver that keeps the first write, or queue the "
+                    'turns yourself and pass {"configurable": {"lock_thread": False}}.'
+                )
+            _tried_savers.add(kind)
+
+    def _busy(self, why: str) -> ThreadBusyError:
+        return ThreadBusyError(f"Thread {self._thread.id!r} {why}.")
+
+
+def _is_free(last: _Entry, *, watched_for: float) -> bool:
+    age = time.time() - last["at"]
+    if last["owner"]:
+        return watched_for >= _WATCHED or age >= _STAMPED
+    # Checkpoint ids are clock times, and the highest is the latest. A run whose clock is behind
+    # the last release would be lost, so it waits until its clock has caught up.
+    return age >= 0
+
+
+def holding_thread(
+    thread: Thread, config: RunnableConfig, work: Callable[[RunnableConfig], Flow[T]]
+) -> Flow[T]:
+    """Take the thread for `work`, which gets a config whose runs have it without waiting."""
+    if (lease := Lease.wanted(thread, config)) is None:
+        return (yield from work(config))
+    inside = {"configurable": lease.setting(effective_config(config))}
+    lending = {**config["configurable"], **_LENT.setting(lease, inside)}
+    try:
+        yield from lease.take(config)
+        return (yield from work({**config, "configurable": lending}))
+    finally:
+        yield from to_the_end(lease.release())
+
+
+class _Heart:
+    """One thread that renews the leases of all the sync runs in a process."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.RLock()
+        self._leases: set[Lease] = set()
+        self._is_beating = False
+
+    def keep(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.add(lease)
+            if not self._is_beating:
+                self._is_beating = True
+                threading.Thread(target=self._beat, name="agentpatterns-lease", daemon=True).start()
+
+    def drop(self, lease: Lease) -> None:
+        self._leases.discard(lease)
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(_BEAT)
+            with self._lock:
+                if not (leases := self._leases.copy()):
+                    self._is_beating = False
+                    return
+            for lease in leases:
+                run_sync(lease.beat())
+
+
+_heart = _Heart()
+if hasattr(os, "register_at_fork"):  # a child inherits neither the thread nor the leases
+    os.register_at_fork(after_in_child=_heart.reset)
