@@ -32,6 +32,7 @@ from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text, unfinished
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.data_keys import as_text
 from agentpatterns._core.steps.drafts import tool_records, without_inline_thinking, words_in
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import Var
@@ -133,6 +134,9 @@ class Attempts:
             return replace(attempt, problems=[_UNFINISHED[why]], cut_short=cut_short)
         if faults:
             return replace(attempt, problems=faults)
+        outputs = ctx.invocation.spec.outputs  # what a step puts in an `output_key` is its reply
+        if given := [as_text(v, str) for k, v in result.writes if k in outputs and v is not None]:
+            texts = [*filter(None, texts), *given]
         try:
             with showing([*ctx[_EVIDENCE], *attempt.unpublished]):
                 problems, writes, _ = yield from self._findings(ctx, result, texts)

@@ -119,6 +119,9 @@ GIVING_UP = {
     "route": lambda: ap.make_router(
         None, {"a": ap.Route(agent(REFUSAL)[0], when=".")}, fallback="?", **KEYS
     ),
+    "guardrails": lambda: ap.make_guardrails(
+        agent("A secret.", **KEYS)[0], output_checks=[ap.checks.forbid("secret")], max_attempts=1
+    ),
     "budget": lambda: ap.with_budget(agent(**KEYS)[0], ap.Budget(model_calls=0)),
     "recovery": lambda: ap.with_recovery(agent(OSError(), **KEYS)[0], on_error="Sorry."),
 }
@@ -154,3 +157,13 @@ def test_one_steps_output_is_the_next_ones_request(run):
 def test_a_reserved_key_is_refused_when_built(key):
     with pytest.raises(ValueError, match=repr(key)):
         agent(output_key=key)
+
+
+def test_a_filed_approval_puts_its_result_in_the_output_key(saver, store):
+    gate = ap.make_approval_gate("Paid.", mode="pending", on_pending="Asked.")
+    options = {"checkpointer": saver, "store": store}
+    router = ap.make_router(None, {"pay": ap.Route(gate, when="Pay")}, fallback="?", **KEYS)
+    graph, config = parent(Job, node=router, **options), thread()
+    assert graph.invoke({"question": "Pay me."}, config)["answer"] == "Asked."
+    [request] = ap.pending_approvals(graph, config)
+    assert ap.resolve_approval(graph, config, request.id, {"type": "approve"})["answer"] == "Paid."

@@ -6,7 +6,7 @@ key, and only the request and the result cross into the state.
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,8 +72,7 @@ class DataKeys:
                 "under that key, or name another with input_key=."
             )
         try:
-            is_text = isinstance(value, str)
-            text = value if is_text else json.dumps(to_jsonable_python(value), ensure_ascii=False)
+            text = as_text(value)
         except ValueError as error:
             raise InvalidInputError(
                 f"{self.input!r} must be text, or a value that JSON can hold: {error}"
@@ -106,6 +105,13 @@ class DataKeys:
             return text if parsed is None else parsed
         # A step's object may be something else than its reply, as a router's classification is.
         return text if parse_into(type(parsed), text)[1] else parsed
+
+
+def as_text(value: Any, fallback: Callable[[Any], str] | None = None) -> str:
+    """Text as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(to_jsonable_python(value, fallback=fallback), ensure_ascii=False)
 
 
 def _added(writes: Sequence[Write], seen: Sequence[BaseMessage]) -> list[BaseMessage]:
