@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Generic, TypeVar, Unpack
+from functools import partial
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar, Unpack
 
 from langgraph.cache.base import BaseCache
 from langgraph.channels import LastValue
@@ -28,6 +29,7 @@ from agentpatterns._core.steps.kinds import Child, as_child
 from agentpatterns._core.steps.spec import PatternSpec, Var, spec_of
 
 T = TypeVar("T")
+Rewrap: TypeAlias = Callable[[Any], Graph]
 
 APOLOGY = "Sorry, I could not finish that."
 
@@ -132,8 +134,6 @@ class Pattern:
         self.declare(Var(ASIDE, [], Annotated[list, operator.add]))
         self.keys.declare(data.input)
         self.keys.declare(data.output)
-        if "messages" not in (data.input, data.output):
-            self.keys.hide("messages")
 
     def var(self, name: str, initial: T) -> Var[T]:
         """Declare a private value, which starts each turn as `initial` and survives a pause."""
@@ -213,7 +213,7 @@ class Pattern:
         supersteps: int,
         max_concurrency: int | None = None,
         handoffs: Sequence[str] | None = None,
-        rewrap: Mapping[str, Callable[[Any], Graph]] | None = None,
+        rewrap: Mapping[str, Rewrap] | None = None,
         handle: Any = None,
     ) -> Graph:
         """Build the graph. `PatternSpec` explains the arguments."""
@@ -235,7 +235,7 @@ class Pattern:
             parses_below="structured_response" in self.keys.hints
             and (self._parses or any(child.parses_below for child in below)),
             handoffs=tuple(handoffs),
-            rewrap=rewrap or {},
+            rewrap=self._with_data_keys(rewrap or {}),
             data=self._data,
             outputs=self._outputs(wrapped),
             needs=self._needs(wrapped),
@@ -252,6 +252,20 @@ class Pattern:
             cache=self._options.get("cache"),
             name=self._options.get("name") or self._kind,
         )
+
+    def _with_data_keys(self, rewrap: Mapping[str, Rewrap]) -> Mapping[str, Rewrap]:
+        """The reply to a pending approval in any of its steps goes to the `output_key` too."""
+        if (data := self._data) is None:
+            return rewrap
+
+        def around(node: str, step: Any) -> Graph:
+            pattern = Pattern(
+                self._kind, input_key=data.input, output_key=data.output, **self._options
+            )
+            child = pattern.step("step", rewrap[node](step) if node in rewrap else step)
+            return pattern.compile(bound=child.bound, supersteps=1)
+
+        return {node: partial(around, node) for node in self._working}
 
     def _spec_at(self, node: str) -> PatternSpec | None:
         return spec_of(self._working[node].step) if node in self._working else None
@@ -282,6 +296,8 @@ class Pattern:
         return schemas.pop() if len(schemas) == 1 else None
 
     def _state_graph(self) -> PatternStateGraph:
+        data = self._data
+        self.keys.hide({"messages"} - {data.input, data.output} if data else set())
         private = {key: var.hint for key, var in self._vars.items()}
         private[JOURNAL] = Annotated[list, operator.add]
         if clash := private.keys() & self.keys.hints.keys():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Annotated, Any, NoReturn, NotRequired, get_type_hints
 
 from langchain_core.messages import AnyMessage
@@ -86,16 +86,16 @@ class Keys:
                 self.declare(key, hint)
             elif not may_hold_outcomes(hint):
                 raise ValueError(f"state_schema: the pattern writes {key!r}. Rename that key.")
-        self._hidden: set[str] = set()
+        self._hidden: Set[str] = frozenset()
 
     @property
     def public(self) -> dict[str, Any]:
         """The hints of the keys that the pattern takes and returns."""
         return {key: hint for key, hint in self.hints.items() if key not in self._hidden}
 
-    def hide(self, key: str) -> None:
-        """Keep a key for the pattern's nodes and steps alone, unless the user's schema has it."""
-        self._hidden |= {key} - self._fields.keys()
+    def hide(self, keys: Set[str]) -> None:
+        """Keep just these for the pattern's nodes and steps, unless the user's schema has them."""
+        self._hidden = keys - self._fields.keys()
 
     def declare(self, key: str, hint: Any = Any) -> None:
         """Add a key. The first declaration stands, unless only a later one has a reducer."""
