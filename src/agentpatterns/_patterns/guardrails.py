@@ -143,7 +143,7 @@ def make_guardrails(
 
     pattern = Pattern("guardrails", **options)
     attempts.declare(pattern)
-    pattern.declare(ENDING, _RELEASED)
+    pattern.declare(_RELEASED)
     if entrance.checks.schemas:
         pattern.parses(entrance.checks.schemas[-1])
     if entrance.redact:  # a node of its own, so that it holds even if a check raises
@@ -153,7 +153,7 @@ def make_guardrails(
     child = pattern.step("step", step, exit.run, to=[CHECK])
     again = ["step"] if attempts.max_attempts > 1 else []
     pattern.node(CHECK, exit.check, to=[*again, "on_blocked", END])
-    blocked = pattern.step("on_blocked", on_blocked, exit.block)
+    blocked = pattern.closing("on_blocked", on_blocked, exit.block)
 
     bounds = [entrance.checks.bound, attempts.bound(child.bound), blocked.bound]
     if by_sentence and checks.bound.model_calls:

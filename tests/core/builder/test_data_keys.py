@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.types import Command
 from pydantic import BaseModel
 
 import agentpatterns as ap
@@ -157,6 +158,12 @@ def test_one_steps_output_is_the_next_ones_request(run):
 def test_a_reserved_key_is_refused_when_built(key):
     with pytest.raises(ValueError, match=repr(key)):
         agent(output_key=key)
+
+
+def test_a_rejected_action_leaves_none(run, saver):
+    gate, config = ap.make_approval_gate(agent(**KEYS)[0], checkpointer=saver), thread()
+    [pause] = run(gate, {"question": "Pay me.", "answer": "old"}, config)["__interrupt__"]
+    assert run(gate, Command(resume={pause.id: {"type": "reject"}}), config)["answer"] is None
 
 
 def test_a_filed_approval_puts_its_result_in_the_output_key(saver, store):

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from functools import partial
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar, Unpack
 
 from langgraph.cache.base import BaseCache
@@ -196,10 +195,12 @@ class Pattern:
         self.node(child.node, body, to=to, shows=child.graph)
         return child
 
-    def closing(self, name: str, step: object, *, argument: str | None = None) -> Child:
+    def closing(
+        self, name: str, step: object, body: Body = _close, *, argument: str | None = None
+    ) -> Child:
         """Add a step such as `on_exhausted`, for `ctx.close_with(name, outcome)`."""
         self.declare(ENDING)
-        self.step(name, step, _close, argument=argument)
+        self.step(name, step, body, argument=argument)
         return self._working.pop(name)
 
     def edge(self, source: str, target: str) -> None:
@@ -221,7 +222,7 @@ class Pattern:
             handoffs = [to for child in self._children.values() for to in child.handoffs]
         builder = self._state_graph()
         below = [child.spec for child in self._children.values() if child.spec]
-        wrapped = [spec for node in rewrap or () if (spec := self._spec_at(node))]
+        wrapped = self._spec_at(*self._working) if len(self._working) == 1 else None
         builder.spec = PatternSpec(
             kind=self._kind,
             keys=self.keys,
@@ -270,15 +271,14 @@ class Pattern:
     def _spec_at(self, node: str) -> PatternSpec | None:
         return spec_of(self._working[node].step) if node in self._working else None
 
-    def _outputs(self, wrapped: Sequence[PatternSpec]) -> frozenset[str]:
+    def _outputs(self, wrapped: PatternSpec | None) -> frozenset[str]:
         own = [self._data.output] if self._data and not self._data.publishes else []
-        return frozenset(own).union(*(spec.outputs for spec in wrapped))
+        return frozenset(own).union(wrapped.outputs if wrapped else ())
 
-    def _needs(self, wrapped: Sequence[PatternSpec]) -> frozenset[str]:
+    def _needs(self, wrapped: PatternSpec | None) -> frozenset[str]:
         """Its own and those of the step that runs first. A later one may be given its keys."""
-        entry = self._spec_at(next(iter(self._nodes)))
-        first = [entry] if entry else wrapped
-        needs = frozenset(self.needs).union(*(spec.needs for spec in first))
+        first = wrapped or self._spec_at(next(iter(self._nodes)))
+        needs = frozenset(self.needs).union(first.needs if first else ())
         if self._data and self._data.input != "messages":
             return needs - {"messages"} | {self._data.input}
         return needs
