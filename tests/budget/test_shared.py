@@ -154,7 +154,7 @@ def test_while_the_store_is_down_no_call_starts_and_nothing_hides_the_error(run)
     model = chatty()
     for step in (swallow, with_recovery(asks(model), on_error="Sorry.")):
         with pytest.raises(ConnectionError):
-            run(per_customer(step, Down(), model_calls=5), ANN)
+            run(with_recovery(per_customer(step, Down(), model_calls=5), on_error="Sorry."), ANN)
     assert not model.requests
 
 

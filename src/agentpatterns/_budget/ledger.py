@@ -21,7 +21,7 @@ from typing_extensions import TypedDict
 from agentpatterns._base.flow import Flow, in_event_loop, perform, result_of
 from agentpatterns._base.stored import BUDGET_NAMESPACE
 from agentpatterns._budget.amounts import Amounts, at_most, largest, total
-from agentpatterns._langgraph.savers import items_in_memory
+from agentpatterns._langgraph.savers import from_storage, items_in_memory
 
 Namespace: TypeAlias = tuple[str, ...]
 
@@ -93,7 +93,7 @@ class Storage(NamedTuple):
             except NotImplementedError:  # a sync store, such as SqliteStore
                 return await run_in_executor(None, partial(store.batch, operations))
 
-        return perform(run, arun)
+        return from_storage(perform(run, arun))
 
 
 class Entry(TypedDict):
