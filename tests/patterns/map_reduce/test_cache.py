@@ -13,7 +13,6 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import CachePolicy
 
 from agentpatterns import (
-    AgentPatternsError,
     MisuseError,
     make_map_reduce,
     make_retry_loop,
@@ -125,7 +124,7 @@ def test_a_mapper_that_takes_the_runtime_needs_a_key_func_which_may_take_it_too(
 
 
 def test_an_error_of_the_cache_is_not_collected_as_the_items(run):
-    with pytest.raises(AgentPatternsError, match="cache could not set"):
+    with pytest.raises(TypeError, match="serializable"):
         run(cached(lambda item: object(), InMemoryCache(), on_error="collect"), numbers(1))
 
 

@@ -32,13 +32,12 @@ from agentpatterns._core.steps.placement import whole_state
 from agentpatterns._core.turns.idempotency import as_item, has_key
 from agentpatterns._langgraph.fan_out import never_resumed, place_of, taking_over
 from agentpatterns._langgraph.tasks import checkpointer_of
-from agentpatterns._patterns.map_reduce.cache import CacheError
 from agentpatterns._patterns.map_reduce.progress import Tally, failed, joined, stopped
 from agentpatterns._patterns.map_reduce.scheduler import HALTED, TOO_MANY_FAILURES, Scheduler
 from agentpatterns._patterns.map_reduce.values import UnfinishedReplyError, is_failure
 from agentpatterns._patterns.map_reduce.worker import Worker
 
-_NOT_THE_ITEMS_FAULT = (BrokenExecutor, CancelledError, CacheError)
+_NOT_THE_ITEMS_FAULT = (BrokenExecutor, CancelledError)  # it may never have run
 
 
 class PauseInBatchError(MisuseError):

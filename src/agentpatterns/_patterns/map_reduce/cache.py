@@ -16,19 +16,16 @@ from langgraph.cache.base import BaseCache
 from langgraph.pregel import Pregel
 from langgraph.types import CachePolicy
 
-from agentpatterns._base.errors import AgentPatternsError, MisuseError
-from agentpatterns._base.flow import Flow, method, running_out
+from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.values import fields_of
 from agentpatterns._langgraph.fan_out import cache_in_reach, cache_namespace
+from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import node_path
 from agentpatterns._patterns.map_reduce.values import status_of
 
 _DEFAULT_KEY_FUNC: object = CachePolicy().key_func
-
-
-class CacheError(AgentPatternsError):
-    """The cache could not be read or written, which is no failure of the item."""
 
 
 class ItemKeys:
@@ -76,10 +73,7 @@ class ItemCache:
         return value
 
     def _call(self, name: str, argument: object) -> Flow[Any]:
-        try:
-            return (yield from running_out(method(self._cache, name, argument)))
-        except Exception as error:
-            raise CacheError(f"The map's cache could not {name} a value: {error}") from error
+        return running_out(storage_call(self._cache, name, argument))
 
 
 def _hashed(value: object) -> str:
