@@ -362,13 +362,6 @@ def test_of_decisions_made_at_once_one_wins_even_while_its_action_runs(mode):
     assert (endings, till.paid) == (["Paid 1200.", "stale", "stale", "stale"], [1200])
 
 
-@pytest.fixture
-def patient(monkeypatch):
-    """However slow the decision before it is, the next one waits its turn."""
-    monkeypatch.setattr("agentpatterns._approval.thread_review.PATIENCE", 60)
-
-
-@pytest.mark.usefixtures("patient")
 def test_of_retries_made_at_once_one_runs(mode):
     till = Till(ConnectionError())
     chat = Chat(till.gate(mode, **saved()))
@@ -382,7 +375,6 @@ def test_of_retries_made_at_once_one_runs(mode):
     assert (errors, len(till.paid)) == ([ap.StaleApprovalError] * 2, 2)
 
 
-@pytest.mark.usefixtures("patient")
 def test_different_requests_of_a_thread_decided_at_once_are_all_kept(mode):
     till = Till()
     gates = {f"g{n}": till.gate(mode, describe=lambda _, n=n: {"amount": n}) for n in range(3)}

@@ -126,7 +126,8 @@ def test_a_running_thread_is_left_alone():
     with ThreadPoolExecutor(1) as pool:
         pool.submit(chat.send, user("Hi"), durability="sync")
         begun.wait(10)
-        with pytest.raises(ap.ThreadBusyError, match="running"):
+        chat.config["configurable"]["max_thread_wait"] = 0
+        with pytest.raises(ap.ThreadBusyError, match="busy"):
             chat.resolve()
         may_end.set()
     assert (till.paid, chat.request.decision) == ([], None)
@@ -141,13 +142,14 @@ def test_a_run_that_raised_does_not_block_the_request(run):
     assert chat.graph.get_state(chat.config).tasks == ()
 
 
-def test_a_turn_that_ends_while_the_action_runs_is_kept():
+def test_without_the_lock_a_turn_that_ends_while_the_action_runs_is_kept():
     def action(state):
         with ThreadPoolExecutor(1) as pool:
             pool.submit(chat.ask, text="Hi").result()
         return "Paid."
 
     chat = Chat(desk(ap.make_approval_gate(action, mode="pending"), **saved()))
+    chat.config["configurable"]["lock_thread"] = False
     chat.ask()
     assert texts(chat.resolve())[-3:] == ["Hi", "Hello.", "Paid."]
 

@@ -201,7 +201,8 @@ def test_a_timeout_returns_while_the_step_hangs_and_is_not_retried(run, blocker)
     assert isinstance(raised.value, AgentPatternsError)
     step = make_pipeline({"a": "Dropped.", "b": blocker.step})
     state = run(with_recovery(step, timeout=SOON, on_error="Sorry."), user("hi"))
-    assert state["outcome"] == {"status": "failed", "reason": "TimeoutError", "attempts": 1}
+    ended = {"status": "failed", "reason": "TimeoutError", "attempts": 1}
+    assert state["outcome"] == (ended if run.is_async else {**ended, "abandoned": True})
     assert texts(state) == ["hi", "Sorry."]
     assert (blocker.returned, blocker.cancelled.is_set()) == (False, run.is_async)
 

@@ -8,7 +8,6 @@ import pytest
 from langgraph.types import Command, interrupt
 
 from tests.approval import kit, test_both_modes, test_filing, test_pausing
-from tests.approval.test_both_modes import patient  # noqa: F401
 from tests.approval.test_pausing import root  # noqa: F401
 from tests.budget import test_lasting
 from tests.budget.conftest import blocker  # noqa: F401

@@ -78,7 +78,7 @@ def test_a_task_that_was_never_paused_does_not_read():
         reads = 0
 
         def get_tuple(self, config):
-            self.reads += 1
+            self.reads += not config["configurable"].get("checkpoint_ns")
             return super().get_tuple(config)
 
     saver = CountingSaver()

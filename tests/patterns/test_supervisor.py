@@ -117,7 +117,7 @@ def test_an_agent_that_finished_does_not_run_again_after_a_siblings_pause(run):
     assert (runs, reports(model)) == ([1], ["yes", "worked"])
 
 
-def test_a_new_message_during_a_pause_starts_clean(run):
+def test_a_new_message_during_a_pause_sees_the_finished_delegation(run):
     graph, model = supervisor(
         [[ask("asks"), ask("works")], ask("works"), "done"],
         {"checkpointer": InMemorySaver()},
@@ -125,8 +125,10 @@ def test_a_new_message_during_a_pause_starts_clean(run):
         works="worked",
     )
     run(graph, user("one"), config := thread())
-    assert texts(run(graph, user("two"), config)) == ["one", "two", "done"]
-    assert reports(model) == ["worked"]
+    first, *records, second, answer = texts(run(graph, user("two"), config))
+    assert (first, second, answer, records.count("worked")) == ("one", "two", "done", 1)
+    assert sum("may have run" in text for text in records) == 1
+    assert reports(model).count("worked") == 2
 
 
 def test_an_agent_with_a_memory_of_its_own_gets_each_task_as_a_new_message(run):

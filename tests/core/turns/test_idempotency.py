@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.graph import START, StateGraph
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import AT_ONCE, MODES, Chat, Shop, Till, chain, saved
+from tests.support import thread, user
 
 AGENTS = {
     "tool agent": lambda model, tools, **o: ap.make_tool_agent_subgraph(
@@ -204,3 +205,78 @@ def test_a_retry_knows_a_state_that_a_checkpoint_has_rearranged(first, again):
     chat.ask()
     chat.resolve()
     assert (len(till.keys), len(set(till.keys)), chat.requests) == (2, 1, [])
+
+
+def payer(agent, replies, *faults):
+    """An agent whose model gives `replies`, and the keys with which its tool is called."""
+    till = Till(*faults)
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        try:
+            return till.pay(amount)
+        except TimeoutError as error:
+            raise ToolException("The bank did not answer.") from error
+
+    paying = tool(pay)
+    paying.handle_tool_error = True
+    return agent(ScriptedChatModel(replies), [paying]), till.keys
+
+
+def paying(amount=5):
+    return tool_call("pay", amount=amount)
+
+
+@pytest.mark.parametrize("make", [ap.make_tool_agent_subgraph, create_agent])
+@pytest.mark.parametrize(
+    ("replies", "faults", "pattern"),
+    [
+        ([paying(), paying(), paying()], [TimeoutError()], [0, 0, 1]),
+        ([paying(), paying(6), paying()], [], [0, 1, 2]),
+        ([[paying(), paying()]], [], [0, 1]),
+        ([paying(), paying(), ConnectionError(), paying(), paying()], [], [0, 1, 0, 1]),
+    ],
+    ids=["after it raised", "after a success", "in one reply", "in a retry"],
+)
+def test_one_intent_has_one_key(run, make, replies, faults, pattern):
+    step, keys = payer(make, [*replies, "Done."], *faults)
+    run(ap.with_recovery(step, retry_policy=AT_ONCE, **saved()), user("Pay"), thread())
+    assert [list(dict.fromkeys(keys)).index(key) for key in keys] == pattern
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_in_a_retry_each_item_of_a_map_has_the_key_that_it_had(run, batch_size):
+    def total(values):
+        if len(keys) == 3:
+            raise ConnectionError
+
+    step, keys = payer(
+        ap.make_tool_agent_subgraph, lambda seen: "Done." if seen[-1].type == "tool" else paying()
+    )
+    job = ap.make_map_reduce(step, total, batch_size=batch_size)
+    run(ap.with_recovery(job, retry_policy=AT_ONCE), {"items": [user("Pay")] * 3})
+    assert (len(set(keys[:3])), set(keys[3:])) == (3, set(keys[:3]))
+
+
+def test_a_specialists_call_keeps_its_key_though_a_retry_words_the_task_anew(run):
+    step, keys = payer(ap.make_tool_agent_subgraph, [paying(), "Paid."] * 2)
+    tasks = [tool_call("billing", task=task) for task in ("Pay.", "Please pay.")]
+    model = ScriptedChatModel([tasks[0], ConnectionError(), tasks[1], "Done."])
+    team = ap.make_supervisor(model, {"billing": ap.Route(step, "Pays")})
+    run(ap.with_recovery(team, retry_policy=AT_ONCE), user("Pay"))
+    assert keys == [keys[0]] * 2
+
+
+def test_after_a_retry_and_a_resume_each_graph_in_an_item_gives_its_own_result(run):
+    def writer(text):
+        model = ScriptedChatModel([ConnectionError(), text])
+        return ap.make_retry_loop(model, lambda text, state: None)
+
+    def describe(item):
+        return [step.invoke(user(item))["messages"][-1].text for step in steps]
+
+    steps, config = [writer("Title"), writer("Summary")], thread()
+    graph = ap.make_map_reduce(describe, retry_policy=AT_ONCE._replace(max_attempts=2), **saved())
+    with pytest.raises(ConnectionError):
+        run(graph, {"items": ["a"]}, config)
+    assert run(graph, None, config)["result"] == [["Title", "Summary"]]
