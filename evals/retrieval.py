@@ -63,8 +63,8 @@ def plain_search(store: InMemoryVectorStore) -> Search:
     return lambda messages: above_threshold(messages[-1]) or above_threshold(" ".join(messages))
 
 
-def branch_search(store: InMemoryVectorStore, **options: Any) -> Search:
-    branch = make_retrieval_branch(None, store, **{"k": K, "min_score": MIN_SCORE, **options})
+def branch_search(store: InMemoryVectorStore, grade: Grade | None = None) -> Search:
+    branch = make_retrieval_branch(None, store, k=K, min_score=MIN_SCORE, grade=grade)
 
     @cache
     def history(*messages: str) -> list[Any]:
@@ -74,22 +74,6 @@ def branch_search(store: InMemoryVectorStore, **options: Any) -> Search:
         return branch.invoke({"messages": [*history(*messages[:-1]), messages[-1]]})
 
     return lambda messages: [doc.page_content for doc in play(messages)["outcome"]["sources"]]
-
-
-def cross_encoder() -> Callable[[str, list[Document]], list[float]]:
-    """A `rerank` function, which scores each passage beside the question."""
-    tokenizer = AutoTokenizer.from_pretrained(RERANKER)
-    model = AutoModelForSequenceClassification.from_pretrained(RERANKER)
-
-    @torch.inference_mode()
-    def rerank(question: str, documents: list[Document]) -> list[float]:
-        pairs = (
-            tokenizer(question, document.page_content, truncation=True, return_tensors="pt")
-            for document in documents
-        )
-        return [model(**pair).logits.item() for pair in pairs]
-
-    return rerank
 
 
 def local_grade(name: str, model_class: Any, keeps: Callable[[BatchEncoding, Any], Any]) -> Grade:
@@ -195,10 +179,6 @@ model-labelled, along with the rules, so they show what each list does and are n
 
 {lists}
 
-**Reranking.** The branch keeps one passage here, with `k=1`.
-
-{ranked}
-
 **What a threshold cannot catch.** SQuAD's unanswerable questions are about an indexed passage, so
 they score as well as those that it answers. Only reading the passage tells them apart.
 
@@ -222,22 +202,13 @@ def main(data: Data) -> bool:
     _, second = compare(
         pair, new_questions, as_second_turns(squad.off_index, squad.answerable), "other articles"
     )
-    _, ranked = compare(
-        {
-            "The nearest passage": branch_search(store, k=1),
-            "With the reranker as `rerank`": branch_search(store, k=1, rerank=cross_encoder()),
-        },
-        sample(squad.answerable, GRADED_SAMPLE),
-        sample(squad.off_index, GRADED_SAMPLE),
-        "other articles",
-    )
     reranker = local_grade(RERANKER, AutoModelForSequenceClassification, is_likely_relevant)
     reader = local_grade(READER, AutoModelForQuestionAnswering, prefers_a_span)
     _, graded = compare(
         {
             "`min_score` alone": branch_search(store),
-            "and a reranker as `grade`": branch_search(store, grade=reranker),
-            "and a reader as `grade`": branch_search(store, grade=reader),
+            "and a reranker as `grade`": branch_search(store, reranker),
+            "and a reader as `grade`": branch_search(store, reader),
         },
         sample(squad.answerable, GRADED_SAMPLE),
         sample(squad.unanswerable, GRADED_SAMPLE),
@@ -245,7 +216,7 @@ def main(data: Data) -> bool:
     )
     settings = {"k": K, "min_score": MIN_SCORE, "reader": READER, "reranker": RERANKER}
     sizes = {"articles": squad.articles, "passages": len(squad.passages)}
-    tables = {"first": first, "second": second, "ranked": ranked, "graded": graded}
+    tables = {"first": first, "second": second, "graded": graded}
     report = REPORT.format(lists=word_lists(store, new_questions), **tables, **settings, **sizes)
     RESULTS.write_text(report, encoding="utf-8")
     print(report)

@@ -20,6 +20,8 @@ from examples.embeddings import LocalEmbeddings
 from tests.patterns.retrieval.notes import ending, sources
 from tests.support import reply, user
 
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
 
 class Angles(Embeddings):
     """A text starts with its angle in degrees, so its similarity to another is known."""
@@ -123,15 +125,25 @@ def test_a_tenant_finds_its_own_passage_behind_fifty_nearer_ones_of_another(run,
     assert "dropped" not in run(nobody, user("0"))["outcome"]
 
 
-def test_a_cross_encoder_finds_the_answer_that_embeddings_rank_lower(run):
-    pytest.importorskip("transformers", reason="the cross-encoder needs the group `eval`")
-    from evals.retrieval import cross_encoder
+@pytest.fixture(scope="module")
+def cross_encoder():
+    transformers = pytest.importorskip("transformers", reason="it is in the group `eval`")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(RERANKER)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(RERANKER)
 
+    def rerank(question, documents):
+        pairs = (tokenizer(question, doc.page_content, return_tensors="pt") for doc in documents)
+        return [model(**pair).logits.item() for pair in pairs]
+
+    return rerank
+
+
+def test_a_cross_encoder_finds_the_answer_that_embeddings_rank_lower(run, cross_encoder):
     answer = "Berlin had 3,520,031 registered inhabitants in an area of 891 square kilometres."
     near_misses = ["How many people live in Berlin is often asked.", "Many people visit Berlin."]
     store = InMemoryVectorStore.from_texts([*near_misses, answer], LocalEmbeddings(threads=1))
     question = user("How many people live in Berlin?")
     plain = make_retrieval_branch(None, store, k=2, min_score=0.3)
-    reranked = make_retrieval_branch(None, store, k=2, min_score=0.3, rerank=cross_encoder())
+    reranked = make_retrieval_branch(None, store, k=2, min_score=0.3, rerank=cross_encoder)
     assert reply(run(plain, question)) != answer
     assert reply(run(reranked, question)) == answer
