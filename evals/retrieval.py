@@ -168,7 +168,7 @@ The branch runs with `model=None`, `k={k}` and `min_score={min_score}`. Samples 
 
 **A new question after an unrelated one.** The plain search serves follow-ups in the usual way: if
 the message alone finds nothing, it adds the previous question, and so finds that one's passage.
-The branch's rules for pronouns were checked against the development set's first eight articles, so
+The branch's rules for follow-ups were tuned on the development set's first eight articles, so
 on those this is no held-out test.
 
 {second}

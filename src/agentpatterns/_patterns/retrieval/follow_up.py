@@ -39,6 +39,7 @@ _EMPTY_PRONOUN = re.compile(
 )
 _OWN_SUBJECT = re.compile(
     r"""\b(?: you | your | who | when | where | why
+      | (?:what|which) \s (?!about\b) .{0,80} \b the
       | (?<!there\s) (?:is|are|was|were|do|does|did|can|could|will|would|should)
         \s++ (?!(?:there|any|in|inside)\b) \w+
     )\b""",
@@ -86,8 +87,9 @@ class FollowUp:
         words = _content(_words(self.message)) if pointing is None else pointing
         mentioned = _forms(_words(text))
         subject = _after_the(_words(self.message)) if len(words) <= _MOST_WORDS else []
-        if subject and mentioned.isdisjoint(subject) and not mentioned.isdisjoint(words):
-            return False  # "does the pie have eggs?" found it for the eggs alone
+        is_like_known = not (mentioned | discussed).isdisjoint(words)
+        if subject and is_like_known and mentioned.isdisjoint(subject):
+            return False  # "does the pie have eggs?" asks of a new item what was said of another
         if any(_names(words, name, discussed) for name in _names_of(passage)):
             return True
         is_whole = len(words) > _MOST_WORDS or _OWN_SUBJECT.search(self.message.casefold())
