@@ -74,6 +74,7 @@ nav:
       - patterns/map-reduce.md
       - patterns/retry-loop.md
       - patterns/retrieval.md
+      - patterns/form.md
       - patterns/wrapper.md
   - Production:
       - patterns/budget.md
@@ -84,6 +85,7 @@ nav:
       - patterns/pipeline.md
       - patterns/blackboard.md
       - patterns/supervisor.md
+      - patterns/planner.md
       - patterns/handoff-team.md
   - Guides:
       - guides/own-graph.md
@@ -93,6 +95,7 @@ nav:
       - guides/streaming.md
       - guides/models.md
       - guides/testing.md
+      - guides/authoring.md
       - guides/tracing.md
       - guides/deploying.md
       - guides/migrating.md
@@ -111,4 +114,5 @@ nav:
       - reference/teams.md
       - reference/evaluation.md
       - reference/testing.md
+      - reference/authoring.md
   - contributing.md

@@ -1,12 +1,14 @@
 """Random nests of every factory, around models that behave as badly as they can."""
 
 import itertools
+import json
 import random
 
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.types import RetryPolicy
+from pydantic import create_model
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
@@ -59,6 +61,18 @@ class Models:
     def handing_to(self, name):
         model = self.saying(tool_call(f"transfer_to_{name}"))
         return ap.make_tool_agent_subgraph(model, [ap.handoff_tool(name)], max_model_calls=1)
+
+    def in_turn(self, *replies):
+        cycle = itertools.cycle(replies)
+        return self.saying(lambda number: next(cycle))
+
+    def planning(self, names, count):
+        def plan(number):
+            agents = itertools.islice(itertools.cycle(names), count)
+            steps = {f"{number}.{n}": agent for n, agent in enumerate(agents)}
+            return json.dumps([{"id": id, "agent": a, "task": id} for id, a in steps.items()])
+
+        return self.saying(plan)
 
     def delegating_to(self, names):
         return self.saying(lambda number: [tool_call(name, task=str(number)) for name in names])
@@ -213,6 +227,21 @@ class Nest:
         routes = self._routes()
         model = self._models.delegating_to([*routes, "a", "nobody"])
         return ap.make_supervisor(model, routes, max_hops=self._few(), on_exhausted=self._closing())
+
+    def form(self):
+        model = self._models.saying(self._either('{"number": 1}', "No JSON."))
+        schema = create_model("Ticket", number=int)
+        return ap.make_form(model, schema, then=self._step(), on_exhausted=self._closing())
+
+    def planner(self):
+        routes, count = self._routes(), self._few()
+        return ap.make_planner(
+            self._models.planning(routes, count),
+            routes,
+            max_steps=count,
+            max_replans=self._either(1, 0),
+            on_exhausted=self._closing(),
+        )
 
     def handoff_team(self):
         a = ap.make_pipeline({"work": self._step(), "pass": self._models.handing_to("b")})

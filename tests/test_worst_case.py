@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import create_model
 
 import agentpatterns as ap
 from agentpatterns import Budget, Route, with_budget, worst_case
@@ -156,6 +157,22 @@ DEAREST_RUNS = {
     "supervisor": (
         20,
         lambda m: ap.make_supervisor(m.delegating_to("ab"), two(m), on_exhausted=m.one_call()),
+    ),
+    "form": (
+        3,
+        lambda m: ap.make_form(
+            m.in_turn("No JSON.", '{"number": 1}'),
+            create_model("Ticket", number=int),
+            then=m.one_call(),
+        ),
+    ),
+    "planner": (
+        7,
+        lambda m: ap.make_planner(
+            m.planning(["a"], 2),
+            {"a": Route(m.endless_agent(max_model_calls=1))},
+            max_steps=2,
+        ),
     ),
     "handoff_team": (
         7,

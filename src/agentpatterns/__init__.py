@@ -29,10 +29,12 @@ from agentpatterns._evaluation import RoutedExample, RouterReport, aevaluate_rou
 from agentpatterns._patterns.approval_gate import make_approval_gate
 from agentpatterns._patterns.blackboard import make_blackboard
 from agentpatterns._patterns.budget import with_budget
+from agentpatterns._patterns.form import make_form
 from agentpatterns._patterns.guardrails import make_guardrails
 from agentpatterns._patterns.handoff_team import make_handoff_team
 from agentpatterns._patterns.map_reduce import make_map_reduce
 from agentpatterns._patterns.pipeline import make_pipeline
+from agentpatterns._patterns.planner import make_planner
 from agentpatterns._patterns.recovery import StepTimeoutError, with_recovery
 from agentpatterns._patterns.retrieval import make_retrieval_branch
 from agentpatterns._patterns.retry_loop import make_retry_loop
@@ -78,10 +80,12 @@ __all__ = [
     "idempotency_key",
     "make_approval_gate",
     "make_blackboard",
+    "make_form",
     "make_guardrails",
     "make_handoff_team",
     "make_map_reduce",
     "make_pipeline",
+    "make_planner",
     "make_retrieval_branch",
     "make_retry_loop",
     "make_router",

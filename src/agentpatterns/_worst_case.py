@@ -18,7 +18,7 @@ from agentpatterns._core.steps.discovery import parts_of
 from agentpatterns._core.steps.kinds import Child, Step, as_child
 from agentpatterns._core.steps.spec import PatternSpec, spec_of
 
-_LIBRARIES = ("agentpatterns", "langgraph", "langchain_core")
+_LIBRARIES = ("agentpatterns", "langgraph", "langchain_core", "functools")
 
 
 @dataclass(frozen=True)

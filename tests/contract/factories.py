@@ -3,13 +3,16 @@
 # One line a case.
 # ruff: noqa: E501
 
+import json
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
+from pydantic import BaseModel
 
 import agentpatterns as ap
 from agentpatterns import Route
@@ -46,6 +49,18 @@ def caller(name, **args):
     )
 
 
+def plan_then_report(seen):
+    """A model that plans one step, and then repeats its result."""
+    report = re.search(r'"result": (".*")', seen[-1].text)
+    return (
+        json.loads(report[1]) if report else '{"steps": [{"id": "1", "agent": "a", "task": "go"}]}'
+    )
+
+
+class Wish(BaseModel):
+    text: str
+
+
 def as_tool(work):
     return tool("work", description="Works.")(lambda: work())
 
@@ -79,6 +94,8 @@ STEPS = {
     "pipeline": Case(lambda s, **o: ap.make_pipeline({"a": lambda _: None, "b": s}, **o), "b"),
     "blackboard": Case(lambda s, **o: ap.make_blackboard({"a": Route(s, when=lambda _: True)}, until=lambda _: True, **o), "a"),
     "supervisor exhausted": Case(lambda s, **o: ap.make_supervisor(always(tool_call("a", task="go")), {"a": Route("A", "A")}, max_hops=1, on_exhausted=s, **o), "on_exhausted", "exhausted"),
+    "form": Case(lambda s, **o: ap.make_form(always('{"text": "hi"}'), Wish, then=s, **o), "then"),
+    "planner exhausted": Case(lambda s, **o: ap.make_planner(always("No plan."), {"a": Route("A", "A")}, on_exhausted=s, **o), "on_exhausted", "exhausted"),
     "handoff team": Case(lambda s, **o: ap.make_handoff_team({"a": Route(s, "A"), "b": Route("B", "B")}, start="a", **o), "a"),
 }
 
@@ -89,6 +106,7 @@ WORK = {
     "retrieval": Case(lambda w, **o: ap.make_retrieval_branch(None, lambda _: [w()], **o)),
     "wrapper": Case(lambda w, **o: ap.wrap_foreign_subgraph(parent(Shop, a=lambda _: {"note": w()}), to_child=lambda _: {"note": ""}, from_child={"messages": "note"}, **o)),
     "supervisor": Case(lambda w, **o: ap.make_supervisor(caller("a", task="go"), {"a": Route(lambda _: w(), "A")}, **o)),
+    "planner": Case(lambda w, **o: ap.make_planner(ScriptedChatModel(plan_then_report), {"a": Route(lambda _: w(), "A")}, **o)),
     **{name: Case(lambda w, case=case, **o: case.build(lambda _: w(), **o), case.node, case.status) for name, case in STEPS.items()},
 }
 # fmt: on

@@ -19,7 +19,7 @@ from tests.support import parent, thread
 
 pytestmark = pytest.mark.parametrize("case", WORK.values(), ids=WORK)
 
-PUBLIC = {*Shop.__annotations__, "outcome", "active_agent"}
+PUBLIC = {*Shop.__annotations__, "outcome", "active_agent", "structured_response"}
 IMAGE = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
 
 

@@ -8,12 +8,18 @@ from importlib.util import find_spec
 import pytest
 
 import agentpatterns
+import agentpatterns.authoring
 import agentpatterns.testing
 from docs.tooling.pages import ROOT
 from tests.docs.runner import PAGES, read
 
 MODULES = (agentpatterns, agentpatterns.checks, agentpatterns.testing)
 PUBLIC = [f"{module.__name__}.{name}" for module in MODULES for name in module.__all__]
+PUBLIC += [
+    f"agentpatterns.authoring.{name}"
+    for name in agentpatterns.authoring.__all__
+    if name not in agentpatterns.__all__
+]
 
 
 def found(pattern, folder):

@@ -7,6 +7,7 @@ import pytest
 
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from examples.patterns import map_reduce, retrieval, retry_loop, router, tool_agent, wrapper
+from tests.support import ROOT
 from tests.wire.conftest import loopback_server, provider  # noqa: F401
 from tests.wire.script import Call, Failure
 
@@ -107,3 +108,14 @@ def test_a_providers_error_takes_one_line(launch, hosted):
     hosted.script(then=Failure(401, "The key is wrong."))
     with pytest.raises(SystemExit, match=r"^error: .*The key is wrong.*$"):
         launch(router, "--model", f"{hosted.name}:{hosted.model_name}")
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [("form", "Asha. [ok]"), ("planner", "are yours. ok"), ("best_of", "Baked before you wake")],
+)
+def test_it_runs_by_itself_with_no_key(name, ending, capsys):
+    path = ROOT / "examples" / "patterns" / f"{name}.py"
+    assert "from examples" not in path.read_text(encoding="utf-8")
+    runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out.strip().endswith(ending)

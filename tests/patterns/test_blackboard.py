@@ -167,3 +167,23 @@ def test_a_budget_ends_it_and_finished_writes_are_kept(run):
 def test_an_agent_must_be_a_route():
     with pytest.raises(TypeError, match=r"agents\['a'\] must be Route"):
         make_blackboard({"a": "a"})
+
+
+@pytest.mark.parametrize("status", ["rejected", "pending"])
+def test_an_agent_that_was_rejected_or_is_pending_does_not_run_again_that_turn(run, status):
+    graph, config = board({"pay": Route(ends(status))}, checkpointer=InMemorySaver()), thread()
+    assert run(graph, user("one"), config)["outcome"]["status"] == status
+    assert texts(run(graph, user("two"), config)) == ["one", status, "two", status]
+
+
+@pytest.mark.parametrize(("redone", "status"), [(False, "partial"), (True, "ok")])
+def test_an_agent_that_failed_in_an_earlier_round_counts_unless_it_was_run_again(redone, status):
+    endings = iter(["failed", "ok"])
+    agents = {
+        "a": Route(
+            lambda state: ends(next(endings))(state),
+            when=lambda state: len(state["messages"]) in ((0, 1) if redone else (0,)),
+        ),
+        "b": Route("b", when=lambda state: len(state["messages"]) == 1),
+    }
+    assert board(agents).invoke({})["outcome"] == {"status": status, "reason": None, "rounds": 2}

@@ -14,6 +14,7 @@ from agentpatterns import (
     make_guardrails,
     make_handoff_team,
     make_pipeline,
+    make_router,
     make_tool_agent_subgraph,
     with_budget,
     with_recovery,
@@ -126,7 +127,7 @@ class Remembering(PatternState):
         (lambda team, saver: make_guardrails(team, checkpointer=saver), "from b"),
         (lambda team, saver: with_budget(team, Budget(tokens=999), checkpointer=saver), "from b"),
         (lambda team, saver: parent(Remembering, checkpointer=saver, team=team), "from b"),
-        (lambda team, saver: parent(PatternState, checkpointer=saver, team=team), "from a"),
+        (lambda team, saver: parent(PatternState, checkpointer=saver, team=team), "from b"),
     ],
     ids=["guardrails", "budget", "parent declares it", "parent does not"],
 )
@@ -242,3 +243,16 @@ def test_a_budget_ends_it_and_the_handoff_is_kept(run, agent):
 def test_wrong_arguments_are_named(build, names):
     with pytest.raises(ValueError, match=names):
         build()
+
+
+def test_teams_under_one_router_each_keep_their_own_agent(run, agent):
+    def desk(name):
+        return team(desk=agent([to("expert")], "expert"), expert=f"{name} expert")
+
+    routes = {
+        "sales": Route(desk("sales"), when="buy"),
+        "help": Route(team(desk="help desk", expert="help expert"), when="broken"),
+    }
+    graph, config = make_router(None, routes, fallback="?", checkpointer=InMemorySaver()), thread()
+    replies = [reply(run(graph, user(text), config)) for text in ("broken", "buy", "broken", "buy")]
+    assert replies == ["help desk", "sales expert", "help desk", "sales expert"]

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from agentpatterns import PatternState, Route, make_pipeline
+from agentpatterns import PatternState, Route, make_approval_gate, make_pipeline, with_recovery
 from agentpatterns.testing import ScriptedChatModel
 from tests.support import ends, parent, texts, thread, user
 
@@ -58,8 +58,11 @@ def test_a_step_that_ends_badly_stops_it(run, status):
 
 
 @pytest.mark.parametrize("status", ["abstained", "fallback", "partial"])
-def test_it_goes_on_after_other_statuses_and_takes_the_last(run, status):
-    assert run(make_pipeline({"a": ends(status), "b": "b"}), {})["outcome"]["status"] == "ok"
+def test_a_later_step_that_is_ok_does_not_hide_one_that_was_not(run, status):
+    steps = {"a": ends(status, "why"), "b": Route("b", when=lambda state: True)}
+    result = run(make_pipeline(steps), {})
+    assert texts(result) == [status, "b"]
+    assert result["outcome"] == {"status": "partial", "reason": "why", "rounds": 1}
     steps = {"a": "a", "b": ends(status), "skipped": Route("c", when="rye")}
     assert run(make_pipeline(steps), {})["outcome"]["status"] == status
 
@@ -169,3 +172,83 @@ def test_the_closing_message_is_on_no_stream():
     pipeline = make_pipeline({"write": "draft", "edit": parent(MessagesState, echo=echo)})
     chunks = pipeline.stream(user("hi"), stream_mode="messages", subgraphs=True)
     assert [message.text for _, (message, _) in chunks] == ["draft", "edited"]
+
+
+def test_after_a_step_abstains_only_those_with_a_when_run(run):
+    steps = {"look": ends("abstained"), "pay": "paid", "tell": Route("told", when="hi"), "z": "z"}
+    assert texts(run(make_pipeline(steps), user("hi"))) == ["hi", "abstained", "told"]
+    assert run(make_pipeline({"look": ends("abstained"), "pay": "paid"}), {})["outcome"] == {
+        "status": "abstained",
+        "reason": None,
+        "rounds": 1,
+    }
+
+
+def test_a_step_that_is_done_again_in_a_later_round_is_forgiven():
+    endings = iter(["abstained", "ok"])
+    steps = {"look": lambda state: ends(next(endings))(state), "pay": "paid"}
+    result = make_pipeline(steps, max_rounds=2).invoke({})
+    assert (texts(result), result["outcome"]["status"]) == (["abstained", "ok", "paid"], "ok")
+
+
+def test_a_compiled_graphs_own_outcome_stops_it(run):
+    class Checked(PatternState):
+        outcome: dict
+
+    check = parent(Checked, check=ends("rejected", "lapsed"))
+    result = run(make_pipeline({"check": check, "pay": "paid"}), user("hi"))
+    assert texts(result) == ["hi", "rejected"]
+    assert result["outcome"] == {"status": "rejected", "reason": "lapsed", "rounds": 1}
+
+
+def test_a_reply_that_was_cut_off_stops_it():
+    half = AIMessage("The dose is", response_metadata={"finish_reason": "length"})
+    steps = {"draft": create_agent(ScriptedChatModel([half]), []), "send": "sent"}
+    result = make_pipeline(steps).invoke(user("hi"))
+    assert result["outcome"] == {"status": "failed", "reason": "cut_off", "rounds": 1}
+
+
+@pytest.mark.parametrize(
+    "around", [lambda gate: gate, with_recovery, lambda gate: parent(gate=with_recovery(gate))]
+)
+def test_a_pending_gate_may_only_be_the_last_step(around):
+    gate = around(make_approval_gate("charged", mode="pending"))
+    assert make_pipeline({"check": "fine", "charge": gate})
+    assert make_pipeline({"charge": make_approval_gate("charged"), "ship": "shipped"})
+    with pytest.raises(ValueError, match="Move the later steps into the action"):
+        make_pipeline({"charge": gate, "ship": "shipped"})
+
+
+def test_a_models_name_is_no_fixed_reply():
+    with pytest.raises(ValueError, match=r"steps\['a'\].*make_tool_agent_subgraph"):
+        make_pipeline({"a": "openai:gpt-5"})
+    replies = ["Note:closed", "together: we can", "https://example.com"]
+    assert texts(make_pipeline(dict(zip("abc", replies, strict=True))).invoke({})) == replies
+
+
+def test_a_function_that_only_mentions_a_pattern_does_not_take_on_its_keys():
+    other = make_pipeline({"count": count}, state_schema=Counting)
+    assert "count" not in make_pipeline({"a": lambda state: other.name}).invoke({})
+    assert make_pipeline({"a": lambda state: other.invoke(state)}).invoke({})["count"] == 1
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_compiled_graph_does_not_undo_a_siblings_write_under_any_reducer(run, pauses):
+    def add_counts(old, new):
+        return {key: old.get(key, 0) + new.get(key, 0) for key in {*old, *new}}
+
+    class Tally(PatternState):
+        used: Annotated[dict, add_counts]
+
+    graph = StateGraph(Tally).add_edge(START, "a")
+    graph.add_sequence(
+        [
+            ("a", lambda state: {"used": {"in": 1}}),
+            ("b", lambda state: {"used": {"in": interrupt("?") if pauses else 2}}),
+        ]
+    )
+    pattern = make_pipeline({"step": graph.compile()}, state_schema=Tally)
+    top = parent(Tally, checkpointer=InMemorySaver(), a=lambda _: {"used": {"in": 10}}, b=pattern)
+    result = run(top, {"used": {"in": 100}}, config := thread())
+    result = run(top, Command(resume=2), config) if pauses else result
+    assert result["used"] == {"in": 113}

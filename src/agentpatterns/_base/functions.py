@@ -59,7 +59,8 @@ class UserFunction:
         if self._is_runnable:
             return
         require_function(argument, function, shape, optional=False)
-        usual = shape.partition("->")[0].count(",") + 1
+        arguments = shape.partition("->")[0].strip()
+        usual = arguments.count(",") + 1 if arguments else 0
         offered = (*_ALWAYS_OFFERED, *offers)
         own = _signature(function, follow_wrapped=False)
         further = _further_names(own, usual)

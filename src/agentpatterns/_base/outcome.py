@@ -51,6 +51,7 @@ class Outcome(TypedDict):
     errors: NotRequired[list[dict[str, Any]]]
     hops: NotRequired[int]
     not_ok: NotRequired[list[dict[str, Any]]]
+    missing: NotRequired[list[str]]
     problems: NotRequired[list[str]]
     queries: NotRequired[list[str]]
     remote_thread_id: NotRequired[str]
@@ -58,11 +59,13 @@ class Outcome(TypedDict):
     rounds: NotRequired[int]
     routes: NotRequired[list[str]]
     sources: NotRequired[list[Document]]
+    steps: NotRequired[list[dict[str, str]]]
     unfinished: NotRequired[list[int]]
     unreduced: NotRequired[list[Any]]
 
 
 def outcome(status: Status, reason: str | None = None, **details: Any) -> Outcome:
+    """How a pattern ends: its status, the reason for that, and any details as plain data."""
     return cast(Outcome, {"status": status, "reason": reason, **details})
 
 

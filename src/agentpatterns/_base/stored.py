@@ -10,10 +10,15 @@ DETAILS_KEY = "_details"
 ENDING_KEY = "_ending"
 ASIDE = "_aside"  # the conversation of a pattern with an `input_key` or an `output_key`
 
+# The keys of the dicts that hold a result, and a message or awkward text, in a private value.
+PACKED_RESULT, PACKED_VALUE = "__agentpatterns_result", "__agentpatterns_value"
+
 # In the checkpointer: the channels of a task's log, and the namespaces of a thread's claims.
 MEMO_CHANNEL = "__agentpatterns_note"
+WRITES_CHANNEL = "__agentpatterns_writes"
 TALLIES_CHANNEL = "__agentpatterns_tallies"
 ATTEMPTS_CHANNEL = "__agentpatterns_attempts"
+LASTING_NAMESPACE = "agentpatterns-lasting-"  # what nested graphs keep from turn to turn
 CLAIMS_NAMESPACE = "agentpatterns-ledger-"
 LEASE_NAMESPACE = "agentpatterns-lease"
 WORK_NAMESPACE = "agentpatterns-work"

@@ -13,6 +13,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Overwrite
 
 from agentpatterns._base.values import typed_dict
+from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.tasks import Path
 
 GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
@@ -67,7 +68,13 @@ def with_channel(graph: GraphT, key: str, channel: BaseChannel[Any, Any, Any]) -
 def is_langchain_agent(graph: object) -> bool:
     """Whether `create_agent` built it, so that it sends its `messages` to a model as they are."""
     metadata = (graph.config or {}).get("metadata", {}) if isinstance(graph, Pregel) else {}
-    return bool(metadata.get("ls_integration") == "langchain_create_agent")
+    return bool(metadata.get("ls_integration") in ("langchain_create_agent", "deepagents"))
+
+
+def graphs_of_root() -> list[Any]:
+    """The graphs that x-ray shows for the nodes of the outermost running graph."""
+    *_, root = loops_around()
+    return [graph for node in root.nodes.values() for graph in node.subgraphs]
 
 
 def is_reserved_node_name(name: str) -> bool:

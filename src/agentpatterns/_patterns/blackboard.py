@@ -1,38 +1,33 @@
 """Agents that fire on a shared state, with no manager."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
-from agentpatterns._base.bounds import in_sequence
-from agentpatterns._base.flow import Flow
-from agentpatterns._base.outcome import amended, outcome
-from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.node import Next, NodeContext
-from agentpatterns._core.builder.parallel import (
-    commit_together,
-    declare_results,
-    hold_result,
-    refuse_conflicts,
-    take_results,
+from langgraph.constants import END
+
+from agentpatterns.authoring import (
+    Context,
+    Flow,
+    Graph,
+    GraphOptions,
+    Next,
+    NodeContext,
+    Outcome,
+    Pattern,
+    Route,
+    Step,
+    Var,
+    outcome,
 )
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
-from agentpatterns._core.builder.rounds import ROUNDS, Rounds, Until
-from agentpatterns._core.limits.stop import raise_if_stopped
-from agentpatterns._core.limits.visibility import muted
-from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes, rule_holds
-from agentpatterns._core.steps.spec import Var
 
-_READY = Var[list[str]]("_ready", [])  # the nodes of this round
-_LATEST = Var("_latest", outcome("ok"))  # the status and reason of the last round
+_STANDS_FOR_THE_TURN = frozenset({"rejected", "pending"})
 
 
 def make_blackboard(
     agents: Mapping[str, Route],
     *,
-    until: Until | None = None,
+    until: Callable[..., Any] | None = None,
     max_rounds: int = 10,
     on_exhausted: Step | None = None,
     **options: Unpack[GraphOptions[Context]],
@@ -47,7 +42,8 @@ def make_blackboard(
     Args:
         agents: `Route(step, when=...)` by name. An agent should change what its `when` reads, or
             it is ready again. One with no `when` is always ready. How it ends does not stop the
-            others: a `when` can read that in `state["outcomes"]`.
+            others: a `when` can read that in `state["outcomes"]`. One that ended `rejected` or
+            `pending` does not run again in that turn.
         until: A function `state -> bool`, sync or async, asked after each round. True ends the
             turn, even if an agent is ready.
         max_rounds: The most rounds in a turn.
@@ -57,7 +53,8 @@ def make_blackboard(
     Returns:
         A compiled graph. It ends `exhausted`, with the reason `max_rounds`, if the rounds ran out.
         Otherwise it has the status that the agents of the last round share, else `partial`, or
-        `ok` if none ran. The detail `rounds` counts the rounds.
+        `ok` if none ran. It is `partial` too if they were `ok`, but an earlier agent was not and
+        was not run again. The detail `rounds` counts the rounds.
 
     Raises:
         AgentPatternsError: In a run, if two agents of one round write a key that has no reducer.
@@ -83,62 +80,85 @@ def make_blackboard(
         >>> result["text"], result["outcome"]
         ('News: rye is back.', {'status': 'ok', 'reason': None, 'rounds': 2})
     """
-    require_routes("agents", agents)
-    nodes = node_names(agents)
-    routes = {nodes[name]: route for name, route in agents.items()}
-    rounds = Rounds(until, max_rounds, on_exhausted, routes)
-    choose, merge = free_name("choose", routes), free_name("merge", routes)
-    board = _Board(routes, rounds)
-
     pattern = Pattern("blackboard", **options)
-    pattern.declare(_READY, _LATEST)
-    declare_results(pattern)
-    pattern.node(choose, board.choose, to=[*routes, *rounds.exits])
-    bounds = []
-    for name, node in nodes.items():
-        child = pattern.step(node, agents[name].step, _run, to=(), argument=f"agents[{name!r}]")
-        bounds.append(child.bound)
-        pattern.edge(node, merge)
-    pattern.node(merge, board.merge, to=())
-    pattern.edge(merge, choose)
-    return pattern.compile(
-        bound=rounds.declare(pattern, in_sequence(*bounds)), supersteps=3 * max_rounds + 2
+    routes = pattern.routes("agents", agents)
+    board = _Board(
+        routes=routes,
+        until=pattern.function("until", until, "state -> bool"),
+        max_rounds=pattern.count("max_rounds", max_rounds),
+        choosing=pattern.free_name("choose"),
+        merging=pattern.free_name("merge"),
+        closing=None if on_exhausted is None else pattern.free_name("on_exhausted"),
+        rounds=pattern.var("rounds", 0),
+        latest=pattern.var("latest", outcome("ok")),
+        setbacks=pattern.var("setbacks", dict[str, Outcome]()),
     )
+
+    exits = [END, board.closing] if board.closing else [END]
+    pattern.node(board.choosing, board.choose, to=[board.merging, *exits], max_runs=max_rounds + 1)
+    pattern.parallel(
+        board.merging,
+        {node: route.step for node, route in routes.items()},
+        board.merge,
+        to=[board.choosing],
+        max_runs=max_rounds,
+        limit="max_rounds",
+        draft=False,
+    )
+    if board.closing and on_exhausted is not None:
+        pattern.closing(board.closing, on_exhausted)
+    return pattern.compile()
 
 
 @dataclass(frozen=True)
 class _Board:
+    """The bodies of the nodes, whose names are `choosing`, `merging` and `closing`.
+
+    Attributes:
+        rounds: How many have been completed.
+        latest: How the last of them ended.
+        setbacks: How each agent ended whose last run was not `ok`.
+    """
+
     routes: Mapping[str, Route]
-    rounds: Rounds
+    until: Callable[..., Any] | None
+    max_rounds: int
+    choosing: str
+    merging: str
+    closing: str | None
+    rounds: Var[int]
+    latest: Var[Outcome]
+    setbacks: Var[dict[str, Outcome]]
 
     def choose(self, ctx: NodeContext) -> Flow[Next]:
-        raise_if_stopped()
-        completed = ctx[ROUNDS]
-        finished = amended(ctx[_LATEST], rounds=completed)
-        if completed and (yield from self.rounds.is_done(ctx)):
+        rounds = ctx[self.rounds]
+        finished: Outcome = {**ctx[self.latest], "rounds": rounds}
+        if rounds and self.until and (yield from ctx.call(self.until, ctx.state)):
             return finished
-        ready = []
-        for node, route in self.routes.items():
-            if route.when is None or (yield from rule_holds(route, ctx)):
-                ready.append(node)
-        if completed == self.rounds.limit and (ready or self.rounds.until):
-            return self.rounds.exhausted(ctx)
-        ctx[_READY] = ready
-        return ready or finished
+        ready = yield from self._ready(ctx)
+        if rounds == self.max_rounds and (ready or self.until):
+            ran_out = outcome("exhausted", "max_rounds", rounds=rounds)
+            return ctx.close_with(self.closing, ran_out) if self.closing else ran_out
+        return ctx.fan_out(self.merging, ready) if ready else finished
 
     def merge(self, ctx: NodeContext) -> Next:
-        results = take_results(ctx, self.routes)
-        updates = [(node, result.writes) for node, result in results.items()]
-        refuse_conflicts(ctx.keys, updates, "make their `when`s exclude each other")
-        commit_together(ctx, [*results.values()])
-        first, *others = results.values()
-        agree = all(other.status == first.status for other in others)
-        ctx[_LATEST] = first.ending() if agree else outcome("partial")
-        ctx[ROUNDS] = ctx[ROUNDS] + 1
-        return None
+        ctx.keep(*ctx.results.values())
+        endings = {node: result.ending() for node, result in ctx.results.items()}
+        so_far = {**ctx[self.setbacks], **endings}
+        setbacks = {node: ended for node, ended in so_far.items() if ended["status"] != "ok"}
+        ending, *others = endings.values()
+        agree = all(other["status"] == ending["status"] for other in others)
+        if setbacks and (ending["status"] == "ok" or not agree):
+            ending = outcome("partial")
+        ctx[self.latest], ctx[self.setbacks] = ending, setbacks
+        ctx[self.rounds] += 1
+        return self.choosing
 
-
-def _run(ctx: NodeContext) -> Flow[Next]:
-    with muted() if len(ctx[_READY]) > 1 else nullcontext():  # or their tokens would interleave
-        hold_result(ctx, (yield from ctx.run()))
-    return None
+    def _ready(self, ctx: NodeContext) -> Flow[list[str]]:
+        setbacks = ctx[self.setbacks]
+        ready = []
+        for node, route in self.routes.items():
+            is_settled = node in setbacks and setbacks[node]["status"] in _STANDS_FOR_THE_TURN
+            if not is_settled and (route.when is None or (yield from ctx.holds(route))):
+                ready.append(node)
+        return ready

@@ -15,11 +15,14 @@ from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.state.reducers import latest
+from agentpatterns._core.steps.discovery import patterns_in
 from agentpatterns._core.steps.handoff import handoffs_made
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
 from agentpatterns._core.steps.spec import Var
+from agentpatterns._langgraph.graphs import graphs_of_root
 
+_KIND = "handoff_team"
 _ACTIVE = "active_agent"
 # The agents that have had the conversation this turn, before this one.
 _HELD_BY = Var[list[str]]("_held_by", [])
@@ -36,8 +39,8 @@ def make_handoff_team(
     """Let one agent at a time answer, and pass the conversation on with a `handoff_tool`.
 
     All agents read and add to the same `messages`. The state key `active_agent` names the one
-    who holds the thread. It still does next turn, if the team is the root graph (wrapped or not)
-    or the parent declares `active_agent`; otherwise, or if that names no member, `start` answers.
+    who holds the thread. That agent answers the next turn too, wherever the team is nested. A
+    parent that declares `active_agent` can read and set it. If it names no member, `start` answers.
 
     A library agent and one from `create_agent` are each shown a history that providers accept,
     whatever tools the others have. Any other graph gets the messages as they are. A member that
@@ -88,9 +91,10 @@ def make_handoff_team(
     require_count("max_handoffs", max_handoffs, least=0)
     nodes = node_names(agents)
     members = [*nodes.values()]
-    team = _Team(nodes, start, max_handoffs, free_name("on_exhausted", members))
 
-    pattern = Pattern("handoff_team", **options)
+    pattern = Pattern(_KIND, **options)
+    holder = pattern.var("holder", "", lasts=True)
+    team = _Team(nodes, start, max_handoffs, free_name("on_exhausted", members), holder)
     # With a reducer, so that teams that run side by side, or one inside another, do not collide.
     pattern.keys.declare(_ACTIVE, Annotated[str | None, latest])
     pattern.declare(_HELD_BY)
@@ -120,9 +124,13 @@ class _Team:
     start: str
     max_handoffs: int
     closing: str
+    holder: Var[str]
 
     def choose(self, ctx: NodeContext) -> Next:
-        active = ctx.state.get(_ACTIVE, self.start)
+        holder = ctx[self.holder]
+        active = ctx.state.get(_ACTIVE, holder)
+        if holder and holder != active and _is_one_of_several():
+            active = holder  # the key is shared, and names the agent of the team that ran last
         return self._give_to(active if active in self.nodes else self.start, ctx)
 
     def run(self, name: str, ctx: NodeContext) -> Flow[Next]:
@@ -147,4 +155,12 @@ class _Team:
 
     def _give_to(self, name: str, ctx: NodeContext) -> str:
         ctx.write(_ACTIVE, name)
+        if name != ctx[self.holder]:
+            ctx[self.holder] = name
         return self.nodes[name]
+
+
+def _is_one_of_several() -> bool:
+    """Whether the run's outermost graph shows more than one team."""
+    graphs = graphs_of_root()
+    return sum(spec.kind == _KIND for graph in graphs for _, spec in patterns_in(graph)) > 1

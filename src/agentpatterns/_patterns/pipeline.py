@@ -1,41 +1,44 @@
 """Steps in a fixed order, once or round after round."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from langgraph.constants import END
 
-from agentpatterns._base.bounds import in_sequence
-from agentpatterns._base.flow import Flow
-from agentpatterns._base.outcome import Outcome, outcome
-from agentpatterns._base.validation import require_instance
-from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.node import Next, NodeContext
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
-from agentpatterns._core.builder.rounds import ROUNDS, Rounds, Until
-from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes, rule_holds
-from agentpatterns._core.steps.spec import Var
+from agentpatterns.authoring import (
+    Context,
+    Flow,
+    Graph,
+    GraphOptions,
+    Next,
+    NodeContext,
+    Outcome,
+    Pattern,
+    Route,
+    Step,
+    Var,
+    outcome,
+)
 
-# The status and reason of the last step that ran.
-_LATEST = Var("_latest", outcome("ok"))
 _STOPS_IT = frozenset({"rejected", "pending", "failed", "exhausted"})
 
 
 def make_pipeline(
     steps: Mapping[str, Step | Route],
     *,
-    until: Until | None = None,
+    until: Callable[..., Any] | None = None,
     max_rounds: int = 1,
     on_exhausted: Step | None = None,
     **options: Unpack[GraphOptions[Context]],
 ) -> Graph[Context]:
     """Run steps in order, each on the state that those before it left; optionally, in rounds.
 
-    A step that ends `rejected`, `pending`, `failed` or `exhausted` stops the pipeline. A compiled
-    graph that is no pattern and follows a reply is given a closing user message, which is not
-    kept, since providers refuse a request that ends on an assistant message.
+    A step that ends `rejected`, `pending`, `failed` or `exhausted` stops the pipeline. After a
+    step abstains, the later steps that have no `when` are skipped. A compiled graph that is no
+    pattern and follows a reply is given a closing user message, which is not kept, since providers
+    refuse a request that ends on an assistant message.
 
     Args:
         steps: The steps by name. A `Route` is skipped if its `when` is false when its turn comes.
@@ -49,8 +52,12 @@ def make_pipeline(
     Returns:
         A compiled graph. It ends `exhausted`, with the reason `max_rounds`, if `until` never held.
         Otherwise it has the status and reason of the last step that ran, or `ok` if none did.
+        If that step was `ok` but an earlier one was not, and was not done again, it is `partial`.
         The detail `rounds` counts the rounds that were begun. `outcomes` has the latest outcome
         of each step that is a pattern, under its name.
+
+    Raises:
+        ValueError: If a step before the last holds a gate with `mode="pending"`.
 
     Example:
         >>> from typing import TypedDict
@@ -69,71 +76,119 @@ def make_pipeline(
         >>> result["volume"], result["messages"][-1].text, result["outcome"]
         (8, 'It is ready.', {'status': 'ok', 'reason': None, 'rounds': 3})
     """
-    routes = _as_routes(steps)
-    nodes = node_names(routes)
-    taken = set(nodes.values())
-    rounds = Rounds(until, max_rounds, on_exhausted, taken)
-    goes_round = until is not None or max_rounds > 1
-    end_of_round = free_name("round", taken) if goes_round else END
-    # A condition has a node of its own, so that it is not asked again when its step resumes.
-    entrances = [
-        nodes[name] if route.when is None else free_name(f"{nodes[name]}_when", taken)
-        for name, route in routes.items()
-    ]
-
     pattern = Pattern("pipeline", **options)
-    pattern.declare(_LATEST)
-    bounds = []
-    for name, entrance, after in zip(
-        routes, entrances, [*entrances[1:], end_of_round], strict=True
-    ):
-        route, node = routes[name], nodes[name]
-        if entrance != node:
-            pattern.node(entrance, partial(_enter, route, node, after), to=[node, after])
-        body = partial(_run, after)
-        to = [*dict.fromkeys([after, END])]
-        bounds.append(
-            pattern.step(node, route.step, body, to=to, argument=f"steps[{name!r}]").bound
-        )
-    if goes_round:
-        body = partial(_end_round, rounds, entrances[0])
-        pattern.node(end_of_round, body, to=[entrances[0], *rounds.exits])
-    return pattern.compile(
-        bound=rounds.declare(pattern, in_sequence(*bounds), can_run_out=until is not None),
-        supersteps=max_rounds * (2 * len(routes) + 1) + 1,
+    routes = pattern.routes("steps", steps, or_steps=True)
+    until = pattern.function("until", until, "state -> bool")
+    pattern.count("max_rounds", max_rounds)
+    goes_round = until is not None or max_rounds > 1
+    line = _Line(
+        routes=routes,
+        # A condition has a node of its own, so that it is not asked again when its step resumes.
+        entrances={
+            node: node if route.when is None else pattern.free_name(f"{node}_when")
+            for node, route in routes.items()
+        },
+        end_of_round=pattern.free_name("round") if goes_round else END,
+        closing=pattern.free_name("on_exhausted") if until and on_exhausted is not None else None,
+        until=until,
+        max_rounds=max_rounds,
+        rounds=pattern.var("rounds", 0),
+        latest=pattern.var("latest", outcome("ok")),
+        setbacks=pattern.var("setbacks", dict[str, Outcome]()),
     )
 
+    each_round = partial(pattern.node, max_runs=max_rounds, limit="max_rounds")
+    for node, route in routes.items():
+        onward = [line.after(node), line.after(node, skipping=True)]
+        if route.when is not None:
+            each_round(line.entrances[node], partial(line.enter, node), to=[node, *onward])
+        each_round(node, line.run, step=route.step, to=[*onward, END])
+    if goes_round:
+        exits = [line.closing, END] if line.closing else [END]
+        each_round(line.end_of_round, line.end_round, to=[line.start, *exits])
+    if on_exhausted is not None:  # without `until` it never runs, but a wrong one is still wrong
+        owner = pattern if line.closing else Pattern("pipeline")
+        owner.closing(line.closing or "on_exhausted", on_exhausted)
 
-def _as_routes(steps: Mapping[str, Step | Route]) -> dict[str, Route]:
-    require_instance("steps", steps, Mapping, 'a dict from names to steps, such as {"draft": step}')
-    routes = {name: s if isinstance(s, Route) else Route(s) for name, s in steps.items()}
-    require_routes("steps", routes)
-    return routes
-
-
-def _enter(route: Route, node: str, after: str, ctx: NodeContext) -> Flow[Next]:
-    if route.when is None or (yield from rule_holds(route, ctx)):
-        return node
-    return _ending(ctx, ctx[_LATEST]) if after == END else after
-
-
-def _run(after: str, ctx: NodeContext) -> Flow[Next]:
-    result = yield from ctx.run()
-    ctx.keep(result)
-    if after == END or result.status in _STOPS_IT:
-        return _ending(ctx, result.ending())
-    ctx[_LATEST] = result.ending()
-    return after
-
-
-def _end_round(rounds: Rounds, first: str, ctx: NodeContext) -> Flow[Next]:
-    if (yield from rounds.is_done(ctx)):
-        return _ending(ctx, ctx[_LATEST])
-    if ctx[ROUNDS] + 1 < rounds.limit:
-        ctx[ROUNDS] = ctx[ROUNDS] + 1
-        return first
-    return _ending(ctx, ctx[_LATEST]) if rounds.until is None else rounds.exhausted(ctx)
+    for node in list(routes)[:-1]:
+        if pattern.files_requests(node):
+            raise ValueError(
+                f'steps[{node!r}] holds a gate with mode="pending". An approval runs only the '
+                "gate's action, so the steps after it would never run. Move the later steps into "
+                "the action: make_approval_gate(make_pipeline({...}), ...)."
+            )
+    return pattern.compile()
 
 
-def _ending(ctx: NodeContext, latest: Outcome) -> Outcome:
-    return {**latest, "rounds": ctx[ROUNDS] + 1}
+@dataclass(frozen=True)
+class _Line:
+    """The bodies of the nodes.
+
+    Attributes:
+        routes: The steps, by node.
+        entrances: For each of those nodes, the one that comes first: its condition's, or itself.
+        rounds: How many have been completed.
+        latest: How the last step that ran ended.
+        setbacks: How each step ended whose last run was not `ok`.
+    """
+
+    routes: Mapping[str, Route]
+    entrances: Mapping[str, str]
+    end_of_round: str
+    closing: str | None
+    until: Callable[..., Any] | None
+    max_rounds: int
+    rounds: Var[int]
+    latest: Var[Outcome]
+    setbacks: Var[dict[str, Outcome]]
+
+    @property
+    def start(self) -> str:
+        return next(iter(self.entrances.values()))
+
+    def after(self, node: str, *, skipping: bool = False) -> str:
+        """What follows a step. `skipping` passes over the steps that have no `when`."""
+        nodes = list(self.routes)
+        later = nodes[nodes.index(node) + 1 :]
+        wanted = (
+            self.entrances[n] for n in later if not skipping or self.routes[n].when is not None
+        )
+        return next(wanted, self.end_of_round)
+
+    def enter(self, node: str, ctx: NodeContext) -> Flow[Next]:
+        return node if (yield from ctx.holds(self.routes[node])) else self._go_on(node, ctx)
+
+    def run(self, ctx: NodeContext) -> Flow[Next]:
+        result = yield from ctx.run()
+        ctx.keep(result)
+        ctx[self.latest] = result.ending()
+        if result.status != "ok":
+            ctx[self.setbacks] = {**ctx[self.setbacks], ctx.node: result.ending()}
+        elif ctx.node in ctx[self.setbacks]:
+            ctx[self.setbacks] = {n: o for n, o in ctx[self.setbacks].items() if n != ctx.node}
+        return self._ending(ctx) if result.status in _STOPS_IT else self._go_on(ctx.node, ctx)
+
+    def end_round(self, ctx: NodeContext) -> Flow[Next]:
+        if self.until and (yield from ctx.call(self.until, ctx.state)):
+            return self._ending(ctx)
+        if ctx[self.rounds] + 1 < self.max_rounds:
+            ctx[self.rounds] += 1
+            return self.start
+        if self.until is None:
+            return self._ending(ctx)
+        ran_out = outcome("exhausted", "max_rounds", rounds=self.max_rounds)
+        return ctx.close_with(self.closing, ran_out) if self.closing else ran_out
+
+    def _go_on(self, node: str, ctx: NodeContext) -> Next:
+        nodes = list(self.routes)
+        abstained = (n for n, ended in ctx[self.setbacks].items() if ended["status"] == "abstained")
+        skipping = any(nodes.index(n) <= nodes.index(node) for n in abstained)
+        after = self.after(node, skipping=skipping)
+        return self._ending(ctx) if after == END else after
+
+    def _ending(self, ctx: NodeContext) -> Outcome:
+        ending, setbacks = ctx[self.latest], ctx[self.setbacks]
+        if ending["status"] == "ok" and setbacks:
+            first = next(node for node in self.routes if node in setbacks)
+            ending = outcome("partial", setbacks[first]["reason"])
+        return {**ending, "rounds": ctx[self.rounds] + 1}

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from typing import Any, Literal, TypeAlias, Unpack, cast
 
 from langchain_core.messages import (
@@ -39,8 +38,6 @@ from agentpatterns._core.messages.calls import calls_of, error_result
 from agentpatterns._core.messages.history import prepare_history
 from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.messages.portable import with_valid_name, with_well_formed_calls
-from agentpatterns._core.messages.reading import text_of
-from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.messages.results import safe_result
 from agentpatterns._core.models.chat import (
     ChatModel,
@@ -62,9 +59,9 @@ from agentpatterns._core.models.tool_use import (
     read_system_prompt,
     refusals,
 )
-from agentpatterns._core.steps.handoff import handoff_in, is_tool_name
+from agentpatterns._core.steps.handoff import is_tool_name
 from agentpatterns._core.steps.kinds import Step
-from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.result import Result, report_of
 from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import digest
@@ -91,7 +88,6 @@ OPEN_HOP = Var[Any]("_open_hop", None)  # {"reply", "tasks", "errors"}
 logger = logging.getLogger("agentpatterns")
 
 FAILED = "The agent failed."
-NO_REPLY = "The agent finished without a reply."
 NO_TASK = 'This call was not run. It takes one argument, "task": text that says what to do.'
 ALREADY_ASKED = (
     "This call was not run, because an agent takes one task at a time. "
@@ -378,25 +374,3 @@ def read_calls(
         else:
             tasks[by_tool[asked["name"]]] = asked
     return tasks, errors
-
-
-def report_of(call: ToolCall, result: Result) -> ToolMessage:
-    """An agent's reply, after a note of how it ended unless that was `ok`."""
-    text = reply_text(result.reply) if result.reply else _closing_results(result)
-    status, reason = result.status, result.outcome.get("reason")
-    if status == "ok" and result.reply and (fault := unfinished(result.reply)):
-        status, reason, text = "failed", fault, ""  # a foreign agent passes on half an answer
-    if status != "ok":
-        because = f" ({reason})" if reason else ""
-        text = f"[The agent ended with the status {status}{because}.]\n{text}".strip()
-    if status == "failed":
-        return error_result(call, text)
-    return ToolMessage(text or NO_REPLY, tool_call_id=call["id"], name=call["name"])
-
-
-def _closing_results(result: Result) -> str:
-    """`create_agent` gives a `response_format` or a `return_direct` answer as a tool result."""
-    if result.status != "ok" or handoff_in(result.messages):
-        return ""
-    last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(result.messages))
-    return "\n\n".join(reversed([text_of(message) for message in last_first]))

@@ -6,76 +6,72 @@ not even `get_state` can open.
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from langgraph.errors import InvalidUpdateError
 
 from agentpatterns._base.errors import MisuseError
-from agentpatterns._core.builder.node import NodeContext
-from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.graphs import overwritten
 
-_RESULTS = Var[dict[str, Any]]("_results", {}, Annotated[dict, operator.or_])
+if TYPE_CHECKING:
+    from agentpatterns._core.builder.node import NodeContext
+    from agentpatterns._core.builder.pattern import Pattern
+
+RESULTS = Var[dict[str, Any]]("_results", {}, Annotated[dict, operator.or_])
 
 
 class ConflictingUpdatesError(MisuseError, InvalidUpdateError):
     """Two things that ran in parallel each replaced the value of one key."""
 
 
-def declare_results(pattern: Pattern) -> None:
-    pattern.declare(_RESULTS)
+def declare_results(pattern: "Pattern") -> None:
+    pattern.declare(RESULTS)
 
 
-def hold_result(ctx: NodeContext, result: Result) -> None:
-    ctx[_RESULTS] = {ctx.node: result.to_data()}
+def hold_result(ctx: "NodeContext", result: Result, key: str | None = None) -> None:
+    ctx[RESULTS] = {ctx.node if key is None else key: result.to_data()}
 
 
-def held_results(ctx: NodeContext, order: Iterable[str]) -> dict[str, Result]:
+def held_results(ctx: "NodeContext", order: Iterable[str]) -> dict[str, Result]:
     """The held results, by node. Those of the nodes in `order` that did not run are left out."""
-    held = ctx[_RESULTS]
+    held = ctx[RESULTS]
     return {node: Result.from_data(held[node]) for node in order if node in held}
 
 
-def take_results(ctx: NodeContext, order: Iterable[str]) -> dict[str, Result]:
+def take_results(ctx: "NodeContext", order: Iterable[str]) -> dict[str, Result]:
     """As `held_results`, leaving none for the next round."""
-    ctx.reset(_RESULTS)
+    ctx.reset(RESULTS)
     return held_results(ctx, order)
 
 
-def commit_together(ctx: NodeContext, results: Sequence[Result]) -> None:
-    """Commit in order. Edits go first: one that writes the history anew must not undo a reply."""
-    for result in results:
-        ctx.keep(replace(result, messages=[]))
-    ctx.publish(message for result in results for message in result.messages)
+def commit_together(ctx: "NodeContext", results: Sequence[Result]) -> None:
+    """Commit in order."""
+    ctx.keep(*results)
 
 
 def refuse_conflicts(
     keys: Keys, updates: Iterable[tuple[str, Iterable[Write]]], other_fix: str
 ) -> None:
-    """Raise if one of the named `updates` replaces the value of a key that another one writes.
+    """Raise if one of the named `updates` replaces the value of a key that an earlier one wrote.
 
     `other_fix` says how to keep them from overlapping.
     """
-    first: dict[str, tuple[str, bool]] = {}
+    writers: dict[str, str] = {}
     for name, writes in updates:
-        replaces: dict[str, bool] = {}
-        for key, write in writes:
-            replaces[key] = replaces.get(key) or _replaces(keys, key, write)
-        for key, is_replaced in replaces.items():
-            if key in first and (is_replaced or first[key][1]):
+        for key, write in (own := list(writes)):
+            if key in writers and _replaces(keys, key, write):
                 fix = "Give the key a reducer in state_schema="
                 if keys.reducers.get(key):
                     fix = "Write to the key through its reducer, without Overwrite"
                 raise ConflictingUpdatesError(
-                    f"{first[key][0]!r} and {name!r} ran in parallel and both set {key!r}, so one "
+                    f"{writers[key]!r} and {name!r} ran in parallel and both set {key!r}, so one "
                     f"update would be lost. {fix}, or {other_fix}."
                 )
-            first.setdefault(key, (name, is_replaced))
+        writers.update((key, name) for key, _ in own)
 
 
 def _replaces(keys: Keys, key: str, write: object) -> bool:

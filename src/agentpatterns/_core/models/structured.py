@@ -7,9 +7,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from langchain_core.messages import BaseMessage
 from pydantic import BaseModel, ValidationError
 
-from agentpatterns._core.messages.replies import without_thinking
+from agentpatterns._core.messages.replies import reply_text, unfinished, without_thinking
 from agentpatterns._core.messages.values import fault_in
 from agentpatterns._core.models.fields import as_meant, unread_keys
 
@@ -49,6 +50,19 @@ def parse_into(schema: type[Parsed], text: str) -> tuple[Parsed | None, list[str
     if problems and (meant := as_meant(schema, value)) != value:
         return _validated(schema, meant)
     return parsed, problems
+
+
+def parse_reply(schema: type[Parsed], reply: BaseMessage) -> tuple[Parsed | None, list[str]]:
+    """Read a model's reply as an instance of a Pydantic class.
+
+    The JSON may be bare, fenced, wrapped or amid prose, as long as it has one meaning.
+
+    Returns:
+        The instance and no problems, or `None` and the problems, worded for the model.
+    """
+    if fault := unfinished(reply):
+        return None, [f"The reply was {fault.replace('_', ' ')}. Reply again, more briefly."]
+    return parse_into(schema, reply_text(reply))
 
 
 def format_instructions(schema: type[BaseModel]) -> str:

@@ -2,15 +2,22 @@
 
 import functools
 import inspect
+import re
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from types import CodeType
 from typing import Any
 
 from langchain_core.runnables import RunnableLambda
+from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
+from agentpatterns._core.steps.spec import PatternSpec, spec_of
+
+# A function that has none of these names, and calls no helper, only mentions its graphs.
+_RUNS = re.compile("invoke|stream|batch")
 _MAX_DEPTH = 4
 _MAX_WIDTH = 64  # a closure may hold a whole data set
 
@@ -27,6 +34,14 @@ def find_graph(step: object) -> PregelProtocol[Any, Any, Any, Any] | None:
             seen.add(id(candidate))
             queue.extend((part, depth + 1) for part in islice(parts_of(candidate), _MAX_WIDTH))
     return None
+
+
+def patterns_in(graph: object) -> Iterator[tuple[list[str], PatternSpec]]:
+    """Each pattern that x-ray shows in `graph`, itself included, and the nodes that lead to it."""
+    if isinstance(graph, Pregel):
+        for path, below in [("", graph), *graph.get_subgraphs(recurse=True)]:
+            if spec := spec_of(below):
+                yield path.split("|") if path else [], spec
 
 
 def parts_of(value: object) -> Iterable[object]:
@@ -54,5 +69,16 @@ def _referred_to_by(function: Any) -> list[object]:
         with suppress(ValueError):  # a variable that is assigned later
             referred.append(cell.cell_contents)
     referred.extend(function.__globals__.get(name) for name in function.__code__.co_names)
+    may_run = _RUNS.search(" ".join(_names_in(function.__code__))) or any(map(callable, referred))
     # Not the functions that it calls: they may use a graph on a thread of its own.
-    return [value for value in referred if not inspect.isfunction(value)]
+    return [
+        value
+        for value in referred
+        if not inspect.isfunction(value) and (may_run or not isinstance(value, PregelProtocol))
+    ]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(inner)

@@ -14,6 +14,7 @@ from langchain_core.runnables import (
     RunnableWithFallbacks,
 )
 from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
@@ -31,9 +32,11 @@ from agentpatterns._core.models.chat import is_chat_model
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import reducer_of, seed
+from agentpatterns._core.steps.agent_state import AgentState
 from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.handoff import ends_at_handoff, handoff_targets
 from agentpatterns._core.steps.partial_output import own_recursion_limit, run_graph
+from agentpatterns._core.steps.real_writes import save_for_the_resume, with_real_writes
 from agentpatterns._core.steps.result import (
     Result,
     Shown,
@@ -48,6 +51,8 @@ from agentpatterns._core.steps.synthetic_messages import (
     with_originals,
     without_synthetic,
 )
+from agentpatterns._langgraph.agents import is_model_name, opened
+from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 
 T = TypeVar("T")
@@ -81,6 +86,21 @@ class Child(ABC):
     def handoffs(self) -> tuple[str, ...]:
         """The agents that it is known to be able to hand the conversation to."""
         return self.spec.handoffs if self.spec else handoff_targets(tools_of(self.graph))
+
+    @property
+    def hints(self) -> Mapping[str, Any]:
+        """The state keys that it declares for the pattern that runs it."""
+        return self.spec.keys.hints if self.spec else {}
+
+    @property
+    def lasting_keys(self) -> Collection[str]:
+        """Those of them that must last from turn to turn."""
+        return self.spec.lasting_keys if self.spec else ()
+
+    @property
+    def parses(self) -> bool:
+        """Whether it writes `structured_response`."""
+        return self.spec.parses_below if self.spec else "structured_response" in self.hints
 
     @abstractmethod
     def _bound(self) -> Bound: ...
@@ -135,6 +155,18 @@ class ForeignGraph(Child):
 
     graph: CompiledStateGraph[Any, Any, Any, Any]
 
+    def __init__(self, node: str, step: Any) -> None:
+        super().__init__(node, step)
+        self._agent = AgentState(self.graph) if is_langchain_agent(self.graph) else None
+
+    @property
+    def hints(self) -> Mapping[str, Any]:
+        return self._agent.hints if self._agent else {}
+
+    @property
+    def lasting_keys(self) -> Collection[str]:
+        return self._agent.shared if self._agent else ()
+
     def _bound(self) -> Bound:
         return unknown("foreign graph")
 
@@ -144,17 +176,25 @@ class ForeignGraph(Child):
         real = given.get("messages", [])
         if shown := history_for(self.graph, real):
             given["messages"] = shown
-        input = {key: self._seed(key, value) for key, value in given.items()}
+        recalled = (yield from self._agent.recall(real)) if self._agent else {}
+        input = {key: self._seed(key, value) for key, value in {**recalled, **given}.items()}
+        step = opened(self.step, self._agent.own) if self._agent and self._agent.own else self.step
+        updates: list[Mapping[str, Any]] = []
         with speaking(), _explaining_absence(accepted.keys() - keys.hints.keys(), keys):
             if self.step is self.graph:
-                run = yield from run_graph(
-                    self.graph, input, until=ends_at_handoff(self.graph, shown)
-                )
+                try:
+                    run = yield from run_graph(step, input, ends_at_handoff(step, shown), updates)
+                except GraphInterrupt:
+                    yield from save_for_the_resume(updates, keys)
+                    raise
                 final, stopped, below = run.output, run.stopped, run.transcripts_below()
             else:
-                final, stopped, below = (yield from invoke(self.step, input)), None, iter(())
+                final, stopped, below = (yield from invoke(step, input)), None, iter(())
         before, after = without_synthetic(given), without_synthetic(fields_of(final) or {})
         result = with_originals(read_final_state(after, keys, before, self.node), shown, real)
+        result = yield from with_real_writes(result, updates, keys, before)
+        if self._agent:
+            yield from self._agent.remember(recalled, after, real)
         if stopped is None:
             return result
         parts = ([*part, *close_open_calls(part, NOT_RUN)] for part in (result.messages, *below))
@@ -187,6 +227,14 @@ class Fallbacks(Child):
         super().__init__(node, step)
         self._attempts = [as_child(node, runnable) for runnable in step.runnables]
 
+    @property
+    def hints(self) -> Mapping[str, Any]:
+        return {key: hint for attempt in self._attempts for key, hint in attempt.hints.items()}
+
+    @property
+    def lasting_keys(self) -> Collection[str]:
+        return [key for attempt in self._attempts for key in attempt.lasting_keys]
+
     def _bound(self) -> Bound:
         return in_sequence(*(attempt._bound() for attempt in self._attempts))
 
@@ -213,6 +261,11 @@ def as_child(node: str, step: object, argument: str | None = None) -> Child:
     while isinstance(inner, RunnableBindingBase):
         inner = inner.bound
     if isinstance(step, str):
+        if is_model_name(step):
+            raise ValueError(
+                f"{argument or node} is {step!r}, which would be sent to the user as a fixed "
+                f"reply. To have that model reply, use make_tool_agent_subgraph({step!r}, [])."
+            )
         return FixedReply(node, step)
     if spec_of(step):
         return NestedPattern(node, step)

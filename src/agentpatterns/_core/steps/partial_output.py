@@ -38,9 +38,14 @@ def _converses(graph: AnyGraph) -> bool:
 
 @dataclass
 class GraphRun:
-    """How far a graph got: its output and, if a limit stopped it, why."""
+    """How far a graph got: its output and, if a limit stopped it, why.
+
+    Attributes:
+        committed: The updates of its nodes in this call, in order.
+    """
 
     graph: AnyGraph
+    committed: list[Mapping[str, Any]] = field(default_factory=list)
     output: Any = None
     stopped: str | None = None
     _depth: int | None = None
@@ -60,6 +65,7 @@ class GraphRun:
             parts = (p for u in updates for p in (u if isinstance(u, list) else [u]))
             self._uncommitted.extend(part for part in parts if isinstance(part, dict))
         elif not (isinstance(chunk, dict) and "__interrupt__" in chunk):
+            self.committed += self._uncommitted
             self.output, self._uncommitted, self._running_below = chunk, [], {}
             return True
         return False
@@ -92,16 +98,20 @@ class GraphRun:
 
 
 def run_graph(
-    graph: Pregel[Any, Any, Any, Any], input: Any, until: Callable[[Any], bool] | None = None
+    graph: Pregel[Any, Any, Any, Any],
+    input: Any,
+    until: Callable[[Any], bool] | None = None,
+    committed: list[Mapping[str, Any]] | None = None,
 ) -> Flow[GraphRun]:
     """Like `invoke`, except that a `Stop` returns the work that was finished.
 
-    The graph is left early, between two supersteps, once `until` holds for its state.
+    The graph is left early, between two supersteps, once `until` holds for its state. Its nodes'
+    updates are added to `committed` as it goes, so that they are there after a pause too.
     """
     if has_deadline():  # or a node that finished may go unreported while its sibling hangs
         graph = copy.copy(graph)
         graph.stream_eager = True
-    run = GraphRun(graph)
+    run = GraphRun(graph, [] if committed is None else committed)
     looks_below = can_be_stopped() and bool(conversing_subgraphs(graph))
     options: dict[str, Any] = {
         "stream_mode": ["values", "updates"],

@@ -1,19 +1,24 @@
 """What a step did, read from what it returned and held back until the pattern keeps it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple, Self, get_args
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command
 from pydantic import BaseModel
 
 from agentpatterns._base.errors import InvalidStepResultError
-from agentpatterns._base.outcome import Outcome, Status, merge_details, outcome, under
+from agentpatterns._base.outcome import Outcome, Status, amended, merge_details, outcome, under
 from agentpatterns._base.scope import ScopeKey
-from agentpatterns._base.values import fields_of, same
+from agentpatterns._base.stored import PACKED_RESULT, PACKED_VALUE
+from agentpatterns._base.values import fields_of, own_copy, same
+from agentpatterns._core.messages.calls import error_result
+from agentpatterns._core.messages.reading import text_of
+from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import (
     Change,
@@ -28,6 +33,8 @@ from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.placement import was_only_read
 from agentpatterns._langgraph.graphs import overwritten
 
+NO_REPLY = "The agent finished without a reply."
+
 _LAID_OVER = ScopeKey[tuple[str, ...]](())
 
 
@@ -39,7 +46,7 @@ class Result:
         messages: The messages that it added, each with an id.
         edits: Its changes to earlier messages, for `add_messages`.
         writes: Its writes to every other key, `outcomes` included, in order.
-        outcome: A pattern's own outcome; for any other step `ok`, or `exhausted` if stopped.
+        outcome: How it ended. A step that reports nothing is `ok`, or `exhausted` if stopped.
     """
 
     messages: list[BaseMessage] = field(default_factory=list)
@@ -49,6 +56,7 @@ class Result:
 
     @property
     def status(self) -> Status:
+        """The status of its outcome."""
         return self.outcome["status"]
 
     @property
@@ -56,6 +64,26 @@ class Result:
         """The last assistant message that it added, unless that one calls tools."""
         last = next((m for m in reversed(self.messages) if isinstance(m, AIMessage)), None)
         return None if last is None or last.tool_calls or last.invalid_tool_calls else last
+
+    @property
+    def text(self) -> str:
+        """The words of `reply`, or else of the tool results that it ended on, if it is `ok`.
+
+        `create_agent` gives a `response_format` or a `return_direct` answer as a tool result.
+        """
+        if self.reply:
+            return reply_text(self.reply)
+        if self.status != "ok" or handoff_in(self.messages):
+            return ""
+        last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(self.messages))
+        return "\n\n".join(reversed([text_of(message) for message in last_first]))
+
+    def failed_if_unfinished(self) -> Self:
+        """This result, unless it passes off a cut-off or refused reply as `ok`."""
+        fault = self.status == "ok" and self.reply and unfinished(self.reply)
+        if not fault:
+            return self
+        return replace(self, outcome=amended(self.outcome, status="failed", reason=fault))
 
     def ending(self, **details: Any) -> Outcome:
         """The outcome of a pattern that returns this result: its status, with new details."""
@@ -83,6 +111,43 @@ class Result:
         return cls(
             **{**data, "writes": [(key, from_stored(value)) for key, value in data["writes"]]}
         )
+
+
+def report_of(call: ToolCall, result: Result) -> ToolMessage:
+    """An agent's reply, after a note of how it ended unless that was `ok`."""
+    checked = result.failed_if_unfinished()  # a foreign agent may pass on half an answer
+    text = result.text if checked is result else ""
+    status, reason = checked.status, checked.outcome.get("reason")
+    if status != "ok":
+        because = f" ({reason})" if reason else ""
+        text = f"[The agent ended with the status {status}{because}.]\n{text}".strip()
+    if status == "failed":
+        return error_result(call, text)
+    return ToolMessage(text or NO_REPLY, tool_call_id=call["id"], name=call["name"])
+
+
+def packed(value: Any) -> Any:
+    """A private value in a form that every saver stores, and that no stream takes for a reply."""
+    if isinstance(value, Result):
+        return {PACKED_RESULT: value.to_data()}
+    if isinstance(value, BaseMessage) or (isinstance(value, str) and "\0" in value):
+        return {PACKED_VALUE: value}
+    return _each(packed, value)
+
+
+def unpacked(value: Any) -> Any:
+    """Undo `packed`. Lists and dicts are copies, so a change to one cannot reach another run."""
+    if isinstance(value, dict) and PACKED_RESULT in value:
+        return Result.from_data(value[PACKED_RESULT])
+    if isinstance(value, dict) and PACKED_VALUE in value:
+        return value[PACKED_VALUE]
+    return _each(unpacked, value)
+
+
+def _each(change: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) is dict:
+        return {key: change(item) for key, item in value.items()}
+    return type(value)(map(change, value)) if type(value) in (list, tuple) else own_copy(value)
 
 
 class Shown(NamedTuple):
@@ -175,13 +240,15 @@ def read_final_state(
 
 
 def outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
-    """What a hand-written graph knows of the patterns in it: as a write, and as its own outcome."""
-    inner = (fields_of(output) or {}).get("outcomes")
+    """What a hand-written graph knows of the patterns in it, as a write, and how it ended."""
+    fields = fields_of(output) or {}
+    inner = fields.get("outcomes")
+    own: Outcome = fields["outcome"] if _is_outcome(fields.get("outcome")) else outcome("ok")
     if not (isinstance(inner, dict) and inner and all(map(_is_outcome, inner.values()))):
-        return [], outcome("ok")
+        return [], own
     outermost = [ended for path, ended in inner.items() if path.rpartition("/")[0] not in inner]
     details: dict[str, Any] = reduce(merge_details, outermost, {})
-    return [("outcomes", under(node, inner))], outcome("ok", **details)
+    return [("outcomes", under(node, inner))], amended(own, **{**details, **own})
 
 
 def own_outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:

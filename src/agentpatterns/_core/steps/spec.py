@@ -19,20 +19,24 @@ T = TypeVar("T")
 class Var(Generic[T]):
     """A pattern's private value, which starts each turn as `initial` and survives a pause.
 
-    Put users' text in a list or a dict: PostgreSQL's saver keeps a bare `str` in a JSON column,
-    which refuses a NUL.
+    Make one with `Pattern.var`. A body reads it with `ctx[var]` and sets it with `ctx[var] = ...`.
 
     Attributes:
         key: Its name in checkpoints.
         initial: Shared by every run, so nodes never change it in place.
         hint: May carry a reducer or a channel.
         kept_if_abandoned: Whether the next turn sees what a turn that never ended left in it.
+        lasts: Whether it keeps its value from turn to turn.
+        is_packed: Whether it may hold results, messages and any text. If not, users' text must be
+            in a list or a dict, as PostgreSQL's saver refuses a bare `str` that has a NUL.
     """
 
     key: str
     initial: T
     hint: Any = Any
     kept_if_abandoned: bool = False
+    lasts: bool = False
+    is_packed: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class PatternSpec:
         max_concurrency: The pattern's own, in place of the caller's.
         parses: Whether it writes `structured_response` itself.
         parses_below: Whether it or a pattern in it does.
+        lasting_keys: The public keys that it keeps from turn to turn, if its parent does not.
         handoffs: The agents that it is known to be able to hand the conversation to.
         rewrap: By the node that it wraps, what builds the same wrapper around another step.
         data: Its `input_key` and `output_key`, if either is not `messages`.
@@ -66,6 +71,7 @@ class PatternSpec:
     max_concurrency: int | None
     parses: bool
     parses_below: bool
+    lasting_keys: frozenset[str]
     handoffs: tuple[str, ...]
     rewrap: Mapping[str, Callable[[Any], Any]]
     data: DataKeys | None

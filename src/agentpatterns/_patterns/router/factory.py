@@ -98,8 +98,9 @@ def make_router(
         A compiled graph. Its status is the one that all that ran share, else `partial`. The
         fallback counts as `fallback`, or as `failed` where it stands in for an error. Details:
         `routes`, the names run, and `decided_by`: `"rule"`, `"model"`, `"embeddings"`,
-        `"decisions"`, `"function"`, or `None` if nothing could tell. If embeddings were asked,
-        `scores` has the best three routes, with the cosine of each.
+        `"decisions"`, `"function"`, `"open_form"` if a form awaited an answer, or `None` if
+        nothing could tell. If embeddings were asked, `scores` has the best three routes, with the
+        cosine of each.
 
     Example:
         >>> from agentpatterns.testing import ScriptedChatModel

@@ -13,6 +13,7 @@ from typing import Any
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import Outcome, amended, outcome
+from agentpatterns._core.builder.lasting import waiting_child
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.parallel import held_results, hold_result
 from agentpatterns._core.limits.stop import Stop, raise_if_stopped
@@ -20,7 +21,7 @@ from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.route import free_name, node_names
 from agentpatterns._core.steps.spec import Var
-from agentpatterns._patterns.router.cascade import Cascade, handled
+from agentpatterns._patterns.router.cascade import Cascade, Routing, handled
 from agentpatterns._patterns.router.decision import FALLBACK, Span, user_text
 from agentpatterns._patterns.router.joining import commit_as_one
 from agentpatterns._patterns.router.parts import history_for
@@ -50,6 +51,8 @@ class Nodes:
             return outcome("exhausted", stop.reason, routes=[], decided_by=None)
         if routing.parsed is not None:
             ctx.write("structured_response", routing.parsed)
+        if FALLBACK in routing.parts:
+            yield from self._prefer_open_form(routing, ctx)
         # Pairs, because not every database keeps the order of a dict.
         parts = [[name, list(map(list, spans))] for name, spans in routing.parts.items()]
         plan: dict[str, Any] = {"parts": parts, "by": routing.decided_by}
@@ -59,6 +62,15 @@ class Nodes:
             plan["scores"] = [list(pair) for pair in routing.scores.items()]
         ctx[PLAN] = plan
         return [self.of_route[name] for name in routing.parts if name != FALLBACK] or FALLBACK
+
+    def _prefer_open_form(self, routing: Routing, ctx: NodeContext) -> Flow[None]:
+        """Words that fit no route are most likely the answer to a question that a form asked."""
+        waiting = yield from waiting_child(ctx)
+        name = next((name for name, node in self.of_route.items() if node == waiting), None)
+        others = routing.parts.keys() - {FALLBACK, name}
+        if name and len(others) < self._cascade.settings.max_routes:
+            routing.parts.setdefault(name, routing.parts.pop(FALLBACK))
+            routing.decided_by = routing.decided_by or "open_form"
 
     def route(self, name: str, ctx: NodeContext) -> Flow[Next]:
         parts = _parts(ctx)

@@ -1,0 +1,109 @@
+"""Values that a nested graph keeps from one turn to the next.
+
+LangGraph starts a subgraph afresh on every call, and the root's state has no room for it. So the
+values lie in a namespace of their own in the checkpointer, named after the nodes that lead to the
+graph. Each version points to the one before, which is how a rewound thread finds its own.
+"""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, empty_checkpoint
+
+from agentpatterns._base.flow import Flow, running_out
+from agentpatterns._base.scope import current_config, setting
+from agentpatterns._base.stored import LASTING_NAMESPACE
+from agentpatterns._langgraph.levels import Level, enclosing_levels
+from agentpatterns._langgraph.savers import storage_call
+from agentpatterns._langgraph.tasks import checkpointer_of, was_sent
+
+_CHANNEL = "version"
+_METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
+
+
+@dataclass(frozen=True)
+class LastingValues:
+    """The values of the graph that the innermost of `levels` calls."""
+
+    saver: Any
+    address: dict[str, Any]
+    levels: Sequence[Level]
+
+    @staticmethod
+    def of(levels: Sequence[Level], name: str, below: Sequence[str] = ()) -> "LastingValues | None":
+        """None if there is no checkpointer, or in a `Send`, whose tasks cannot be told apart.
+
+        `below` leads on to a graph that is not running, from the graph that the last level calls.
+        """
+        saver = checkpointer_of(current_config())
+        if not (saver and (levels or below)) or any(was_sent(level._task) for level in levels):
+            return None
+        path = [*(level.node for level in levels), *below, name]
+        place = uuid.uuid5(uuid.NAMESPACE_OID, "|".join(path))
+        address = {
+            "thread_id": str(setting("thread_id")),
+            "checkpoint_ns": LASTING_NAMESPACE + place.hex,
+        }
+        return LastingValues(saver, address, enclosing_levels() if below else levels)
+
+    def caller_has(self, key: str) -> bool:
+        return key in self.levels[-1]._loop.channels
+
+    def read(self) -> Flow[dict[str, Any]]:
+        """The values as they were before this call of the graph."""
+        saved = yield from self._latest()
+        return dict(saved.checkpoint["channel_values"][_CHANNEL]["values"]) if saved else {}
+
+    def set_at(self, key: str) -> Flow[str | None]:
+        """If the value of `key` is true, a stamp that sorts the versions by their age."""
+        saved = yield from self._latest()
+        is_set = saved and saved.checkpoint["channel_values"][_CHANNEL]["values"].get(key)
+        return saved.checkpoint["id"] if saved and is_set else None
+
+    def write(self, values: dict[str, Any]) -> Flow[None]:
+        before = yield from running_out(self._latest())
+        said = self._user_messages()
+        checkpoint = empty_checkpoint()
+        checkpoint["channel_versions"] = {_CHANNEL: checkpoint["id"]}
+        versions = checkpoint["channel_versions"]
+        checkpoint["channel_values"][_CHANNEL] = {
+            "values": values,
+            "caller": self.levels[-1].namespace,
+            "root_task": self.levels[0].namespace,
+            "root_step": self.levels[0].step,
+            "said": [*said[:1], *said[-1:]],
+        }
+        parent = {"checkpoint_id": before.checkpoint["id"]} if before else {}
+        address = {"configurable": {**self.address, **parent}}
+        yield from running_out(
+            storage_call(self.saver, "put", address, checkpoint, _METADATA, versions)
+        )
+
+    def _latest(self) -> Flow[CheckpointTuple | None]:
+        address: RunnableConfig | None = {"configurable": self.address}
+        while address:
+            saved: CheckpointTuple | None
+            saved = yield from storage_call(self.saver, "get_tuple", address)
+            if saved is None or self._is_past(saved.checkpoint["channel_values"][_CHANNEL]):
+                return saved
+            address = saved.parent_config
+        return None
+
+    def _is_past(self, version: dict[str, Any]) -> bool:
+        """False for a version of this very call, or of a turn that a rewind has undone."""
+        if version["root_task"] == self.levels[0].namespace:
+            return bool(version["caller"] != self.levels[-1].namespace)
+        if version["root_step"] >= self.levels[0].step:
+            return False
+        # Trimming takes the first message before the last. A rewind takes the last.
+        first, last = version["said"] or (None, None)
+        said = self._user_messages()
+        return last in said or first not in said
+
+    def _user_messages(self) -> list[str | None]:
+        root = self.levels[0]
+        messages = (root.state().get("messages") if root.has_keys else None) or ()
+        return [message.id for message in messages if getattr(message, "type", None) == "human"]

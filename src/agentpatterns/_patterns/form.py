@@ -1,0 +1,256 @@
+"""Collecting the fields of a Pydantic class over several turns."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import Runnable
+from langgraph.constants import END
+from pydantic import AliasChoices, BaseModel, Field, ValidationError, create_model
+from pydantic_core import to_jsonable_python
+
+from agentpatterns.authoring import (
+    Context,
+    Flow,
+    Graph,
+    GraphOptions,
+    Next,
+    NodeContext,
+    Pattern,
+    Step,
+    Var,
+    outcome,
+    parse_reply,
+)
+
+_READINGS = 2  # a reply that cannot be read is explained to the model once
+
+_INSTRUCTIONS = """\
+You are filling in a form from what the user says. This JSON Schema describes the form:
+{schema}
+
+These values are known already:
+{known}
+
+Reply with only a JSON object of the fields that the user's last message gives or corrects, even \
+if a value breaks the schema's limits. Leave out every other field, and never guess. If the \
+message gives none, reply {{}}."""
+
+
+def make_form(
+    extract: Runnable[Any, Any] | str | Callable[..., Any],
+    schema: type[BaseModel],
+    *,
+    then: Step,
+    max_questions: int = 5,
+    on_exhausted: Step = "Sorry, I could not get all the details. Let us start again.",
+    **options: Unpack[GraphOptions[Context]],
+) -> Graph[Context]:
+    """Ask the user for the fields of `schema`, turn by turn, and run `then` once they are valid.
+
+    The form keeps its fields from turn to turn wherever it is nested, as long as the outermost
+    graph has a checkpointer. Later values replace earlier ones. An invalid value is asked for
+    again, with the reason, and the valid ones are kept. The form is empty again after `then` has
+    run, and when it is exhausted.
+
+    Args:
+        extract: A chat model or `"provider:name"`, which is shown the form's last question and
+            the user's message. Or a function `state -> dict` of the fields that the user gave.
+        schema: A Pydantic class. The `description` of a field is the question that asks for it.
+        then: The step that runs with the finished object in `structured_response`.
+        max_questions: The most replies that ask for something before the form gives up. If the
+            class has more required fields than that, a reply asks for several.
+        on_exhausted: Replies when the form gives up.
+        **options: See `GraphOptions`.
+
+    Returns:
+        A compiled graph.
+
+        | status | reason | when |
+        |---|---|---|
+        | `pending` | `needs_input` | it asked a question; the detail `missing` lists the fields |
+        | that of `then` | that of `then` | the object was valid |
+        | `exhausted` | `max_questions` | it was still not valid after the last question |
+        | `failed` | `unreadable` | nothing is missing, but the model's replies could not be read |
+
+    Example:
+        >>> from langgraph.checkpoint.memory import InMemorySaver
+        >>> from pydantic import BaseModel, Field
+        >>> from agentpatterns.testing import ScriptedChatModel
+        >>> class Booking(BaseModel):
+        ...     guests: int = Field(description="For how many?")
+        ...     name: str = Field(description="In whose name?")
+        >>> form = make_form(
+        ...     ScriptedChatModel(['{"guests": 4}', '{"name": "Asha"}']),
+        ...     Booking,
+        ...     then=lambda state: f"Booked: {state['structured_response']}",
+        ...     checkpointer=InMemorySaver(),
+        ... )
+        >>> thread = {"configurable": {"thread_id": "1"}}
+        >>> form.invoke({"messages": "A table for four."}, thread)["messages"][-1].text
+        'In whose name?'
+        >>> form.invoke({"messages": "Asha."}, thread)["messages"][-1].text
+        "Booked: guests=4 name='Asha'"
+    """
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel) and schema.model_fields):
+        raise TypeError(f"schema must be a Pydantic class that has fields, not {schema!r}.")
+    if then is None:
+        raise TypeError("then must be a step, such as a function of the state or a fixed reply.")
+    pattern = Pattern("form", **options)
+    pattern.parses(schema)
+    is_function = callable(extract) and not isinstance(extract, Runnable)
+    form = _Form(
+        model=None if is_function else pattern.model("extract", extract),
+        function=pattern.function("extract", extract, "state -> dict") if is_function else None,
+        fields=_Fields(schema),
+        max_questions=pattern.count("max_questions", max_questions),
+        # Named after the class, so that two forms which one function calls do not share them.
+        given=pattern.var(f"fields_of_{schema.__name__}", dict[str, Any](), lasts=True),
+        questions=pattern.var("questions", list[str](), lasts=True),
+    )
+    pattern.needs.update([] if is_function else ["messages"])
+    model_calls = 0 if is_function else _READINGS
+    pattern.node("fill", form.fill, to=["then", "on_exhausted", END], model_calls=model_calls)
+    pattern.node("then", form.finish, step=then)
+    pattern.closing("on_exhausted", on_exhausted)
+    return pattern.compile()
+
+
+class _Fields:
+    """What the form needs to know of its class. Values are JSON data, under the fields' names.
+
+    Attributes:
+        lenient: A class that has the same fields, and takes any value or none for each.
+    """
+
+    def __init__(self, schema: type[BaseModel]) -> None:
+        self.schema = schema
+        self._keys = {name: _key_of(schema, name) for name in schema.model_fields}
+        optional: dict[str, Any] = {
+            name: (Any, Field(None, validation_alias=AliasChoices(key, name)))
+            for name, key in self._keys.items()
+        }
+        self.lenient: type[BaseModel] = create_model(schema.__name__, **optional)
+        self.required = [name for name, field in schema.model_fields.items() if field.is_required()]
+
+    def as_json(self, values: Mapping[str, Any]) -> str:
+        return json.dumps({self._keys[n]: value for n, value in values.items()}, ensure_ascii=False)
+
+    def check(self, values: Mapping[str, Any]) -> tuple[BaseModel | None, dict[str | None, str]]:
+        """The object, or else a question for each bad field. That for the whole is under None."""
+        try:
+            return self.schema.model_validate_json(self.as_json(values)), {}
+        except ValidationError as error:
+            problems = error.errors()
+        names = {key: name for name, key in self._keys.items()}
+        questions: dict[str | None, str] = {}
+        for problem in problems:
+            key, *inside = problem["loc"] or [None]
+            name = names.get(str(key))
+            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            where = "".join(f"{part}: " for part in inside if problem["type"] == "missing")
+            reason = f"{where}{reason}. " if name is None or name in values else ""
+            questions.setdefault(name, reason + self._question(name))
+        return None, questions
+
+    def _question(self, name: str | None) -> str:
+        if name is None:
+            return "What would you like to change?"
+        field = self.schema.model_fields[name]
+        return field.description or f"What is the {name.replace('_', ' ')}?"
+
+
+def _key_of(schema: type[BaseModel], name: str) -> str:
+    alias = schema.model_fields[name].validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return next((choice for choice in choices if isinstance(choice, str)), name)
+
+
+@dataclass(frozen=True)
+class _Form:
+    """The bodies of the nodes.
+
+    Attributes:
+        given: The values that the user has given, valid or not.
+        questions: The replies that have asked for the others.
+    """
+
+    model: Runnable[Any, Any] | None
+    function: Callable[..., Any] | None
+    fields: _Fields
+    max_questions: int
+    given: Var[dict[str, Any]]
+    questions: Var[list[str]]
+
+    def fill(self, ctx: NodeContext) -> Flow[Next]:
+        known = {n: v for n, v in ctx[self.given].items() if n in self.fields.schema.model_fields}
+        said = yield from self._extract(ctx, known)
+        ctx[self.given] = values = self._updated(known, said) if said else known
+        finished, questions = self.fields.check(values)
+        if finished is None:
+            return self._ask(ctx, questions)
+        if said is None:  # the message may have corrected something
+            return ctx.close_with("on_exhausted", outcome("failed", "unreadable"))
+        ctx.write("structured_response", finished)
+        return "then"
+
+    def finish(self, ctx: NodeContext) -> Flow[Next]:
+        result = yield from ctx.run()
+        ctx.keep(result)
+        if result.outcome.get("reason") != "needs_input":  # or `then` has questions of its own
+            self._empty(ctx)
+        return result.ending()
+
+    def _extract(self, ctx: NodeContext, known: Mapping[str, Any]) -> Flow[BaseModel | None]:
+        """What the user's message gives, as a `lenient` object. None if that cannot be read."""
+        if self.function is not None:
+            said = yield from ctx.call(self.function, ctx.state)
+            return self.fields.lenient.model_validate(to_jsonable_python(said or {}))
+        assert self.model is not None
+        instructions = _INSTRUCTIONS.format(
+            schema=json.dumps(self.fields.schema.model_json_schema(), ensure_ascii=False),
+            known=self.fields.as_json(known),
+        )
+        # Earlier messages are left out: they may hold the fields of a form that is finished.
+        messages: list[BaseMessage] = [AIMessage(text) for text in ctx[self.questions][-1:]]
+        messages += [ctx.user_message] if ctx.user_message else []
+        for _ in range(_READINGS):
+            reply = yield from ctx.ask(self.model, instructions, messages)
+            read, problems = parse_reply(self.fields.lenient, reply)
+            if read is not None:
+                return read
+            messages += [reply, HumanMessage("\n".join(["That reply cannot be used:", *problems]))]
+        return None
+
+    def _updated(self, known: Mapping[str, Any], said: BaseModel) -> dict[str, Any]:
+        """An empty value says nothing, except that it withdraws an invalid one."""
+        values = dict(known)
+        for name in said.model_fields_set:
+            value = getattr(said, name)
+            value = value.strip() if isinstance(value, str) else value
+            if value not in (None, ""):
+                values[name] = value
+            elif name in known and name in self.fields.check(known)[1]:
+                del values[name]
+        return values
+
+    def _ask(self, ctx: NodeContext, questions: Mapping[str | None, str]) -> Next:
+        missing = [name for name in self.fields.schema.model_fields if name in questions]
+        left = self.max_questions - len(ctx[self.questions])
+        if left <= 0:
+            self._empty(ctx)
+            ending = outcome("exhausted", "max_questions", missing=missing)
+            return ctx.close_with("on_exhausted", ending)
+        is_long = len(self.fields.required) > self.max_questions
+        at_once = math.ceil(len(questions) / left) if is_long else 1
+        invalid_first = sorted(questions, key=lambda name: name not in ctx[self.given])
+        question = " ".join(questions[name] for name in invalid_first[:at_once])
+        ctx[self.questions] += [question]
+        ctx.say(question)
+        return outcome("pending", "needs_input", missing=missing)
+
+    def _empty(self, ctx: NodeContext) -> None:
+        ctx[self.given], ctx[self.questions] = {}, []

@@ -1,0 +1,205 @@
+import json
+from datetime import date
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import MessagesState
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel
+from tests.support import parent, reply, thread, user
+
+GUESTS, NAME = "For how many?", "In whose name?"
+
+
+class Booking(BaseModel):
+    guests: int = Field(le=8, description=GUESTS)
+    name: str = Field(description=NAME)
+    day: date | None = Field(None, description="On which day?")
+
+
+def echo():
+    """A model that extracts whatever JSON the user typed."""
+    return ScriptedChatModel(lambda seen: seen[-1].text if "{" in seen[-1].text else "{}")
+
+
+def form(orders, extract=None, schema=Booking, **options):
+    def place(state):
+        orders.append(state["structured_response"])
+        return "Booked."
+
+    return ap.make_form(extract or echo(), schema, **{"then": place, **options})
+
+
+def talk(graph, *said, run=lambda graph, *args: graph.invoke(*args), config=None):
+    config = config or thread()
+    texts = (text if isinstance(text, str) else json.dumps(text) for text in said)
+    return [reply(run(graph, user(text), config)) for text in texts]
+
+
+def routed(step, **options):
+    routes = {"book": ap.Route(step, when="table"), "hours": ap.Route("At 7.", when="open")}
+    return ap.make_router(None, routes, fallback="Sorry?", **options)
+
+
+PLACES = {
+    "alone": lambda build, saver: build(checkpointer=saver),
+    "guarded": lambda build, saver: ap.make_guardrails(
+        build(), output_checks=[lambda text, state: None], checkpointer=saver
+    ),
+    "in a graph": lambda build, saver: parent(MessagesState, checkpointer=saver, a=build()),
+}
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_it_asks_until_the_object_is_valid_runs_then_once_and_is_empty_again(run, saver, place):
+    orders = []
+    graph = place(lambda **options: form(orders, **options), saver)
+    said = ["Hi", {"guests": 2}, {"guests": 4}, {"name": " Asha "}, "Thanks"]
+    assert talk(graph, *said, run=run) == [GUESTS, NAME, NAME, "Booked.", GUESTS]
+    assert orders == [Booking(guests=4, name="Asha")]
+
+
+def test_a_question_is_pending_and_names_what_is_missing():
+    state = form([]).invoke(user("Hi"))
+    assert state["outcome"] == {
+        "status": "pending",
+        "reason": "needs_input",
+        "missing": ["guests", "name"],
+    }
+    assert state["structured_response"] is None
+
+
+def test_an_invalid_field_is_asked_for_again_with_the_reason_and_the_others_are_kept(saver):
+    graph = form(orders := [], checkpointer=saver)
+    first, second = talk(graph, {"guests": 50, "name": "Asha"}, {"guests": 5, "name": None})
+    assert first == f"Input should be less than or equal to 8. {GUESTS}"
+    assert (second, orders) == ("Booked.", [Booking(guests=5, name="Asha")])
+
+
+def test_an_invalid_optional_field_is_asked_for_until_it_is_given_or_withdrawn(saver):
+    graph = form(orders := [], checkpointer=saver)
+    replies = talk(graph, {"guests": 2, "name": "A", "day": "soon"}, "Hmm", {"day": None})
+    assert [text.endswith("On which day?") for text in replies] == [True, True, False]
+    assert orders == [Booking(guests=2, name="A")]
+
+
+def test_a_rule_over_several_fields_is_explained_and_aliases_and_strict_types_work(saver):
+    class Stay(BaseModel):
+        model_config = ConfigDict(strict=True)
+        first: date = Field(alias="from")
+        last: date
+
+        @model_validator(mode="after")
+        def in_order(self):
+            if self.last < self.first:
+                raise ValueError("The stay ends before it begins.")
+            return self
+
+    said = iter([{"first": date(2030, 1, 5)}, {"last": date(2030, 1, 2)}, {"from": "2030-01-01"}])
+    graph = form([], lambda state: next(said), Stay, checkpointer=saver)
+    assert talk(graph, "a", "b", "c") == [
+        "What is the last?",
+        "The stay ends before it begins. What would you like to change?",
+        "Booked.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        'Sure!\n```json\n{"guests": "2", "name": "A"}\n```',
+        '{"booking": {"guests": 2, "name": "A"}}',
+        '{"Guests": 2, "NAME": "A", "day": null, "mood": "glad"}',
+    ],
+)
+def test_json_that_has_one_meaning_is_read(written):
+    form(orders := [], ScriptedChatModel([written])).invoke(user("Two, for A."))
+    assert orders == [Booking(guests=2, name="A")]
+
+
+@pytest.mark.parametrize(
+    "unreadable",
+    [
+        '{"guests": 3} or {"guests": 4}',
+        AIMessage("{}", response_metadata={"finish_reason": "length"}),
+    ],
+)
+def test_a_reply_that_cannot_be_read_is_explained_to_the_model(unreadable):
+    model = ScriptedChatModel([unreadable, '{"guests": 2}'])
+    graph = form([], model)
+    assert reply(graph.invoke(user("Two."))) == NAME
+    assert "cannot be used" in model.requests[1][-1].text
+    assert ap.worst_case(ap.make_form(model, Booking, then="Booked.")).model_calls == 2
+
+
+def test_nothing_runs_on_a_message_that_could_not_be_read():
+    schema = create_model("Wish", note=(str, ""))
+    state = form(orders := [], ScriptedChatModel(["?", "?"]), schema).invoke(user("No nuts."))
+    assert (orders, state["outcome"]) == ([], {"status": "failed", "reason": "unreadable"})
+
+
+def test_the_model_sees_the_last_question_but_no_earlier_booking(saver):
+    model = echo()
+    talk(form([], model, checkpointer=saver), {"guests": 2, "name": "Asha"}, "Again", "Three")
+    assert [message.text for message in model.requests[-1][-2:]] == [GUESTS, "Three"]
+    assert not any("Asha" in message.text for message in model.requests[-1])
+
+
+def test_it_gives_up_after_max_questions_and_is_empty_again(saver):
+    graph = form([], max_questions=2, on_exhausted="Call us.", checkpointer=saver)
+    assert talk(graph, {"guests": 2}, "No", "No", "Hi") == [NAME, NAME, "Call us.", GUESTS]
+
+
+def test_a_long_form_asks_for_several_fields_at_once():
+    schema = create_model("Long", **{name: (int, Field(description=f"{name}?")) for name in "abcd"})
+    assert reply(form([], schema=schema, max_questions=2).invoke(user("Hi"))) == "a? b?"
+
+
+def test_then_may_pause_and_runs_once(run, saver):
+    orders = []
+    graph = form([], then=lambda state: orders.append(interrupt("Sure?")), checkpointer=saver)
+    run(graph, user('{"guests": 2, "name": "A"}'), config := thread())
+    run(graph, Command(resume="yes"), config)
+    assert (orders, talk(graph, "Hi", config=config)) == (["yes"], [GUESTS])
+
+
+def test_in_a_router_in_a_budget_it_survives_a_change_of_subject_and_a_restart(tmp_path):
+    orders, config, replies = [], thread(), []
+    for text in ['A table {"guests": 2}', "When do you open?", '{"name": "Asha"}', "Thanks"]:
+        with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as saver:
+            graph = ap.with_budget(routed(form(orders)), ap.Budget(), checkpointer=saver)
+            replies += talk(graph, text, config=config)
+    assert replies == [NAME, "At 7.", "Booked.", "Sorry?"]
+    assert orders == [Booking(guests=2, name="Asha")]
+
+
+def test_a_router_finds_an_open_form_at_any_depth(run, saver):
+    graph = routed(parent(MessagesState, a=routed(form([]))), checkpointer=saver)
+    said = ["Hi", "A table", "When do you open?", {"guests": 2, "name": "A"}, "Hi"]
+    assert talk(graph, *said, run=run) == ["Sorry?", GUESTS, "At 7.", "Booked.", "Sorry?"]
+
+
+def test_of_two_open_forms_the_one_that_asked_last_gets_the_answer(saver):
+    routes = {name: ap.Route(form([], then=name), when=name) for name in ("lunch", "dinner")}
+    graph = ap.make_router(None, routes, fallback="Sorry?", checkpointer=saver)
+    said = ['dinner {"guests": 2}', 'lunch {"guests": 3}', {"name": "A"}, {"name": "B"}]
+    assert talk(graph, *said) == [NAME, NAME, "lunch", "dinner"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ({"schema": dict}, "schema"),
+        ({"extract": 3}, "extract"),
+        ({"extract": lambda state, more: {}}, "extract"),
+        ({"then": None}, "then"),
+        ({"max_questions": 0}, "max_questions"),
+    ],
+)
+def test_wrong_arguments_are_named(arguments, named):
+    with pytest.raises((TypeError, ValueError), match=named):
+        form([], **arguments)
