@@ -22,8 +22,9 @@ from agentpatterns._approval.decisions import (
 )
 from agentpatterns._approval.pause import await_verdict
 from agentpatterns._base.errors import can_handle
-from agentpatterns._base.flow import Flow, call
-from agentpatterns._base.validation import require_function, require_instance
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
+from agentpatterns._base.validation import require_instance
 from agentpatterns._core.messages.calls import bad_arguments, error_result
 from agentpatterns._core.models.structured import problems_of
 from agentpatterns._core.turns.attempts import digest
@@ -75,8 +76,8 @@ class Clearance:
 @dataclass(frozen=True)
 class _Policy:
     allowed: list[str]
-    description: str | Callable[..., Any] | None = None
-    when: Callable[[ToolCallRequest], Any] | None = None
+    description: str | UserFunction | None = None
+    when: UserFunction | None = None
 
 
 class ToolReview:
@@ -167,9 +168,12 @@ def _read_policy(argument: str, config: object) -> _Policy:
             f'{argument}["allowed_decisions"] must list one or more of {DECISION_TYPES}.'
         )
     description, when = config.get("description"), config.get("when")
-    if not callable(description):
+    if callable(description):
+        shape = "tool_call, state, runtime -> str"
+        description = UserFunction(f'{argument}["description"]', description, shape)
+    else:
         require_instance(f'{argument}["description"]', description, str | None, "a str or function")
-    require_function(f'{argument}["when"]', when, "request -> bool")
+    when = UserFunction.optional(f'{argument}["when"]', when, "request -> bool")
     return _Policy(list(dict.fromkeys(allowed)), description, when)
 
 
@@ -178,10 +182,10 @@ def _description(
 ) -> Flow[str | None]:
     """What the reviewer reads, or None if the call needs no review."""
     request = ToolCallRequest(tool_call=tool_call, tool=tool, state=runtime.state, runtime=runtime)
-    if policy.when and (yield from call(policy.when, request)) is False:
+    if policy.when and (yield from policy.when(request, state=runtime.state)) is False:
         return None
     if callable(policy.description):
-        return str((yield from call(policy.description, tool_call, runtime.state, get_runtime())))
+        return str((yield from policy.description(tool_call, runtime.state, get_runtime())))
     if policy.description is None:
         return f"Tool execution requires approval\n\nTool: {tool.name}\nArgs: {tool_call['args']}"
     return policy.description

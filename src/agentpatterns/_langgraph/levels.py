@@ -1,18 +1,18 @@
 """What a task can learn of the running graphs around it."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.constants import START
 from langgraph.pregel._write import ChannelWrite
 
 from agentpatterns._base.scope import current_config
 from agentpatterns._langgraph.tasks import read_state
 
 _CALL = "__pregel_call"
-_SEND = "__pregel_send"
+_READ = "__pregel_read"
 _FIRST_STEP = "seq:step:1"
 _RUNTIME = "__pregel_runtime"
 
@@ -87,13 +87,15 @@ class Level:
     @property
     def is_choosing_an_edge(self) -> bool:
         """Whether the caller is the node's conditional edge, which runs in the same task."""
-        if self.node == START or self._task["configurable"][_SEND].__self__:
-            return True  # a node's writes are made before its edges are asked
-        # A node may write nothing. Its function alone has this tag, and shows the graphs it calls.
         node = self._loop.nodes.get(self.node)
-        is_tagged = _FIRST_STEP in getattr(current_config().get("callbacks"), "tags", ())
         has_condition = node and any(not isinstance(w, ChannelWrite) for w in node.writers)
-        return bool(has_condition and not (is_tagged or self.shown))
+        tags = getattr(current_config().get("callbacks"), "tags", ())
+        if not has_condition or _FIRST_STEP in tags:  # only the node's own function has that tag
+            return False
+        # Otherwise it is the edge, or a Runnable that the node calls. A node writes before its
+        # edges are asked. If it wrote nothing, x-ray tells whether it calls any graph.
+        writes = self._task["configurable"][_READ].args[3].writes
+        return self.shown is None or any(not key.startswith("__") for key, _ in writes)
 
     def state(self) -> dict[str, Any]:
         """Its public keys, as that node found them."""
@@ -120,7 +122,7 @@ def enclosing_levels() -> list[Level]:
 
 def innermost_level(config: Any) -> Level:
     """The graph whose task this config belongs to."""
-    loop = config["configurable"][_CALL].keywords["schedule_task"].__self__
+    loop = _loop_behind(config["configurable"][_CALL])
     name = config["metadata"]["langgraph_node"]
     subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
     return Level(name, next(iter(subgraphs), None), config, loop)
@@ -130,5 +132,11 @@ def loops_around(config: Any = None) -> Iterator[Any]:
     """LangGraph's loop for each graph around a task, from the inside out."""
     config = current_config() if config is None else config
     while call := config.get("configurable", {}).get(_CALL):
-        yield (loop := call.keywords["schedule_task"].__self__)
+        yield (loop := _loop_behind(call))
         config = loop.config
+
+
+def _loop_behind(call: Any) -> Any:
+    if inspect.isfunction(call):  # a node with a `timeout` has a guard around it
+        call = inspect.getclosurevars(call).nonlocals["call"]
+    return call.keywords["schedule_task"].__self__

@@ -10,6 +10,7 @@ from agentpatterns._base.scope import current_config
 Path: TypeAlias = tuple[str, ...]  # a namespace, as `stream(subgraphs=True)` reports it
 CHECKPOINTER = "__pregel_checkpointer"
 _TASK_ID = "__pregel_task_id"
+_CALL = "__pregel_call"
 _READ = "__pregel_read"
 _RESUMING = "__pregel_resuming"
 _SENT = "__pregel_push"
@@ -35,8 +36,11 @@ def effective_config(*configs: RunnableConfig | None) -> dict[str, Any]:
 
 
 def calling_node(config: Mapping[str, Any] | None) -> str | None:
-    """The node whose task this config belongs to, or None outside a graph."""
-    if not config or _TASK_ID not in config.get("configurable", {}):
+    """The node whose task this config belongs to, or None outside a running graph.
+
+    `update_state` follows a node's edges with a task's id, but runs no graph.
+    """
+    if not config or not {_TASK_ID, _CALL} <= config.get("configurable", {}).keys():
         return None
     return task_namespace(config).rpartition("|")[2].partition(":")[0]
 

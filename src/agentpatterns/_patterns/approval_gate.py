@@ -21,9 +21,10 @@ from agentpatterns._approval.pause import (
 )
 from agentpatterns._base.bounds import any_of
 from agentpatterns._base.errors import MisuseError
-from agentpatterns._base.flow import Flow, call
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
-from agentpatterns._base.validation import require_choice, require_function, require_number
+from agentpatterns._base.validation import require_choice, require_number
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
@@ -46,8 +47,8 @@ _EXEMPTED_BY = Var[str | None]("_exempted_by", None)
 def make_approval_gate(
     action: Step,
     *,
-    when: Callable[[Any], Any] | None = None,
-    describe: Callable[[Any], Any] | None = None,
+    when: Callable[..., Any] | None = None,
+    describe: Callable[..., Any] | None = None,
     mode: Literal["interrupt", "pending"] = "interrupt",
     expires_after: float | None = None,
     on_rejected: Step = "Sorry, that was not approved.",
@@ -114,13 +115,13 @@ def make_approval_gate(
         >>> gate.invoke(Command(resume=edit), config)["messages"][-1].text
         'Refunded Rs 600.'
     """
-    require_function("when", when, "state -> bool")
-    require_function("describe", describe, "state -> str | dict")
+    condition = UserFunction.optional("when", when, "state -> bool")
+    description = UserFunction.optional("describe", describe, "state -> str | dict")
     require_choice("mode", mode, ("interrupt", "pending"))
     require_number("expires_after", expires_after, above=0)
     pattern = Pattern(GATE, **options)
     name = options.get("name") or _name_of(action)
-    review = _Review(name, when, describe, expires_after, files=mode == "pending")
+    review = _Review(name, condition, description, expires_after, files=mode == "pending")
     pattern.declare(_KEY, _REQUEST, _EXEMPTED_BY)
     pattern.node(REVIEW, review.begin, to=[ACTION, ON_PENDING] if review.files else [ACTION])
     steps = [
@@ -139,15 +140,15 @@ class _Review:
     """Makes the request in a superstep of its own, so that a resume cannot change it."""
 
     name: str
-    when: Callable[[Any], Any] | None
-    describe: Callable[[Any], Any] | None
+    when: UserFunction | None
+    describe: UserFunction | None
     expires_after: float | None
     files: bool
 
     def begin(self, ctx: NodeContext) -> Flow[Next]:
         # Even with no decision in it, the detail keeps a guard from running the action again.
         ctx.pass_up({"approvals": []})
-        if self.when and (yield from call(self.when, ctx.view())) is False:
+        if self.when and (yield from self.when(ctx.view())) is False:
             ctx[_KEY] = yield from _key(ctx)
             ctx[_EXEMPTED_BY] = self.name
             return ACTION
@@ -172,7 +173,7 @@ class _Review:
         return Request(key=key, name=self.name, args=args, description=description, terms=terms)
 
     def _described(self, ctx: NodeContext) -> Flow[tuple[str, dict[str, Any]]]:
-        described = (yield from call(self.describe, ctx.view())) if self.describe else {}
+        described = (yield from self.describe(ctx.view())) if self.describe else {}
         if isinstance(described, str):
             return described, {}
         if not isinstance(described, Mapping):

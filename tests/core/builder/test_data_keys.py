@@ -174,3 +174,18 @@ def test_a_filed_approval_puts_its_result_in_the_output_key(saver, store):
     assert graph.invoke({"question": "Pay me."}, config)["answer"] == "Asked."
     [request] = ap.pending_approvals(graph, config)
     assert ap.resolve_approval(graph, config, request.id, {"type": "approve"})["answer"] == "Paid."
+
+
+@pytest.mark.parametrize("is_node", [False, True])
+def test_a_turn_that_was_cut_short_adds_no_message_to_the_thread(run, saver, is_node):
+    class Desk(ap.PatternState):
+        question: str
+        answer: str | None
+
+    replies = [tool_call("stock", item="rye"), OSError("reset"), "No."]
+    graph, _ = agent(*replies, state_schema=Desk, checkpointer=None if is_node else saver, **KEYS)
+    graph, config = parent(Desk, checkpointer=saver, node=graph) if is_node else graph, thread()
+    with pytest.raises(OSError, match="reset"):
+        run(graph, user("Hi", question="Rye?"), config)
+    state = run(graph, user("Hello", question="Spelt?"), config)
+    assert (texts(state), state["answer"]) == (["Hi", "Hello"], "No.")

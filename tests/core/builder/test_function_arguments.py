@@ -72,6 +72,9 @@ FUNCTIONS = {
     "redact_input": (2, "Hi", lambda f, **o: ap.make_guardrails("Hi.", redact_input=f, **o)),
     "redact_output": (2, "Hi", lambda f, **o: ap.make_guardrails("Hi.", redact_output=f, **o)),
     "finalize": (2, "Hi", lambda f, **o: ap.make_guardrails("Hi.", finalize=f, **o)),
+    "gate's when": (1, False, lambda f, **o: ap.make_approval_gate("Hi.", when=f, **o)),
+    "describe": (1, "Pay?", lambda f, **o: ap.make_approval_gate("Hi.", describe=f, **o)),
+    "tool's when": (1, False, lambda f, **o: ap.make_tool_agent_subgraph(caller("work"), [as_tool(str)], interrupt_on={"work": {"allowed_decisions": ["approve"], "when": f}}, **o)),
     "per": (1, "asha", lambda f, **o: ap.with_budget("Hi.", ap.Budget(model_calls=1, per=f), name="b", **o)),
     "limit": (1, 1, lambda f, **o: ap.with_budget(agent(), ap.Budget(model_calls=f), **o)),
 }

@@ -1,22 +1,24 @@
 """A pattern in a hand-written graph: what it is refused for, sees, and returns."""
 
+import asyncio
 import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.channels import DeltaChannel, Topic
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Send
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, assert_composes
 from tests.contract.factories import always, as_tool, caller, no_problem
-from tests.support import parent, reply, texts, user
+from tests.support import parent, reply, texts, thread, user
 
 
 class Job(TypedDict, total=False):
@@ -225,3 +227,24 @@ def test_a_state_with_defaults_composes_under_a_wrapper():
 
     graph = ap.with_budget(ap.make_map_reduce(str.upper, state_schema=Folder), ap.Budget())
     assert_composes(graph, {"items": ["a"]})
+
+
+@pytest.mark.parametrize("node", [delivery, RunnableLambda(delivery.ainvoke)])
+def test_a_node_may_have_a_timeout(node):
+    builder = StateGraph(Total).add_node("node", node, timeout=60).add_edge(START, "node")
+    assert asyncio.run(builder.compile().ainvoke({"total": 100})) == {"total": 105}
+
+
+def test_a_node_that_paused_before_it_invokes_a_pattern_doubles_nothing(run, saver):
+    node = RunnableLambda(lambda state: interrupt("Go?") and delivery.invoke(state))
+    graph, config = parent(Total, checkpointer=saver, node=node), thread()
+    run(graph, {"total": 100}, config)
+    assert run(graph, Command(resume="Go."), config) == {"total": 105}
+
+
+def test_an_edge_may_invoke_a_pattern_during_an_update_of_the_state(saver):
+    seen = []
+    builder = StateGraph(Total).add_node("node", lambda state: None).add_edge(START, "node")
+    builder.add_conditional_edges("node", lambda state: seen.append(delivery.invoke(state)) or END)
+    builder.compile(saver).update_state(thread(), {"total": 100}, as_node="node")
+    assert [state["total"] for state in seen] == [105]

@@ -24,7 +24,6 @@ from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import seed
 from agentpatterns._core.state.replacements import Replacement, with_replacements_made
 from agentpatterns._core.steps.placement import receiver_of
-from agentpatterns._core.steps.placement import whole_state as whole_state
 from agentpatterns._core.steps.spec import PatternSpec, Var
 from agentpatterns._core.turns.calls import CallWatcher
 from agentpatterns._core.turns.turn import Turn

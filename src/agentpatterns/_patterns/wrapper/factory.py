@@ -15,7 +15,6 @@ from agentpatterns._base.bounds import Bound, unknown
 from agentpatterns._base.flow import Flow, invoke
 from agentpatterns._base.outcome import amended, outcome
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.invocation import whole_state
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.limits.stop import stop_reason
 from agentpatterns._core.limits.visibility import muted
@@ -29,6 +28,7 @@ from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.handoff import ends_at_handoff, handoff_in
 from agentpatterns._core.steps.kinds import Child
 from agentpatterns._core.steps.partial_output import run_graph
+from agentpatterns._core.steps.placement import whole_state
 from agentpatterns._core.steps.result import Result, own_outcomes_in
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.steps.synthetic_messages import history_for, unrepaired, without_synthetic
