@@ -70,9 +70,9 @@ def with_budget(
       function finishes, its result is dropped, and no further model call, tool or node starts.
       `with_recovery` has the details. A pattern that has not wound up a second later, because
       its checkpointer hangs, say, is dropped with its writes.
-    - A function that is stopped has not finished, so an agent that it invokes keeps nothing. Give
-      the agent as a step. Of an unfinished subgraph in a hand-written graph, only the `messages`
-      so far are kept.
+    - A function that is stopped has not finished, so the calls of an agent that it invokes join
+      the thread only when the next turn starts. Of an unfinished subgraph in a hand-written graph,
+      only the `messages` so far are kept.
     - Other callback handlers, such as tracers, may see a refused call start and never end.
 
     Args:

@@ -54,8 +54,11 @@ def with_recovery(
 ) -> Graph[Context]:
     """Retry a step after a transient error, give up on it in time, and fall back gracefully.
 
-    A failed attempt leaves nothing in the state. A retry starts the step afresh, **so its tools may
-    run again**: to repeat only the model call that failed, use the tool agent's own `retry_policy`.
+    A retry starts the step afresh, and a tool that it calls again with equal arguments gets the
+    same `idempotency_key()`. To repeat only the model call that failed, use the tool agent's own
+    `retry_policy`. A failed attempt's updates are dropped, but the calls that it had finished join
+    the thread when the next turn starts.
+
     A pause, a budget's stop and a mistake in how the graph is wired are not errors here: they pass.
 
     An action that a person approved keeps its `idempotency_key()` and is not asked about again,
@@ -90,7 +93,8 @@ def with_recovery(
 
     Returns:
         A graph that ends with the step's status or, after `on_error`, as `failed` with the name of
-        the error's class as the `reason`. The detail `attempts` counts the times that it started.
+        the error's class as the `reason`. The detail `attempts` counts the times that it started,
+        and `abandoned` is there if sync work was still running when the timeout ran out.
 
     Example:
         >>> from langgraph.types import RetryPolicy

@@ -176,3 +176,15 @@ def test_words_that_were_shown_before_the_stream_was_closed_are_kept(is_nested):
     shown = next(stream) + next(stream)
     stream.close()
     assert texts(graph.invoke(user("That one"), config))[1:] == [shown, "That one", "Fine."]
+
+
+def test_a_redaction_holds_though_the_step_fails_and_the_next_turn_takes_another_route(run):
+    def fail(state):
+        raise OSError
+
+    guarded = ap.make_guardrails(fail, redact_input=lambda text, state: text.replace("4111", "#"))
+    routes, config = {"pay": ap.Route(guarded, when="card")}, thread()
+    graph = ap.make_router(None, routes, fallback="Hello.", **saved())
+    with pytest.raises(OSError):  # noqa: PT011
+        run(graph, user("My card is 4111"), config)
+    assert texts(run(graph, user("Hi"), config)) == ["My card is #", "Hi", "Hello."]

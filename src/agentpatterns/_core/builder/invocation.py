@@ -143,7 +143,7 @@ class Invocation(ExitStack):
         if not hasattr(self, "turn"):
             return
         if self.is_root:
-            yield from self.turn.end(error)
+            yield from self.turn.end(error, self.replacements)
         elif isinstance(error, GraphInterrupt):
             self.turn.note_pause()
         elif error:

@@ -19,6 +19,7 @@ from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.slots import Slots
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.messages.history import last_user_message
+from agentpatterns._core.state.replacements import Replacement, edits_for
 from agentpatterns._core.turns.finished_work import Record, WorkLog, marked, turn_mark
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.records import Thread
@@ -104,22 +105,27 @@ class Turn:
         """Start no further call."""
         self._is_stopped = True
 
-    def end(self, error: BaseException | None) -> Flow[None]:
+    def end(self, error: BaseException | None, replacements: Sequence[Replacement]) -> Flow[None]:
         """Give the thread back. Raise a saver's error that LangGraph hid while it paused."""
         if error:
             self.stop()
         if self._thread:
-            yield from to_the_end(self._wind_up(error))
+            yield from to_the_end(self._wind_up(error, replacements))
         self._root = None
         if self._failure and (error is None or isinstance(error, Abandoned)):
             raise self._failure
 
-    def _wind_up(self, error: BaseException | None) -> Flow[None]:
+    def _wind_up(
+        self, error: BaseException | None, replacements: Sequence[Replacement]
+    ) -> Flow[None]:
         try:
             if self._root and error and not isinstance(error, Exception):
                 yield from self._root.wind_up(error)
                 for words in filter(str.strip, map("".join, self._shown)):
                     yield from self.record({"key": uuid.uuid4().hex, "words": words})
+            if self._root and replacements and not self._is_finished:
+                for edit in edits_for(replacements, marked(self._root.messages)):
+                    yield from self.record({"key": edit.id, "edit": edit})
         finally:
             self._has_ended = True
             if self.lease and self._work and self._is_finished and not error:
@@ -189,7 +195,7 @@ class Turn:
             yield from self._fatally(running_out(self.lease.check()))
 
     def record(self, record: Record) -> Flow[None]:
-        """Save a call's beginning, or words that were shown, as a part of this turn."""
+        """Save a record that begins something, as a part of this turn."""
         if self._work and self._root:
             self._asked = self._asked if self._work.has_records else self._current_mark(self._root)
             yield from self._save({**record, "asked": self._asked})

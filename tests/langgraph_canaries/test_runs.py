@@ -1,0 +1,75 @@
+"""How a run saves and ends, as its tasks find it."""
+
+import threading
+import time
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState
+from langgraph.types import Command, interrupt
+
+from agentpatterns._base.flow import run_sync
+from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.runs import RootRun, checkpoints_saved, is_abandoned, tells_of_pause
+from tests.support import parent, thread, user
+
+
+def test_a_task_hears_that_the_stream_was_closed_while_langgraph_waits_for_it():
+    def work(state, writer):
+        assert not is_abandoned()
+        writer("begun")
+        give_up_at = time.monotonic() + 20
+        while not is_abandoned() and time.monotonic() < give_up_at:
+            time.sleep(0.001)
+        heard.append(is_abandoned())
+
+    heard = []
+    stream = parent(a=parent(b=work)).stream(user("Hi"), stream_mode="custom", subgraphs=True)
+    next(stream)
+    stream.close()
+    assert heard == [True]
+
+
+def test_a_task_can_wait_for_the_checkpoints_that_lead_to_it(run):
+    class Slow(InMemorySaver):
+        def put(self, *args):
+            may_save.wait(0.05)
+            return super().put(*args)
+
+    def work(state, config):
+        run_sync(checkpoints_saved())
+        wanted = config["configurable"]["checkpoint_map"]
+        saved.append([id in saver.storage["1"][namespace] for namespace, id in wanted.items()])
+
+    saver, may_save, saved = Slow(), threading.Event(), []
+    run(
+        parent(a=parent(b=work), checkpointer=saver),
+        user("Hi"),
+        {"configurable": {"thread_id": "1"}},
+    )
+    assert saved == [[True, True]]
+
+
+def test_a_task_knows_how_the_root_began_and_hears_how_it_came_to_rest(run):
+    def work(state):
+        root = RootRun()
+        metadata = enclosing_levels()[0].loaded_metadata
+        began.append((root.is_resumed, root.messages[0].text, metadata and metadata["mark"]))
+        started_from.append(root.started_from)
+        root.on_rest(rests.append)
+        interrupt("Go on?")
+
+    began, started_from, rests, config = [], [], [], {**thread(), "metadata": {"mark": 7}}
+    graph = parent(MessagesState, a=parent(MessagesState, b=work), checkpointer=InMemorySaver())
+    run(graph, user("Hi"), config)
+    run(graph, Command(resume="Yes"), config)
+    assert began == [(False, "Hi", None), (True, "Hi", 7)]
+    assert rests == [started_from[1], None]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("mode", ["values", "updates", ["values"]])
+def test_a_pause_shows_in_the_last_chunk_only(mode, version):
+    graph = parent(a=lambda state: interrupt("Go on?"), checkpointer=InMemorySaver())
+    *earlier, last = graph.stream(user("Hi"), thread(), stream_mode=mode, version=version)
+    assert (any(map(tells_of_pause, earlier)), tells_of_pause(last)) == (False, True)
