@@ -97,6 +97,12 @@ async def test_a_reply_streams_as_tokens_without_its_reasoning(provider):
     assert [token async for token in astream_reply(agent, user("Cost?"), thread())] == tokens
 
 
+def test_commentary_streams_as_a_paragraph_of_its_own(providers):
+    providers["responses"].script(Reply("It is 3.", commentary="Let me think."))
+    tokens = stream_reply(agent_of(providers["responses"].model()), user("Cost?"), thread())
+    assert "".join(tokens) == "Let me think.\n\nIt is 3."
+
+
 @both_ways
 @pytest.mark.parametrize("reason", ["cut_off", "refused"])
 def test_a_reply_that_was_cut_off_or_refused_is_no_answer(provider, streamed, reason):

@@ -18,7 +18,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
 
 from agentpatterns._core.limits.visibility import LISTENING, VISIBILITY
-from agentpatterns._core.messages.reading import text_of
+from agentpatterns._core.messages.reading import blocks_of, phase_of, text_of
 from agentpatterns._langgraph.callbacks import TokenRequest
 from agentpatterns._langgraph.tasks import Path, effective_config, task_path
 
@@ -88,7 +88,7 @@ class Listener(VisibilityTracker):
     def __init__(self) -> None:
         super().__init__()
         self._visibilities: dict[Path, str | None] = {}
-        self._speaking: set[UUID] = set()
+        self._speaking: dict[UUID, str | None] = {}  # each call, and the phase of its reply
 
     def on_chain_start(self, *_: Any, **kwargs: Any) -> None:
         super().on_chain_start(**kwargs)
@@ -99,10 +99,16 @@ class Listener(VisibilityTracker):
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, **kwargs: Any) -> None:
         if self.call_visibility(kwargs) == "speaking":
-            self._speaking.add(run_id)
+            self._speaking[run_id] = None
 
     def on_llm_new_token(self, *_: Any, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
-        if run_id in self._speaking and chunk and (text := text_of(chunk.message)):
+        if run_id not in self._speaking or not chunk:
+            return
+        text, phase = text_of(chunk.message), self._speaking[run_id]
+        self._speaking[run_id] = next(filter(None, map(phase_of, blocks_of(chunk.message))), phase)
+        if phase and phase != self._speaking[run_id]:  # a new paragraph, as in the whole reply
+            text = f"\n\n{text}"
+        if text:
             get_stream_writer()(Token(run_id, text))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
@@ -113,7 +119,7 @@ class Listener(VisibilityTracker):
 
     def _end(self, call: UUID, reply: BaseMessage | None) -> None:
         if call in self._speaking:
-            self._speaking.remove(call)
+            del self._speaking[call]
             get_stream_writer()(CallEnded(call, reply))
 
 
