@@ -161,6 +161,22 @@ def test_what_a_pattern_matched_is_told_to_its_writer_and_kept_out_of_the_outcom
     ]
 
 
+def test_a_guard_stores_no_more_of_a_tool_result_than_the_agent_kept():
+    def page() -> str:
+        """Fetch a page."""
+        return "word " * 1000
+
+    seen = []
+    step = agent(
+        tool_call("page"), "Done.", tools=[page], max_result_chars=100, output_mode="last_message"
+    )
+    graph = make_guardrails(step, output_checks=lambda _, s: seen.extend(checks.tool_results(s)))
+
+    graph.invoke(user("Hi"))
+
+    assert [100 < len(found["result"]) < 200 for found in seen] == [True]
+
+
 class Chunked(ScriptedChatModel):
     """Streams its first reply as `pieces`, each a block's index and some of its text."""
 
