@@ -58,6 +58,7 @@ class Outcome(TypedDict):
     request_id: NotRequired[str]
     rounds: NotRequired[int]
     routes: NotRequired[list[str]]
+    scores: NotRequired[dict[str, float]]
     sources: NotRequired[list[Document]]
     steps: NotRequired[list[dict[str, str]]]
     unfinished: NotRequired[list[int]]

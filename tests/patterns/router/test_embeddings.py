@@ -66,7 +66,9 @@ def router_of(examples, min_confidence=0):
     return make_router(Points(), routes, fallback=HUMAN, min_confidence=min_confidence)
 
 
-@pytest.mark.parametrize("count", [40, 2100], ids=["one fit", "a fit for each message"])
+@pytest.mark.parametrize(
+    "count", [40, 600, 4200], ids=["one fit", "in bands", "a fit for each message"]
+)
 def test_examples_teach_a_boundary_that_is_not_halfway_between_the_centres(run, count):
     between = random.Random(0).uniform
     wide = [at(between(0, 80)) for _ in range(count)]

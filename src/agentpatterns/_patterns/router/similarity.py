@@ -3,6 +3,9 @@
 Two questions are answered apart. Which route is it? Kernel ridge regression on the examples says
 that, because it learns what tells similar routes apart. Is it near enough? A cosine says that,
 because users set `min_confidence` against it and it means the same for any set of routes.
+
+A message is scored with `vecdot` and `einsum`, not `@`. Matrix products start threads, and on a
+busy machine waiting for those takes many times as long as the work.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,8 +20,9 @@ _SHARPNESS = 2
 _RIDGE = 0.05
 # A fit takes the cube of its examples in time. Past the first number, there is no fit to them all:
 # each message gets its own, to its nearest examples.
-_MOST_IN_ONE_FIT = 4096
-_NEIGHBOURS = 128
+_MOST_IN_ONE_FIT = 8192
+_NEIGHBOURS = 96  # from 100 on, numpy solves with threads
+_BLOCK = 512
 _FEW_EXAMPLES = 15  # for each route; with no more than this, the cosine counts as much as the fit
 _SHORTLIST = 8
 
@@ -54,14 +58,17 @@ class Scorer:
         self._weights: Array | None = None
         if len(self._examples) <= _MOST_IN_ONE_FIT:
             targets = np.eye(len(counts), dtype=np.float32)[self._route_of]
-            self._weights = _solve(self._examples, targets)
+            self._weights = _fit(self._examples, targets).T.copy()
 
     def scores(self, vector: Sequence[float]) -> dict[str, float]:
         """Each route's cosine, best first. None is given more than the route that was chosen."""
         if not self._names:
             return {}
         message = _unit(np.array(vector, dtype=np.float32))
-        to_examples, to_routes = self._examples @ message, self._centres @ message
+        to_examples, to_routes = (
+            np.vecdot(self._examples, message),
+            np.vecdot(self._centres, message),
+        )
         fitted = self._fitted(to_examples) * self._balance
         for route in np.argsort(-fitted)[:_SHORTLIST]:
             to_routes[route] = self._leaning_centre(route, to_examples) @ message
@@ -74,9 +81,12 @@ class Scorer:
     def _fitted(self, cosines: Array) -> Array:
         """The regression's value for each route: about 1 on its own examples, and 0 on others."""
         if self._weights is not None:
-            return _kernel(cosines) @ self._weights
+            fitted: Array = np.vecdot(self._weights, _kernel(cosines))
+            return fitted
         near = np.argpartition(-cosines, _NEIGHBOURS)[:_NEIGHBOURS]
-        votes = _solve(self._examples[near], _kernel(cosines[near]))
+        examples = self._examples[near]
+        gram = _kernel(np.vecdot(examples[:, None], examples)) + _RIDGE * np.eye(_NEIGHBOURS)
+        votes = np.linalg.solve(gram, _kernel(cosines[near]))
         return np.bincount(self._route_of[near], votes, len(self._names)).astype(float)
 
     def _leaning_centre(self, route: int, cosines: Array) -> Array:
@@ -87,17 +97,36 @@ class Scorer:
         """
         own = slice(self._edges[route], self._edges[route + 1])
         weights = np.maximum(cosines[own], 1e-9) ** float(self._lean[route])
-        return _unit(weights @ self._examples[own])
+        return _unit(np.einsum("i,ij", weights, self._examples[own]))
 
 
 def _kernel(cosines: Array) -> Array:
     return np.exp(_SHARPNESS * (cosines - 1))
 
 
-def _solve(examples: Array, targets: Array) -> Array:
-    gram = _kernel(examples @ examples.T)
-    gram[np.diag_indices_from(gram)] += _RIDGE
-    return np.linalg.solve(gram, targets)
+def _fit(examples: Array, targets: Array) -> Array:
+    """Solve (kernel + ridge) @ weights = targets, by a Cholesky factor that is made in bands.
+
+    `np.linalg.solve` would hold the whole matrix three times, twice in double precision. For 7,500
+    examples that is a gigabyte, where the bands take an eighth of it.
+    """
+    weights = targets.copy()
+    bands: list[tuple[slice, Array, Array]] = []  # rows, those of the factor, its corner's inverse
+    for start in range(0, len(examples), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        band = _kernel(examples[rows] @ examples[start:].T)
+        size = len(band)
+        band[np.diag_indices(size)] += _RIDGE
+        for earlier_rows, earlier, _ in bands:
+            above = earlier[:, start - earlier_rows.start :]
+            band -= above[:, :size].T @ above
+            weights[rows] -= above[:, :size].T @ weights[earlier_rows]
+        inverse = np.linalg.inv(np.linalg.cholesky(band[:, :size]))
+        weights[rows] = inverse @ weights[rows]
+        bands.append((rows, inverse @ band, inverse))
+    for rows, band, inverse in reversed(bands):
+        weights[rows] = inverse.T @ (weights[rows] - band[:, len(band) :] @ weights[rows.stop :])
+    return weights
 
 
 def _unit(vectors: Array) -> Array:
