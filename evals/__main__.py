@@ -9,6 +9,7 @@ from evals.data import SOURCES, Data, DataError
 
 NEEDS = {
     "routing": ["clinc"],
+    "word_lists": ["clinc"],
     "retrieval": ["squad"],
     "tool_calls": ["bfcl"],
     "small_model": ["clinc", "squad"],

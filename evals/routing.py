@@ -1,7 +1,8 @@
-"""The embeddings router on CLINC150, beside a nearest-centroid classifier."""
+"""The embeddings router on CLINC150, beside a nearest centroid and logistic regression."""
 
+import warnings
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -10,14 +11,16 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from sklearn.linear_model import LogisticRegression
 
 from agentpatterns import Route, RoutedExample, evaluate_router, make_router
 from evals.data import Data
 from examples.embeddings import LocalEmbeddings
 
-EXAMPLES_PER_INTENT = 10
+EXAMPLES_PER_INTENT = (1, 5, 10, 50, 100)
+EXAMPLES_IN_CASCADE = 10
+TARGET_WITH_50 = 0.935
 THRESHOLD = 0.40
-SWEEP = [hundredths / 100 for hundredths in range(101)]
 CHAT_MODEL_ACCURACIES = (1.0, 0.9, 0.8)
 RESULTS = Path(__file__).parent / "results" / "routing.md"
 PLOT = Path(__file__).parent.parent / "docs" / "assets" / "routing-cascade.png"
@@ -26,19 +29,19 @@ Routes = dict[str, list[str]]
 Labelled = Sequence[tuple[str, str | None]]
 
 
-class Figures(NamedTuple):
-    in_scope: float  # the share that took the right route
-    out_of_scope: float  # the share that went to the fallback
-
-
 class Comparison(NamedTuple):
-    rows: str
-    routed: list[RoutedExample]
-    is_met: bool  # whether the router matches or beats both figures at one threshold
+    """The share of in-scope messages that each routed right, and of the others that it caught."""
+
+    router: float
+    centroid: float
+    regression: float
+    accuracy_kept: float  # by the centroid at THRESHOLD, and at least that by the router
+    router_caught: float
+    centroid_caught: float
 
 
 class Remembered(Embeddings):
-    """Embeds every text once, and gives both classifiers the same vectors."""
+    """Embeds every text once, and gives every classifier the same vectors."""
 
     def __init__(self) -> None:
         self._model = LocalEmbeddings()
@@ -59,11 +62,27 @@ def nearest_centroid(
     centroids = np.array([np.mean(embeddings.embed_documents(own), 0) for own in routes.values()])
     centroids /= np.linalg.norm(centroids, axis=1, keepdims=True)
     cosines = np.array(embeddings.embed_documents([text for text, _ in labelled])) @ centroids.T
-    names, results = list(routes), []
-    for (text, label), row in zip(labelled, cosines, strict=True):
-        chosen = names[row.argmax()] if row.max() >= THRESHOLD else "fallback"
-        results.append(RoutedExample(text, (label or "fallback",), (chosen,)))
-    return results
+    return as_results(labelled, list(routes), cosines)
+
+
+def logistic_regression(
+    embeddings: Embeddings, routes: Routes, labelled: Labelled
+) -> list[RoutedExample]:
+    vectors = embeddings.embed_documents([text for own in routes.values() for text in own])
+    targets = [number for number, own in enumerate(routes.values()) for _ in own]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of one example a class
+        model = LogisticRegression(C=100, max_iter=1000).fit(vectors, targets)
+    odds = model.predict_proba(embeddings.embed_documents([text for text, _ in labelled]))
+    return as_results(labelled, list(routes), odds)
+
+
+def as_results(labelled: Labelled, names: list[str], scores: np.ndarray) -> list[RoutedExample]:
+    return [
+        RoutedExample(
+            text, (label or "fallback",), (), nearest=names[row.argmax()], confidence=row.max()
+        )
+        for (text, label), row in zip(labelled, scores, strict=True)
+    ]
 
 
 def our_router(embeddings: Embeddings, routes: Routes, labelled: Labelled) -> list[RoutedExample]:
@@ -71,38 +90,34 @@ def our_router(embeddings: Embeddings, routes: Routes, labelled: Labelled) -> li
         embeddings,
         {name: Route("", examples=examples) for name, examples in routes.items()},
         fallback="",
-        min_confidence=THRESHOLD,
+        min_confidence=0,
     )
-    return list(evaluate_router(router, labelled, max_concurrency=1).results)
+    return list(evaluate_router(router, labelled, max_concurrency=1, progress=None).results)
 
 
-def figures(results: Sequence[RoutedExample]) -> Figures:
-    return Figures(
-        fmean(r.is_correct for r in results if r.expected != ("fallback",)),
-        fmean(r.is_correct for r in results if r.expected == ("fallback",)),
+def accuracy(results: Sequence[RoutedExample], threshold: float = -1) -> float:
+    in_scope = (r for r in results if r.expected != ("fallback",))
+    return fmean((r.nearest,) == r.expected and r.confidence >= threshold for r in in_scope)
+
+
+def caught(results: Sequence[RoutedExample], least_accuracy: float) -> float:
+    """The share of out-of-scope messages below the highest threshold that keeps that accuracy."""
+    levels = sorted(result.confidence for result in results)
+    too_high = bisect_left(levels, True, key=lambda at: accuracy(results, at) < least_accuracy)
+    threshold = levels[max(too_high - 1, 0)]
+    return fmean(r.confidence < threshold for r in results if r.expected == ("fallback",))
+
+
+def compare(
+    embeddings: Embeddings, routes: Routes, labelled: Labelled
+) -> tuple[Comparison, list[RoutedExample]]:
+    routed, centroid, regression = (
+        classify(embeddings, routes, labelled)
+        for classify in (our_router, nearest_centroid, logistic_regression)
     )
-
-
-def figures_at(threshold: float, results: Sequence[RoutedExample]) -> Figures:
-    """The figures that the router would have had with another `min_confidence`."""
-    chosen = (r.nearest if r.confidence >= threshold else "fallback" for r in results)
-    return figures([replace(r, chosen=(c,)) for r, c in zip(results, chosen, strict=True)])
-
-
-def compare(task: str, embeddings: Embeddings, routes: Routes, labelled: Labelled) -> Comparison:
-    baseline = figures(nearest_centroid(embeddings, routes, labelled))
-    routed = our_router(embeddings, routes, labelled)
-    swept = ((threshold, figures_at(threshold, routed)) for threshold in SWEEP)
-    level, ours = next(pair for pair in swept if pair[1].out_of_scope >= baseline.out_of_scope)
-    shown = {
-        ("Nearest centroid", THRESHOLD): baseline,
-        ("Router", THRESHOLD): figures(routed),
-        ("Router", level): ours,
-    }
-    rows = (
-        f"| {task} | {by} | {at:.2f} | {a:.1%} | {b:.0%} |" for (by, at), (a, b) in shown.items()
-    )
-    return Comparison("\n".join(rows), routed, ours.in_scope >= baseline.in_scope)
+    kept = accuracy(centroid, THRESHOLD)
+    accuracies = map(accuracy, (routed, centroid, regression))
+    return Comparison(*accuracies, kept, caught(routed, kept), caught(centroid, kept)), routed
 
 
 def cascade_curve(results: Sequence[RoutedExample]) -> tuple[np.ndarray, np.ndarray]:
@@ -117,8 +132,8 @@ def plot_cascade(results: Sequence[RoutedExample]) -> None:
     passed, right = cascade_curve(results)
     figure = Figure(figsize=(7, 4.2), dpi=130, layout="constrained")
     axes = figure.subplots()
-    for accuracy in CHAT_MODEL_ACCURACIES:
-        axes.plot(passed, right + passed * accuracy, label=f"if the chat model gets {accuracy:.0%}")
+    for share in CHAT_MODEL_ACCURACIES:
+        axes.plot(passed, right + passed * share, label=f"if the chat model gets {share:.0%}")
     at_threshold = fmean(result.confidence < THRESHOLD for result in results)
     axes.axvline(at_threshold, color="grey", linestyle=":", label=f"min_confidence={THRESHOLD}")
     axes.set(
@@ -147,21 +162,29 @@ def cascade_rows(results: Sequence[RoutedExample]) -> str:
 
 REPORT = """\
 CLINC150 (Larson et al., 2019; CC BY 3.0): the `{split}` split, with {in_scope:,} messages in scope
-and {out_of_scope} out of it. Both classifiers get the same all-MiniLM-L6-v2 vectors.
+and {out_of_scope} out of it. Every classifier gets the same all-MiniLM-L6-v2 vectors.
 
-| Routes | Classifier | Threshold | Right route, in scope | Fallback, out of scope |
-|---|---|--:|--:|--:|
-{rows}
+**Accuracy.** This is the share of in-scope messages that take the right route, with no threshold.
 
-An intent's route has its first {examples} training examples. A domain's route has one example of
-each of its intents, so it covers many kinds of request, as most real routes do.
+| Routes | Examples a route | Router | Nearest centroid | Logistic regression |
+|---|--:|--:|--:|--:|
+{accuracies}
 
-The router's scoring was chosen on the training split. Its scores run higher than a centroid's, so
-it is also shown at the lowest threshold, in steps of 0.01, at which it turns away as many of these
-out-of-scope messages as the centroid does.
+An intent's route has its first training examples. A domain's route has one example of each of its
+intents, so it covers many kinds of request, as most real routes do. The regression is
+scikit-learn's, with `C=100`. The router's constants were checked on the training split.
+
+**Out of scope.** A threshold sends unrelated messages to the fallback, at some cost in accuracy.
+The first figure is the centroid's accuracy at a threshold of {threshold}. The others are the share
+of out-of-scope messages that each catches, at the highest threshold that keeps that accuracy.
+
+| Routes | Examples a route | Accuracy kept | Router catches | Nearest centroid catches |
+|---|--:|--:|--:|--:|
+{catches}
 
 **A cascade.** With a chat model after the embeddings, `min_confidence` sets how many messages cost
-a model call. These figures are for the intents, with the out-of-scope messages included.
+a model call. These figures are for the intents with {examples} examples each, and include the
+out-of-scope messages.
 
 | `min_confidence` | Passed on | Right, of those not passed on |
 |--:|--:|--:|
@@ -172,27 +195,42 @@ No chat model was called: each line of the plot assumes one with the accuracy sh
 
 
 def main(data: Data) -> bool:
-    """Write the results, and say if the router matches or beats the baseline."""
+    """Write the results, and say if the router meets its target and matches the centroid."""
     clinc = data.clinc
     training, domains = clinc.training, clinc.domains
-    by_intent = {intent: texts[:EXAMPLES_PER_INTENT] for intent, texts in training.items()}
-    by_domain = {name: [training[intent][0] for intent in own] for name, own in domains.items()}
-    domain_of = {intent: name for name, own in domains.items() for intent in own}
     labelled = [*clinc.in_scope, *((text, None) for text in clinc.out_of_scope)]
     embeddings = Remembered()
+    embeddings.embed_documents([text for text, _ in labelled])  # in batches, which is faster
 
-    intents = compare(f"{len(by_intent)} intents", embeddings, by_intent, labelled)
+    rows, routed = {}, {}
+    intents = f"{len(training)} intents"
+    for count in EXAMPLES_PER_INTENT:
+        by_intent = {intent: texts[:count] for intent, texts in training.items()}
+        rows[intents, count], routed[count] = compare(embeddings, by_intent, labelled)
+    by_domain = {name: [training[intent][0] for intent in own] for name, own in domains.items()}
+    domain_of = {intent: name for name, own in domains.items() for intent in own}
     relabelled = [(text, domain_of.get(intent)) for text, intent in labelled]
-    broad = compare(f"{len(by_domain)} domains", embeddings, by_domain, relabelled)
+    broad = f"{len(domains)} domains", len(domain_of) // len(domains)
+    rows[broad], _ = compare(embeddings, by_domain, relabelled)
+
+    def table(cells: str) -> str:
+        line = "| {} | {} | " + cells + " |"
+        return "\n".join(line.format(*task, **row._asdict()) for task, row in rows.items())
+
     report = REPORT.format(
         split=clinc.split,
         in_scope=len(clinc.in_scope),
         out_of_scope=len(clinc.out_of_scope),
-        examples=EXAMPLES_PER_INTENT,
-        rows=f"{intents.rows}\n{broad.rows}",
-        cascade=cascade_rows(intents.routed),
+        accuracies=table("{router:.1%} | {centroid:.1%} | {regression:.1%}"),
+        threshold=THRESHOLD,
+        catches=table("{accuracy_kept:.1%} | {router_caught:.0%} | {centroid_caught:.0%}"),
+        examples=EXAMPLES_IN_CASCADE,
+        cascade=cascade_rows(routed[EXAMPLES_IN_CASCADE]),
     )
     RESULTS.write_text(report, encoding="utf-8")
     print(report)
-    plot_cascade(intents.routed)
-    return intents.is_met and broad.is_met
+    plot_cascade(routed[EXAMPLES_IN_CASCADE])
+    return rows[intents, 50].router >= TARGET_WITH_50 and all(
+        row.router >= row.centroid and row.router_caught >= row.centroid_caught
+        for row in rows.values()
+    )

@@ -1,7 +1,8 @@
 """The shape of a message: where its clauses are, and whether one leans on what came before.
 
 The word lists are English. They only propose, and embeddings decide, so in other languages
-sentences are still told apart and the shortest follow-ups are still placed.
+sentences are still told apart and the shortest follow-ups are still placed. `evals/word_lists.py`
+measures what each list is worth.
 """
 
 import re
@@ -35,7 +36,6 @@ _BOUNDARY = _words_like(
 _ONLY_JOINER = _words_like(rf"(?:{_JOINER})?")
 _CONDITION = _words_like(r"(?:(?:only|even)\ )?(?:if|unless|once|in\ case)\b[^,]*,")
 _OPENS_REQUEST = _words_like(_REQUEST)
-_HAS_VERB = _words_like(rf"\b(?:{_AUXILIARY})\b")
 _PRONOUN = _words_like(
     r"""\b(?:it|its|they|them|he|him|she|her|those|these|ones?|instead|else|either|same|again
     |(?:that|this)(?=\W*$|\ (?:is|be|have|has|come|contain)\b)
@@ -54,7 +54,8 @@ _SMALL_TALK = _words_like(
 _CONTINUES = _words_like(
     r"""\W*+(?:(?:ok|okay|thanks|great|oh|so)\W++)*
     (?:(?:and\ |but\ )?(?:what|how)\ about|and|or|but|also|even|then
-    |(?=(?:the|in|on|at|for|with|without|from)\b)|(?=.*\b(?:too|as\ well)\W*$))\b\W*"""
+    |(?=(?:in|on|at|for|with|without|from)\b|the(?:\ \w+){1,2}\W*$)
+    |(?=.*\b(?:too|as\ well)\W*$))\b\W*"""
 )
 # In scripts that have no spaces, two characters pass for a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\w+(?:['-]\w+)*")
@@ -105,8 +106,7 @@ def is_fragment(message: str) -> bool:
     if not _at_most(_MAX_FOLLOW_UP_WORDS, message) or points_back(message):
         return False
     if opening := _CONTINUES.match(message):
-        rest = message[opening.end() :]
-        return not (_asks(rest) or _HAS_VERB.search(rest))
+        return not _asks(message[opening.end() :])
     return _at_most(_MAX_BARE_WORDS, message) and not _SMALL_TALK.fullmatch(message)
 
 
