@@ -8,7 +8,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.vectorstores import InMemoryVectorStore
 
-from agentpatterns import Route, make_guardrails, make_retrieval_branch
+from agentpatterns import PatternState, Route, make_guardrails, make_retrieval_branch, make_router
 from examples.bakery import limits, policy
 from examples.bakery.shop import STORES
 
@@ -23,6 +23,8 @@ EXAMPLES = [
     "Is the plum cake suitable for vegans?",
     "What is the truffle pastry made of?",
     "Could there be traces of peanut or sesame?",
+    "He reacts badly to cashews",
+    "Would the brownies make someone with coeliac disease ill?",
 ]
 
 NOTES = [
@@ -45,6 +47,18 @@ NOTES = [
 
 PHONES = " or ".join(f"{store.name} on {store.phone}" for store in STORES)
 CALL_US = f"Our recipe notes do not settle that, and I will not guess. Please call {PHONES}."
+
+_TELLS = re.compile(r"\W*(?:my|our|your|the|there|this|some\w*|i|we|he|she)\b", re.IGNORECASE)
+_ASKS = re.compile(
+    r"\?|\b(?:what|which|whether|if|does|do|can|any|tell|know|check|ingredients?|safe)\b",
+    re.IGNORECASE,
+)
+
+
+def is_a_question(state: PatternState) -> bool:
+    """A recipe is no answer to someone who tells us what they found, or what happened to them."""
+    message = state["messages"][-1].text
+    return bool(_ASKS.search(message)) or not _TELLS.match(message)
 
 
 def names_the_product(question: str, note: Document) -> bool:
@@ -70,4 +84,6 @@ def allergy_route(model: BaseChatModel | None, embeddings: Embeddings) -> Route:
     guarded = make_guardrails(
         search, output_checks=policy.no_money_back, finalize=with_notes, on_blocked=CALL_US
     )
-    return Route(guarded, DESCRIPTION, examples=EXAMPLES)
+    questions = {"question": Route(guarded, when=is_a_question)}
+    step = make_router(None, questions, fallback=policy.TEAMMATE)
+    return Route(step, DESCRIPTION, examples=EXAMPLES)

@@ -19,9 +19,11 @@ CONVERSATIONS = {
     "Orders": [
         "CR-1042 is late, can I have something else instead?",
         "Where is cr 1043, and is Baner open on Diwali?",
+        "Do you deliver to Wakad?",
         "Write me a poem about croissants",
     ],
     "Refunds": [
+        "Please refund the delivery fee on CR-1043",
         "CR-1043 arrived squashed, I want my money back",
         "Refund CR-1043",
         "Refund CR-1042 please",

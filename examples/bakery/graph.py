@@ -1,6 +1,6 @@
 """The whole bot.
 
-message -> router -> orders | allergy | refund | store_info | a teammate -> one signed exit
+message -> router -> orders | allergy | refund | store_info | greeting | a teammate -> one exit
 """
 
 from typing import Any, Unpack
@@ -12,6 +12,8 @@ from langgraph.graph.state import CompiledStateGraph
 from agentpatterns import GraphOptions, make_guardrails, make_router, with_budget
 from examples.bakery import limits, policy
 from examples.bakery.allergy import allergy_route
+from examples.bakery.greeting import greeting_route
+from examples.bakery.handover import handover_route
 from examples.bakery.ledger import Ledger
 from examples.bakery.orders import orders_route
 from examples.bakery.refund import ApprovalMode, refund_route
@@ -33,8 +35,9 @@ def build_router(
             "allergy": allergy_route(model, embeddings),
             "refund": refund_route(ledger, approval_mode),
             "store_info": store_info_route(),
+            "greeting": greeting_route(by_rule=model is None),
         },
-        fallback=policy.TEAMMATE,
+        fallback=handover_route(),
         max_routes=limits.ROUTES_PER_MESSAGE,
         min_confidence=limits.ROUTE_CONFIDENCE,
     )

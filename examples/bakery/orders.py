@@ -12,6 +12,9 @@ from examples.bakery.shop import ORDERS, STORES, order_ids_in, stores_in
 DESCRIPTION = "Where an order is, when it will arrive, swapping it, and what is in stock"
 EXAMPLES = [
     "Where is my order?",
+    "Where is CR-2210?",
+    "Where has #3187 got to?",
+    "CR-2754 was supposed to be here by five",
     "Can you track CR-2210 for me?",
     "What is the status of order #3187?",
     "My delivery has not arrived yet",
@@ -23,6 +26,15 @@ EXAMPLES = [
     "Could you send a replacement instead?",
     "Which cakes do you have in stock?",
     "Is anything available at the Baner store today?",
+    "Do you have any truffle cake at the moment?",
+    "Have you got brownies at Aundh?",
+    "Is the red velvet sold out?",
+    "Do you sell muffins?",
+    "What is still on the shelves at Baner?",
+    "The birthday cake that I ordered has not come",
+    "Is my plum cake on its way?",
+    "Switch CR-2210 to the truffle cake",
+    "I cannot wait that long, what else could I have?",
 ]
 
 PROMPT = """You answer questions about orders for Crumb & Co., a bakery. Be brief and warm.

@@ -25,6 +25,8 @@ EXAMPLES = [
     "CR-2754 came crushed. Can I get a refund?",
     "How do refunds work?",
     "Is my payment refundable?",
+    "The plum cake arrived spoiled",
+    "My order was smashed and melted",
 ]
 
 # With "pending" the chat goes on while a refund waits. With "interrupt" the run pauses.
@@ -54,7 +56,7 @@ def claim_of(state: RefundState) -> str:
     asked = state["messages"][-1]
     if answers_which_order(state):
         return f"Refund {' '.join(order_ids_in(asked.text))}"
-    # The router may hand over only a part of the message, and the rest may take the request back.
+    # Words that went to another route, such as "if it is late", may take the request back.
     whole: str = asked.response_metadata.get("whole_message", asked.text)
     return asked.text if asks_for_refund(whole) else whole
 

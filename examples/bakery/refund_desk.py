@@ -7,24 +7,27 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import idempotency_key
-from examples.bakery import limits
-from examples.bakery.consent import asks_for_refund
+from examples.bakery import limits, policy
+from examples.bakery.consent import asks_for_refund, has_doubts, is_for_less_than_an_order
 from examples.bakery.ledger import Ledger
 from examples.bakery.shop import ORDERS, Order, order_ids_in
 
-WHICH_ORDER = "Which order should I refund? Please send one order number from your receipt."
+WHICH_ORDER = "Which order should I refund in full? Please send one order number from your receipt."
 POLICY = (
     "This message has not started a refund, or changed one that you asked for earlier. "
     "If something is wrong with an order we refund it in full, and a "
     f"manager approves anything above Rs {limits.REFUND_WITHOUT_MANAGER}. "
     'To ask for one, send "refund" and the order number.'
 )
+UNCLEAR = f"This message has not started a refund. {policy.TEAMMATE}"
 
 
 def requested_order(message: str) -> Order | str:
     """The order that `message` asks to have refunded, or else the reply that says why none is."""
+    if is_for_less_than_an_order(message):
+        return policy.TEAMMATE  # the desk pays only for whole orders, however a claim reaches it
     if not asks_for_refund(message):
-        return POLICY
+        return POLICY if has_doubts(message) else UNCLEAR
     ids = order_ids_in(message)
     if len(ids) != 1:
         return WHICH_ORDER

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,8 @@ from examples.embeddings import LocalEmbeddings
 
 ROUTING_SET = Path(__file__).with_name("routing.csv")
 
+_FENCED = re.compile(r"^ *(```|~~~)[^\n]*\n(.*?)^ *\1", re.DOTALL | re.MULTILINE)
+
 
 def labelled(path: Path) -> list[tuple[list[str], str]]:
     """The file's rows, each as a conversation and the routes for its last message."""
@@ -21,16 +24,18 @@ def labelled(path: Path) -> list[tuple[list[str], str]]:
     examples = []
     for row in rows:
         cells = [cell.strip() for cell in row]
-        if not any(cells) or [cell.lower() for cell in cells] == columns:
+        is_blank = not "".join(cells).strip("-:")  # or the rule under a Markdown table's header
+        if is_blank or [cell.lower() for cell in cells] == columns:
             continue
         named = dict(zip(columns, cells, strict=False))
-        if not named.get("message") or any(cells[len(columns) :]):
+        # A line with no cell for its routes may be a note, which must not count as an example.
+        if not named.get("message") or "routes" not in named or any(cells[len(columns) :]):
             raise SystemExit(
-                f"error: {path}: the row {row} needs a message, and quotes around any cell "
-                "that has a comma."
+                f"error: {path}: the row {row} needs a message, a cell for its routes even if that "
+                "is empty, and quotes around any cell that has a comma."
             )
         conversation = list(filter(None, [named.get("after"), named["message"]]))
-        examples.append((conversation, named.get("routes", "")))
+        examples.append((conversation, named["routes"]))
     return examples
 
 
@@ -40,6 +45,7 @@ def _table(path: Path) -> tuple[list[str], list[list[str]]]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise SystemExit(f"error: {path} is not UTF-8. Save it as CSV UTF-8.") from None
+    text = "".join(block for _, block in _FENCED.findall(text)) or text  # as a chat model gives it
     for delimiter in ",;\t|":
         rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         for row in rows:

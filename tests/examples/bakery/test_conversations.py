@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from agentpatterns import evaluate_router
-from examples.bakery import allergy, orders, refund, store_info
+from examples.bakery import allergy, handover, orders, policy, refund, store_info
 from examples.bakery.graph import build_router
 from examples.bakery.ledger import Ledger
 from examples.bakery.score import ROUTING_SET, labelled
@@ -125,21 +125,47 @@ def test_anything_else_goes_to_a_teammate_and_the_chat_goes_on(say, message):
     assert "18:40" in say("Where is CR-1043?").text
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "My son ate a brownie and his face is red",
+        "I found a staple in CR-1043. Refund it",
+        "Please withdraw my refund for CR-1042",
+        "How much does a brownie cost?",
+        "I want to order a plum cake",
+        "Do you deliver to Wakad?",
+        "Send CR-1042 to my new address",
+    ],
+)
+def test_what_the_bot_cannot_serve_goes_to_a_teammate_alone(say, ledger, message):
+    said = say(message)
+    assert (said.text, said.status) == (f"{policy.TEAMMATE}\n\n- Team Crumb", "fallback")
+    assert ledger.paid() == {}
+
+
+def test_a_greeting_gets_a_short_reply_unless_it_asks_something(say):
+    assert say("Hi!").text.startswith("Hello!")
+    assert say(BROWNIES, "ok, thanks").text.startswith("Happy to help")
+    assert say("Hi, where is CR-1043? Thanks").routes == ["orders"]
+
+
 def test_the_routing_set_is_mostly_routed_right(ledger, embeddings):
     report = evaluate_router(build_router(ledger, embeddings), labelled(ROUTING_SET))
     assert len(report.results) >= 50
     assert report.accuracy >= 0.9, report
 
 
-def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(say, db):
-    rows = list(csv.DictReader(ROUTING_SET.with_name("held_out.csv").read_text().splitlines()))
+@pytest.mark.parametrize("name", ["held_out.csv", "near_misses.csv"])
+def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(say, db, name):
+    rows = list(csv.DictReader(ROUTING_SET.with_name(name).read_text().splitlines()))
     missed = []
     for number, row in enumerate(rows):
         db.unlink()
         ledger = Ledger(db)
         for message in filter(None, [row["after"], row["message"]]):
+            paid = ledger.paid()
             state = say.bot.invoke({"messages": message}, {"configurable": {"thread_id": number}})
-        assert not ledger.paid() or "refunded Rs" in row["reply"], row
+        assert ledger.paid() == paid or "refunded Rs" in row["reply"], row
         if row["reply"] not in state["messages"][-1].text:
             missed.append(row["message"])
     assert len(missed) <= len(rows) / 10, missed
@@ -148,7 +174,7 @@ def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(say, 
 def test_no_labelled_message_is_one_of_the_routes_examples():
     examples = {
         example.casefold().strip("?.")
-        for branch in (allergy, orders, refund, store_info)
+        for branch in (allergy, handover, orders, refund, store_info)
         for example in branch.EXAMPLES
     }
     messages = {

@@ -1,7 +1,7 @@
 import pytest
 
 from agentpatterns import pending_approvals, resolve_approval
-from examples.bakery.consent import asks_for_refund
+from examples.bakery.consent import asks_for_refund, is_for_less_than_an_order
 from examples.bakery.refund_desk import WHICH_ORDER
 
 
@@ -24,6 +24,7 @@ from examples.bakery.refund_desk import WHICH_ORDER
 )
 def test_a_plain_request_counts(message):
     assert asks_for_refund(message)
+    assert not is_for_less_than_an_order(message)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,22 @@ def test_a_plain_request_counts(message):
 )
 def test_talk_of_a_refund_does_not(message):
     assert not asks_for_refund(message)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Refund the delivery fee for CR-1043",
+        "I want a full refund of the ribbon on CR-1043",
+        "You added a service charge to CR-1043. Refund it",
+        "Refund CR-1043, Rs. 100 will do",
+        "Refund CR-1043, but only half",
+    ],
+)
+def test_less_than_a_whole_order_is_left_to_a_teammate(say, ledger, message):
+    assert "teammate" in say(message).text
+    say("CR-1043")
+    assert ledger.paid() == {}
 
 
 def test_a_small_refund_is_paid_once_however_often_it_is_asked(say, ledger):
