@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import agentpatterns as ap
-from agentpatterns.testing import assert_survives
+from agentpatterns.testing import ScriptedChatModel, assert_survives
 from tests.approval.kit import APPROVE
 from tests.contract.factories import STEPS, WORK, order
+from tests.core.builder.test_authoring import best_of, picking
 from tests.core.turns.kit import Shop
+from tests.patterns.test_planner import plan, step
 from tests.support import parent, user
 
 pytestmark = pytest.mark.timeout(600)
@@ -52,6 +54,32 @@ def test_an_approved_agent(mode):
         return ap.with_budget(gate, ap.Budget(model_calls=9), **storage)
 
     survives(build, APPROVE)
+
+
+def test_a_pattern_that_a_user_wrote():
+    survives(lambda shop, **storage: best_of(2, shop.agent(), picking(1), **storage))
+
+
+def test_a_plan_whose_steps_run_together_and_need_an_approval():
+    def plan_then_reply(seen):
+        steps = [step("a"), step("b"), step("c", "a", "b", agent="gate")]
+        return "Done." if '"result"' in seen[-1].text else plan(*steps)
+
+    def build(shop, **storage):
+        agents = {"work": shop.agent(), "gate": ap.make_approval_gate(shop.agent())}
+        routes = {name: ap.Route(agent) for name, agent in agents.items()}
+        return ap.make_planner(ScriptedChatModel(plan_then_reply), routes, **storage)
+
+    survives(build, APPROVE)
+
+
+def test_a_form_in_a_router_in_a_budget():
+    def build(shop, **storage):
+        route = ap.Route(STEPS["form"].build(shop.agent()), when=".")
+        router = ap.make_router(None, {"form": route}, fallback="?")
+        return ap.with_budget(router, ap.Budget(model_calls=9), **storage)
+
+    survives(build)
 
 
 @settings(max_examples=4)

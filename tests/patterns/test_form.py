@@ -167,6 +167,22 @@ def test_then_may_pause_and_runs_once(run, saver):
     assert (orders, talk(graph, "Hi", config=config)) == (["yes"], [GUESTS])
 
 
+@pytest.mark.parametrize("mode", ["interrupt", "pending"])
+def test_an_approved_action_gets_the_object_that_it_was_asked_for_with(saver, store, mode):
+    gate = ap.make_approval_gate(
+        lambda state: f"Booked for {state['structured_response'].guests}.",
+        describe=lambda state: str(state["structured_response"]),
+        mode=mode,
+    )
+    graph, config = routed(form([], then=gate), checkpointer=saver, store=store), thread()
+    talk(graph, 'A table {"guests": 2, "name": "A"}', config=config)
+    if mode == "pending":
+        talk(graph, 'A table {"guests": 5, "name": "B"}', config=config)
+    first = ap.pending_approvals(graph, config)[0]
+    state = ap.resolve_approval(graph, config, first.id, {"type": "approve"})
+    assert ("guests=2" in first.description, reply(state)) == (True, "Booked for 2.")
+
+
 def test_in_a_router_in_a_budget_it_survives_a_change_of_subject_and_a_restart(tmp_path):
     orders, config, replies = [], thread(), []
     for text in ['A table {"guests": 2}', "When do you open?", '{"name": "Asha"}', "Thanks"]:

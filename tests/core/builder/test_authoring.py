@@ -148,6 +148,8 @@ def without_from(ctx):
         (lambda ctx: {"messages": []}, {}, "Return the name of the next node"),
         (lambda ctx: ctx.close_with("only", outcome("ok")), {"to": ["only"]}, "pattern.closing"),
         (lambda ctx: ctx.ask(picking(0), "Pick."), {}, "Declare model_calls=1"),
+        (lambda ctx: ctx.call(picking(0).invoke, "Pick."), {}, "Use ctx.ask"),
+        (lambda ctx: ctx.keep(ctx.run()), {"step": "Hi."}, "yield from"),
         (relay, {}, "Declare one with step="),
         (run_twice, {"step": "Hi."}, "set max_runs="),
         (without_from, {"step": "Hi."}, "yield from"),

@@ -32,7 +32,14 @@ from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import last_user_message, prepare_history
 from agentpatterns._core.messages.reading import with_text
 from agentpatterns._core.messages.replies import unfinished
-from agentpatterns._core.models.chat import ChatModel, Model, answer, as_chat_model, ask
+from agentpatterns._core.models.chat import (
+    ChatModel,
+    Model,
+    answer,
+    as_chat_model,
+    ask,
+    is_chat_model,
+)
 from agentpatterns._core.models.tool_use import distinct_reply, fault_of
 from agentpatterns._core.state.journal import as_updates, entries_for
 from agentpatterns._core.state.message_changes import identified, identified_for_replay
@@ -253,6 +260,10 @@ class NodeContext:
         After `args`, it may take `runtime`, `config` or `state` by name. Where you pass
         `ctx.state`, it gets a copy of the state in the type of the pattern's `state_schema`.
         """
+        if self.declared and is_chat_model(getattr(function, "__self__", function)):
+            raise self.declared.broken(
+                "gave a model to ctx.call", "Use ctx.ask(model, ...), and declare model_calls="
+            )
         if not isinstance(function, UserFunction):
             shape = f"{', '.join(['argument'] * len(args))} -> value"
             name = getattr(function, "__name__", "function")
@@ -274,6 +285,11 @@ class NodeContext:
         Raises:
             MisuseError: If two steps of a `Pattern.parallel` set a key that has no reducer.
         """
+        if self.declared and (wrong := [r for r in results if not isinstance(r, Result)]):
+            raise self.declared.broken(
+                f"gave a {type(wrong[0]).__name__} to ctx.keep",
+                "Give it what `yield from ctx.run()` gave. To reply with text, use ctx.say(text)",
+            )
         if self.results:
             self._refuse_conflicts(results, messages)
         # Edits go first: one that writes the history anew must not undo another step's reply.

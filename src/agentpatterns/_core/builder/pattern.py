@@ -412,6 +412,8 @@ class Pattern:
         if bound is None:
             self._enforce()
             bound, supersteps = bound_of(self._declared), supersteps_of(self._declared)
+            if self._parses:  # an action that is approved later must see the object as it was
+                rewrap = dict.fromkeys(self._working, lambda step: step)
         lasting_keys = {key for child in self._children.values() for key in child.lasting_keys}
         lasting_keys &= self.keys.hints.keys()
         if lasting_keys:

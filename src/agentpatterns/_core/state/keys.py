@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Mapping, Set
-from typing import Annotated, Any, NoReturn, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, get_type_hints
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels import Topic
@@ -61,7 +61,10 @@ class StateView(dict[str, Any]):
             return super().get(key, default)
         return own_copy(self._enclosing(key, default))
 
-    def __missing__(self, key: str) -> NoReturn:
+    def __missing__(self, key: str) -> Any:
+        # The library writes this one, so the user has no schema that should have named it.
+        if key == "structured_response" and (parsed := self.get(key)) is not None:
+            return parsed
         if key in self._keys.hints:
             raise UnknownKeyError(
                 f"State key {key!r} has no value yet. Pass it in the input (each enclosing graph "
