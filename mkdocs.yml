@@ -90,6 +90,7 @@ nav:
   - Guides:
       - guides/own-graph.md
       - guides/composing.md
+      - guides/turns.md
       - guides/budgets.md
       - guides/approvals.md
       - guides/streaming.md

@@ -58,8 +58,7 @@ def make_tool_agent_subgraph(
     `ToolException` are explained to the model. No call of a reply that was cut off runs.
 
     The transcript reaches `messages` when the loop ends; tools see it in their state throughout.
-    If the agent is the outermost graph and a run crashed, or a new message came while it was
-    paused, the next turn first publishes the calls that finished and closes the open ones.
+    If the turn is cut short, the calls that had finished join the thread when the next one starts.
 
     | status | reason | when |
     |---|---|---|
