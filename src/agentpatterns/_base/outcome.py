@@ -48,6 +48,7 @@ class Outcome(TypedDict):
     agents: NotRequired[list[str]]
     attempts: NotRequired[int]
     decided_by: NotRequired[str | None]
+    dropped: NotRequired[list[dict[str, Any]]]
     errors: NotRequired[list[dict[str, Any]]]
     hops: NotRequired[int]
     not_ok: NotRequired[list[dict[str, Any]]]
