@@ -53,3 +53,5 @@ REPLACEMENT_MARK = (
 )
 REPLACES_MARK = "agentpatterns_replaces"  # in that of the next message, where messages only append
 APPROVAL_PAYLOAD = "tool_approval"
+PARSED_MARK = "agentpatterns_parsed"  # a stored name: the key that gives an object's class
+UNUSABLE_MARK = "agentpatterns_unusable"  # in a reply's metadata, for the node that got the reply

@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, Send, StateUpdate
+from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method
@@ -78,14 +78,29 @@ def _refuse_if_paused_inside(
     """An update gives the waiting tasks new ids, under which their graphs would start again."""
     if not any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ()):
         return
-    latest = yield from method(graph, "get_state", {"configurable": at_latest_checkpoint(where)})
+    now = {"configurable": at_latest_checkpoint(where)}
+    latest = yield from method(graph, "get_state", now, subgraphs=True)
     if latest.config["configurable"]["checkpoint_id"] != saved.checkpoint["id"]:
         return  # a fork, which is meant to start again
     for task in latest.tasks:
-        inside = {"thread_id": str(where["thread_id"]), "checkpoint_ns": f"{task.name}:{task.id}"}
-        if task.interrupts and (yield from method(saver, "get_tuple", {"configurable": inside})):
+        if task.interrupts and (yield from _has_progress(saver, latest, task)):
             raise MisuseError(
                 f"The thread is paused inside the graph at {task.name!r}, and an update here would "
                 "make its finished steps run again. Nothing was changed. Update that graph, with "
                 "the config in get_state(config, subgraphs=True).tasks, or wait for the turn's end."
             )
+
+
+def _has_progress(saver: Any, state: StateSnapshot, task: PregelTask) -> Flow[bool]:
+    """Whether a node has finished in a graph that `task` runs. A hidden one counts if it began."""
+    if not isinstance(inner := task.state, StateSnapshot):
+        where = state.config["configurable"]
+        namespace = f"{where['checkpoint_ns']}|{task.name}:{task.id}".removeprefix("|")
+        inside = {"configurable": {"thread_id": where["thread_id"], "checkpoint_ns": namespace}}
+        return (yield from method(saver, "get_tuple", inside)) is not None
+    if (inner.metadata or {}).get("step", 0) > 0 or len(inner.next) < len(inner.tasks):
+        return True
+    for below in inner.tasks:
+        if (yield from _has_progress(saver, inner, below)):
+            return True
+    return False

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
+from langchain_core.tracers.log_stream import LogStreamCallbackHandler
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.types import Command
@@ -196,3 +198,10 @@ def committed_messages(graph: Any, saver: Any, config: Mapping[str, Any]) -> Flo
         return []
     at = {"configurable": {**where, **saved.config["configurable"]}}
     return (yield from storage_call(graph, "get_state", at)).values.get("messages", [])
+
+
+def is_read_through_a_queue(config: Mapping[str, Any]) -> bool:
+    """Whether `astream_events` or `astream_log` runs the graph, so no reader holds it up."""
+    callbacks = config.get("callbacks") or ()
+    queues = _AstreamEventsCallbackHandler | LogStreamCallbackHandler
+    return any(isinstance(handler, queues) for handler in getattr(callbacks, "handlers", callbacks))

@@ -26,7 +26,7 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.drawing import Drawing, drawing_of
 from agentpatterns._langgraph.editing import update_in_place
 from agentpatterns._langgraph.graphs import with_channel
-from agentpatterns._langgraph.runs import tells_of_pause
+from agentpatterns._langgraph.runs import is_read_through_a_queue, tells_of_pause
 from agentpatterns._langgraph.tasks import calling_node, effective_config
 
 Context = TypeVar("Context", bound=Any, default=Any)
@@ -54,7 +54,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield self.invoke(input, config)
             return
         invocation = Invocation(self, self.builder.spec, config, input)
-        outlet = _Outlet(invocation)
+        outlet = _Outlet(invocation, config)
         try:
             input = run_sync(invocation.begin(_prepared(invocation, input)))
             chunks: Any = super().stream(input, invocation.own_config(), **kwargs)
@@ -75,7 +75,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield await self.ainvoke(input, config)
             return
         invocation = Invocation(self, self.builder.spec, config, input)
-        outlet = _Outlet(invocation)
+        outlet = _Outlet(invocation, config)
         try:
             input = await run_async(invocation.begin(_prepared(invocation, input)))
             chunks: Any = super().astream(input, invocation.own_config(), **kwargs)
@@ -144,13 +144,15 @@ class _Outlet:
             thread is free.
     """
 
-    def __init__(self, invocation: Invocation) -> None:
+    def __init__(self, invocation: Invocation, config: RunnableConfig | None) -> None:
         self._invocation = invocation
+        self._config = config or {}
         self.held: list[Any] = []
 
     @cached_property
     def _lease(self) -> Lease | None:
-        return self._invocation.turn.lease if self._invocation.is_root else None
+        is_held_up = self._invocation.is_root and not is_read_through_a_queue(self._config)
+        return self._invocation.turn.lease if is_held_up else None
 
     def lets_out(self, chunk: Any) -> bool:
         if self._lease and (self.held or tells_of_pause(chunk)):

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, InvalidToolCall, ToolCall, ToolMessage
 
+from agentpatterns._base.stored import UNUSABLE_MARK
+
 Call: TypeAlias = ToolCall | InvalidToolCall
 Slot: TypeAlias = tuple[int, int]  # a message's position, and a call's position within it
 
 UNKNOWN_TOOL = "unknown_tool"
-UNUSABLE_MARK = "agentpatterns_unusable"  # in a reply's metadata, for the node that got the reply
 MALFORMED = "This call was not run, because its arguments are not a valid JSON object. Try again."
 UNUSABLE = "This call was not run, because in its arguments {fault}"
 

@@ -12,7 +12,7 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel
 
-PARSED_MARK = "agentpatterns_parsed"  # a stored name: the key that gives an object's class
+from agentpatterns._base.stored import PARSED_MARK
 
 # Only a class that a factory was given is rebuilt, so stored data never causes an import.
 _CLASSES: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()
