@@ -173,6 +173,7 @@ and {out_of_scope} out of it. Every classifier gets the same all-MiniLM-L6-v2 ve
 An intent's route has its first training examples. A domain's route has one example of each of its
 intents, so it covers many kinds of request, as most real routes do. The regression is
 scikit-learn's, with `C=100`. The router's constants were checked on the training split.
+Above 8,192 examples in all, it fits only those nearest to each message, to bound its start-up.
 
 **Out of scope.** A threshold sends unrelated messages to the fallback, at some cost in accuracy.
 The first figure is the centroid's accuracy at a threshold of {threshold}. The others are the share
