@@ -256,3 +256,9 @@ def test_teams_under_one_router_each_keep_their_own_agent(run, agent):
     graph, config = make_router(None, routes, fallback="?", checkpointer=InMemorySaver()), thread()
     replies = [reply(run(graph, user(text), config)) for text in ("broken", "buy", "broken", "buy")]
     assert replies == ["help desk", "sales expert", "help desk", "sales expert"]
+
+
+def test_a_team_in_a_hand_written_member_keeps_its_handoffs_to_itself(agent):
+    inner = team(desk=agent([to("billing")], "billing"), billing="inner billing")
+    result = team(shop=parent(inner=inner), billing="outer billing").invoke(user("hi"))
+    assert (reply(result), result["outcome"]["agents"]) == ("inner billing", ["shop"])

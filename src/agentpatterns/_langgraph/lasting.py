@@ -73,7 +73,7 @@ class LastingValues:
             "values": values,
             "caller": self.levels[-1].namespace,
             "root_task": self.levels[0].namespace,
-            "root_step": self.levels[0].step,
+            "progress": self._progress(),
             "said": [*said[:1], *said[-1:]],
         }
         parent = {"checkpoint_id": before.checkpoint["id"]} if before else {}
@@ -85,8 +85,8 @@ class LastingValues:
     def _latest(self) -> Flow[CheckpointTuple | None]:
         address: RunnableConfig | None = {"configurable": self.address}
         while address:
-            saved: CheckpointTuple | None
-            saved = yield from storage_call(self.saver, "get_tuple", address)
+            reading = storage_call(self.saver, "get_tuple", address)
+            saved: CheckpointTuple | None = yield from reading
             if saved is None or self._is_past(saved.checkpoint["channel_values"][_CHANNEL]):
                 return saved
             address = saved.parent_config
@@ -96,12 +96,19 @@ class LastingValues:
         """False for a version of this very call, or of a turn that a rewind has undone."""
         if version["root_task"] == self.levels[0].namespace:
             return bool(version["caller"] != self.levels[-1].namespace)
-        if version["root_step"] >= self.levels[0].step:
+        if version["progress"] >= self._progress():
             return False
         # Trimming takes the first message before the last. A rewind takes the last.
         first, last = version["said"] or (None, None)
         said = self._user_messages()
         return last in said or first not in said
+
+    def _progress(self) -> int:
+        """How far the root has come. Its step would not do, as a replay adds one for the fork."""
+        root = self.levels[0]
+        latest = str(max(root._loop.checkpoint["channel_versions"].values(), default=""))
+        count = latest.partition(".")[0]  # savers write a version as a count, or count.random
+        return int(count) if count.isdigit() else root.step
 
     def _user_messages(self) -> list[str | None]:
         root = self.levels[0]

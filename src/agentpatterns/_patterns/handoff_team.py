@@ -139,8 +139,11 @@ class _Team:
         target = result.outcome.get("handoff")
         if any(key == _ACTIVE for key, _ in result.writes):  # a team, which followed its own
             ctx.write(_ACTIVE, name)
-        elif target is None:  # code that knows nothing of handoffs may have spoken after one
-            others = self.nodes.keys() - {name}
+        elif target is None and any(handoffs_made(result.messages)):
+            # Code that knows nothing of handoffs may have spoken after one.
+            below = patterns_in(ctx.invocation.spec.children[ctx.node].graph)
+            inner = (agent for _, spec in below if spec.kind == _KIND for agent in spec.children)
+            others = self.nodes.keys() - {name, *inner}  # a team in it has followed its own
             target = next((to for to in handoffs_made(result.messages) if to in others), None)
         agents = [*ctx[_HELD_BY], name]
         if target is None or result.status != "ok":

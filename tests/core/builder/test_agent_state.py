@@ -10,7 +10,15 @@ from langchain.agents.structured_output import ToolStrategy
 from langgraph.graph import MessagesState
 from pydantic import BaseModel
 
-from agentpatterns import Budget, Route, make_router, make_supervisor, with_budget, with_recovery
+from agentpatterns import (
+    Budget,
+    Route,
+    make_router,
+    make_supervisor,
+    with_budget,
+    with_recovery,
+    wrap_foreign_subgraph,
+)
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.support import parent, reply, thread, user
 
@@ -19,6 +27,12 @@ PLACES = {
     "bound": lambda agent, saver: with_budget(agent.with_retry(), Budget(), checkpointer=saver),
     "two deep": lambda agent, saver: make_router(
         None, {"a": Route(with_recovery(agent), when=".")}, fallback="?", checkpointer=saver
+    ),
+    "translated": lambda agent, saver: wrap_foreign_subgraph(
+        agent,
+        to_child={"messages": "messages"},
+        from_child={"messages": "messages"},
+        checkpointer=saver,
     ),
     "in a hand-written graph": lambda agent, saver: parent(
         MessagesState, checkpointer=saver, a=with_recovery(with_recovery(agent))

@@ -281,6 +281,16 @@ def test_a_lasting_value_goes_back_with_a_thread_that_is_rewound(saver, place):
     assert reply(graph.invoke(user("y"), config)) == "a x y"
 
 
+@anywhere
+def test_a_turn_that_is_replayed_starts_from_the_value_that_it_first_had(saver, place):
+    graph, config = place(saver), thread()
+    graph.invoke(user("a"), config)
+    graph.invoke(user("b"), config)
+    for checkpoint in list(graph.get_state_history(config))[1:3]:
+        assert reply(graph.invoke(None, checkpoint.config)) == "a b"
+    assert reply(graph.invoke(user("c"), config)) == "a b c"
+
+
 def test_a_rewind_is_noticed_turns_later_and_trimming_is_not_taken_for_one(saver):
     routes = {"count": ap.Route(counter(), when="^.$")}
     graph, config = ap.make_router(None, routes, fallback="?", checkpointer=saver), thread()

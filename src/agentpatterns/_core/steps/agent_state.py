@@ -20,7 +20,7 @@ _OPENED_WITH = "__first_message"
 
 
 class AgentState:
-    """An agent's keys, sorted by who keeps them.
+    """An agent's keys, sorted by who keeps them. Without `shares`, it keeps them all itself.
 
     Attributes:
         hints: Those that a pattern around it declares.
@@ -28,11 +28,11 @@ class AgentState:
         own: Those that `recall` and `remember` keep.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, *, shares: bool = True) -> None:
         builder, saved = agent.builder, saved_keys(agent)
         taken, given = builder.schemas[builder.input_schema], builder.schemas[builder.output_schema]
         hints = get_type_hints(builder.state_schema, include_extras=True)
-        self.shared = [key for key in saved if key in taken and key in given]
+        self.shared = [key for key in saved if shares and key in taken and key in given]
         self.own = [] if agent.checkpointer else [key for key in saved if key not in self.shared]
         # A key that it only reports, such as `todos`, shows that of the agent that ran last.
         self.hints: dict[str, Any] = {

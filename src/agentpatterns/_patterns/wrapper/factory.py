@@ -8,12 +8,14 @@ from typing import Any, Unpack, cast
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
 from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
 from agentpatterns._base.bounds import Bound, unknown
 from agentpatterns._base.flow import Flow, invoke
 from agentpatterns._base.outcome import amended, outcome
+from agentpatterns._base.values import fields_of
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.limits.stop import stop_reason
@@ -24,6 +26,8 @@ from agentpatterns._core.state.message_changes import (
     identified,
     identified_for_replay,
 )
+from agentpatterns._core.state.reducers import seed
+from agentpatterns._core.steps.agent_state import AgentState
 from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.handoff import ends_at_handoff, handoff_in
 from agentpatterns._core.steps.kinds import Child
@@ -32,6 +36,8 @@ from agentpatterns._core.steps.placement import whole_state
 from agentpatterns._core.steps.result import Result, own_outcomes_in
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.steps.synthetic_messages import history_for, unrepaired, without_synthetic
+from agentpatterns._langgraph.agents import opened
+from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote, named_thread
 from agentpatterns._patterns.wrapper.translation import Translation
 
@@ -136,6 +142,8 @@ class Wrapped(Child):
     def __init__(self, graph: Runnable[Any, Any], translation: Translation) -> None:
         super().__init__(NODE, graph)
         self._translation = translation
+        is_agent = isinstance(graph, CompiledStateGraph) and is_langchain_agent(graph)
+        self._agent = AgentState(self.step, shares=False) if is_agent else None
 
     def _bound(self) -> Bound:
         spec = spec_of(self.step)
@@ -144,7 +152,9 @@ class Wrapped(Child):
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
         with muted(), whole_state():
             input = yield from self._translation.input(self.step, keys, state)
-            if isinstance(self.step, Pregel) and not self.spec:
+            if self._agent and self._agent.own and isinstance(input, dict):
+                output, stopped, details = yield from self._run_agent(self._agent, input, state)
+            elif isinstance(self.step, Pregel) and not self.spec:
                 output, stopped, details = yield from _run_foreign(self.step, input, state)
             else:
                 output, stopped, details = (yield from invoke(self.step, input)), None, {}
@@ -157,6 +167,17 @@ class Wrapped(Child):
         result = yield from read(output, keys, state, NODE)
         ended = amended(result.outcome, **details) | ended
         return replace(result, writes=[*result.writes, *writes], outcome=ended)
+
+    def _run_agent(
+        self, agent: AgentState, input: dict[str, Any], state: Mapping[str, Any]
+    ) -> Flow[tuple[Any, str | None, dict[str, str]]]:
+        """Its keys last from turn to turn, except for those that `to_child` gives it."""
+        messages = identified(input.get("messages", []))
+        recalled = yield from agent.recall(messages)
+        own = {key: seed(self.step.channels[key], value) for key, value in recalled.items()}
+        ran = yield from _run_foreign(opened(self.step, agent.own), {**own, **input}, state)
+        yield from agent.remember(recalled, fields_of(ran[0]) or {}, messages)
+        return ran
 
 
 def _run_foreign(
