@@ -13,6 +13,9 @@ ASIDE = "_aside"  # the conversation of a pattern with an `input_key` or an `out
 # The keys of the dicts that hold a result, and a message or awkward text, in a private value.
 PACKED_RESULT, PACKED_VALUE = "__agentpatterns_result", "__agentpatterns_value"
 
+# The key of the dict that stands, in a nested pattern's checkpoint, for its parent's messages.
+INHERITED = "__agentpatterns_inherited"
+
 # In the checkpointer: the channels of a task's log, and the namespaces of a thread's claims.
 MEMO_CHANNEL = "__agentpatterns_note"
 WRITES_CHANNEL = "__agentpatterns_writes"

@@ -26,6 +26,7 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.drawing import Drawing, drawing_of
 from agentpatterns._langgraph.editing import update_in_place
 from agentpatterns._langgraph.graphs import with_channel
+from agentpatterns._langgraph.nested_storage import ReadsWholeMessages
 from agentpatterns._langgraph.runs import is_read_through_a_queue, tells_of_pause
 from agentpatterns._langgraph.tasks import calling_node, effective_config
 
@@ -35,7 +36,7 @@ Graph: TypeAlias = CompiledStateGraph[Any, Context, Any, Any]
 Updates: TypeAlias = Sequence[Sequence[StateUpdate]]
 
 
-class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
+class PatternGraph(ReadsWholeMessages):
     """Returns its whole state when it runs alone, and only its changes when it is nested."""
 
     builder: "PatternStateGraph"
@@ -57,7 +58,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         outlet = _Outlet(invocation, config)
         try:
             input = run_sync(invocation.begin(_prepared(invocation, input)))
-            chunks: Any = super().stream(input, invocation.own_config(), **kwargs)
+            chunks: Any = super().stream(input, invocation.own_config(input), **kwargs)
             with closing(chunks):
                 for chunk in filter(outlet.lets_out, chunks):
                     with outlet:
@@ -78,7 +79,7 @@ class PatternGraph(CompiledStateGraph[Any, Any, Any, Any]):
         outlet = _Outlet(invocation, config)
         try:
             input = await run_async(invocation.begin(_prepared(invocation, input)))
-            chunks: Any = super().astream(input, invocation.own_config(), **kwargs)
+            chunks: Any = super().astream(input, invocation.own_config(input), **kwargs)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     if outlet.lets_out(chunk):

@@ -34,6 +34,7 @@ from agentpatterns._langgraph.graphs import (
     overwritten,
     saver_of,
 )
+from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
 from agentpatterns._langgraph.tasks import calling_node, effective_config, task_namespace
 from agentpatterns._langgraph.tools import numbered_by_call
 
@@ -149,11 +150,13 @@ class Invocation(ExitStack):
         elif error:
             yield from self.turn.note_error(task_namespace(self._caller), error)
 
-    def own_config(self) -> RunnableConfig:
+    def own_config(self, input: Any) -> RunnableConfig:
         """The caller's config with the limits that the pattern's own supersteps need."""
         config = self._given.copy()
         scope = _INVOCATION.setting(self, self._caller)
         scope = READ_ENCLOSING.setting(self._read_enclosing, {"configurable": scope})
+        if self.turn.saver and not self.is_root:
+            scope = NESTED_RUN.setting(self._nested_run(input), {"configurable": scope})
         if not self._enclosing:
             scope = self.turn.setting({"configurable": scope})
             watching = merge_configs(self._given, {"callbacks": [self.watcher]})
@@ -165,6 +168,12 @@ class Invocation(ExitStack):
             config["max_concurrency"] = self.spec.max_concurrency
         # One that remembers must have the same namespace at every turn.
         return config if self.remembers else numbered_by_call(config, self._caller)
+
+    def _nested_run(self, input: Any) -> NestedRun | None:
+        """None for a pattern that must store everything: a function may change what it passes."""
+        if self._receiver is None or self._receiver.is_function or self.remembers:
+            return None
+        return NestedRun(self._caller, self.graph.channels, input)
 
     def _read_enclosing(self, key: str, default: Any) -> Any:
         if self._receiver is None:

@@ -22,6 +22,7 @@ from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.state.replacements import Replacement, edits_for
 from agentpatterns._core.turns.finished_work import Record, WorkLog, marked, turn_mark
 from agentpatterns._core.turns.lease import Lease
+from agentpatterns._langgraph.nested_storage import NestingSaver
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, committed_messages, is_abandoned
 from agentpatterns._langgraph.savers import ALL_WRITES, READS, InterceptedSaver, from_storage
@@ -57,7 +58,7 @@ class Turn:
             self._thread = Thread(saver, str(config["configurable"]["thread_id"]))
             self._work = WorkLog(self._thread) if has_messages else None
             reading = InterceptedSaver(saver, READS, lambda call, _: from_storage(call))
-            self.saver = InterceptedSaver(reading, ALL_WRITES, self._write)
+            self.saver = NestingSaver(InterceptedSaver(reading, ALL_WRITES, self._write))
         self._shown = SHOWN_WORDS.get(config)
         self._root: RootRun | None = None
         self._lock = threading.Lock()
