@@ -9,9 +9,10 @@ from functools import partial
 from anyio.from_thread import start_blocking_portal
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
-from langgraph.store.sqlite import AsyncSqliteStore
+from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from langgraph_checkpoint_aws import AsyncValkeySaver, AsyncValkeyStore, ValkeySaver, ValkeyStore
 
 CONNECTIONS = 200  # a Valkey saver's pool raises when it is empty, and holds 10 by default
@@ -42,6 +43,12 @@ BACKENDS = {
     "async valkey": Backend(
         "valkey", True, pooled(AsyncValkeySaver), AsyncValkeyStore.from_conn_string
     ),
+    "sqlite": Backend(
+        "sqlite",
+        False,
+        lambda folder: SqliteSaver.from_conn_string(f"{folder}/threads.db"),
+        lambda folder: SqliteStore.from_conn_string(f"{folder}/store.db"),
+    ),
     "async sqlite": Backend(
         "sqlite",
         True,
@@ -54,12 +61,12 @@ BACKENDS = {
 class Connection(ExitStack):
     """An open saver and store. Async ones belong to an event loop that lasts as long as they do."""
 
-    def __init__(self, name, url):
+    def __init__(self, name, url, **saver_options):
         super().__init__()
         backend = BACKENDS[name]
         self.name, self.url, self.is_async = name, url, backend.is_async
         self._portal = self.enter_context(start_blocking_portal())
-        self.saver = self._open(backend.open_saver(url))
+        self.saver = self._open(backend.open_saver(url, **saver_options))
         self.store = self._open(backend.open_store(url))
 
     def set_up(self):

@@ -15,6 +15,8 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         takes_any = "run" in metafunc.fixturenames or metafunc.cls is None
         names = [name for name, backend in BACKENDS.items() if takes_any or not backend.is_async]
+        if metafunc.cls:  # the ordinary suites are long, and SQLite's two savers share their SQL
+            names.remove("sqlite")
         metafunc.parametrize("backend", names)
 
 
