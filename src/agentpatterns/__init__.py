@@ -20,6 +20,7 @@ from agentpatterns._budget.budget import Budget
 from agentpatterns._budget.prices import Price
 from agentpatterns._budget.spending import aspending, spending
 from agentpatterns._core.builder.pattern import GraphOptions
+from agentpatterns._core.models.trimming import Compact
 from agentpatterns._core.state.keys import PatternState
 from agentpatterns._core.steps.handoff import handoff_tool
 from agentpatterns._core.steps.kinds import Step
@@ -50,6 +51,7 @@ __all__ = [
     "AgentPatternsError",
     "ApprovalRequest",
     "Budget",
+    "Compact",
     "Decision",
     "GraphOptions",
     "InvalidDecisionError",

@@ -42,6 +42,7 @@ class Outcome(TypedDict):
     # These pass up through every enclosing pattern.
     abandoned: NotRequired[bool]
     approvals: NotRequired[list[dict[str, Any]]]
+    compacted: NotRequired[bool]
     handoff: NotRequired[str]
     usage: NotRequired[dict[str, Any]]
 
@@ -101,8 +102,7 @@ def under(node: str, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
 def merge_details(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """Add those details of `new` that pass up through every enclosing pattern."""
     merged = dict(old)
-    if "abandoned" in new:
-        merged["abandoned"] = True
+    merged.update({flag: True for flag in ("abandoned", "compacted") if flag in new})
     if "handoff" in new:
         merged.setdefault("handoff", new["handoff"])
     if "approvals" in new:

@@ -48,6 +48,7 @@ _EVIDENCE = Var[list[ToolResult]]("_evidence", [])
 _UNFINISHED = {
     "cut_off": "The reply was cut off. Write a shorter one.",
     "refused": "The model refused to reply.",
+    "too_long": "The message is too long for the model.",
 }
 _MAX_REMINDER_CHARS = 20_000
 
@@ -130,7 +131,7 @@ class Attempts:
         """Run the checks on `texts` of an attempt, unless it has `faults` already."""
         result = attempt.result
         if why := result.reply and unfinished(result.reply):
-            cut_short: tuple[Status, str] | None = ("failed", why) if why == "refused" else None
+            cut_short: tuple[Status, str] | None = ("failed", why) if why != "cut_off" else None
             return replace(attempt, problems=[_UNFINISHED[why]], cut_short=cut_short)
         if faults:
             return replace(attempt, problems=faults)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
@@ -13,6 +14,8 @@ from agentpatterns._base.validation import require_instance
 from agentpatterns._base.values import fields_of
 from agentpatterns._checks.kinds import ModelCheck
 from agentpatterns._checks.tool_recorder import ToolResult, known_results
+from agentpatterns._core.builder.fitting import send_fitted
+from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import conversation_text, shorten
 from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, ask
@@ -83,7 +86,8 @@ class _Judge(ModelCheck):
 
     def review(self, texts: Sequence[str], state: Any) -> Flow[list[str]]:
         messages = identified((fields_of(state) or {}).get("messages", []))
-        verdict = yield from ask(self.model, self._request(texts, messages))
+        material = Material(messages, partial(self._request, texts))
+        verdict = yield from send_fitted(partial(ask, self.model), material)
         return [UNREADABLE] if unfinished(verdict) else read_verdict(reply_text(verdict))
 
     def _request(self, texts: Sequence[str], messages: Sequence[BaseMessage]) -> list[BaseMessage]:

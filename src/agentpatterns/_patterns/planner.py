@@ -12,6 +12,7 @@ from langchain_core.runnables import Runnable
 from langgraph.constants import END
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from agentpatterns._core.messages.replies import unfinished
 from agentpatterns.authoring import (
     Context,
     Flow,
@@ -178,6 +179,8 @@ class _Planner:
         instructions = _PLAN.format(agents=_json(listed), max_steps=self.max_steps)
         messages = [*(yield from self._briefing(ctx, _REPLAN)), *ctx[self.feedback]]
         reply = yield from ctx.ask(self.model, instructions, messages)
+        if unfinished(reply) == "too_long" and not ctx[self.ran]:
+            return ctx.close_with(self.closing, outcome("failed", "too_long", steps=[]))
         ctx[self.plans] += 1
         plan, problems = parse_reply(_Plan, reply)
         if plan is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import END
 
@@ -18,25 +18,24 @@ from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.validation import require_count
 from agentpatterns._checks.attempts import CHECK, Attempts, withhold
 from agentpatterns._checks.kinds import Check, Checks
+from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import FlowNode, Next, NodeContext
 from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import prepare_history
 from agentpatterns._core.messages.replies import spoken_text
-from agentpatterns._core.models.chat import (
-    ChatModel,
-    Model,
-    TrimHistory,
-    as_chat_model,
-    ask,
-    is_chat_model,
-    require_trim_history,
-    trimmed,
-)
+from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, ask, is_chat_model
 from agentpatterns._core.models.structured import format_instructions
 from agentpatterns._core.models.tool_use import SystemPrompt, as_system_message, read_system_prompt
+from agentpatterns._core.models.trimming import (
+    TrimHistory,
+    require_trim_history,
+    trimmed,
+    with_summaries,
+)
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
@@ -84,7 +83,8 @@ def make_retry_loop(
         max_attempts: The most drafts in one turn.
         system_prompt: For a model: a `str`, a `SystemMessage`, or a function of state.
         on_exhausted: The step that replies when no draft passes.
-        trim_history: For a model: `messages -> messages`, to choose what it sees of earlier turns.
+        trim_history: For a model: a `Compact`, or `messages -> messages` to choose what it sees of
+            earlier turns.
         input_key: The state key that holds the request: text, or any value that JSON can hold.
         output_key: The state key for the result. Unless it is `messages`, it gets the accepted text
             or the parsed object, or `None` if there is none, and no message is published.
@@ -98,7 +98,8 @@ def make_retry_loop(
           `ok`. Even then, a reply that fails a check is replaced by `on_exhausted`'s;
         - `exhausted`, with the reason `"max_attempts"`, or `"approval"` if the draft failed after
           an approval gate;
-        - `failed`, with the reason `"refused"`, if the model refused. It is not asked again.
+        - `failed`, with the reason `"refused"`, if the model refused, or `"too_long"`, if the
+          message cannot fit its window. It is not asked again.
 
     Example:
         >>> from agentpatterns.testing import ScriptedChatModel
@@ -127,7 +128,7 @@ def make_retry_loop(
     if is_model:
         writer = _Writer(as_chat_model("generate", generate), prompt, trim_history, attempts)
         pattern.node("generate", writer.draft, to=[CHECK])
-        one_draft = calls(1, "draft")
+        one_draft = with_summaries(trim_history, calls(1, "draft"))
         pattern.gives.add("messages")
         if not callable(system_prompt):  # a function may take the request from another key
             pattern.needs.add("messages")
@@ -167,12 +168,17 @@ class _Writer:
             prompt = (yield from prompt(ctx.view())) if callable(prompt) else prompt
             history = yield from trimmed(self.trim_history, self.attempts.conversation(ctx))
         parts = [prompt, *map(format_instructions, self.attempts.checks.schemas)]
-        system = map(as_system_message, parts)
-        request = prepare_history(
-            [*system, *history], system=None, tools_bound=False, model=self.model
-        )
+        system = [*map(as_system_message, parts)]
+
+        def build(kept: list[BaseMessage]) -> list[BaseMessage]:
+            return prepare_history(
+                [*system, *kept], system=None, tools_bound=False, model=self.model
+            )
+
+        send = partial(ask, self.model)
         try:
-            result = Result([with_id((yield from ask(self.model, request)))])
+            reply = yield from send_fitted(send, Material(history, build), self.trim_history)
+            result = Result([with_id(reply)])
         except Stop as stop:
             result = Result(outcome=outcome("exhausted", stop.reason))
         return self.attempts.hold(ctx, result)

@@ -22,6 +22,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.validation import require_count
+from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.parallel import (
@@ -35,19 +36,12 @@ from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
 from agentpatterns._core.limits.stop import raise_if_stopped
 from agentpatterns._core.limits.visibility import held, muted
 from agentpatterns._core.messages.calls import calls_of, error_result
+from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import prepare_history
 from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.messages.portable import with_valid_name, with_well_formed_calls
 from agentpatterns._core.messages.results import safe_result
-from agentpatterns._core.models.chat import (
-    ChatModel,
-    Model,
-    TrimHistory,
-    answer,
-    as_chat_model,
-    require_trim_history,
-    trimmed,
-)
+from agentpatterns._core.models.chat import ChatModel, Model, answer, as_chat_model
 from agentpatterns._core.models.repeats import Exchange, Repeats
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.tool_use import (
@@ -58,6 +52,13 @@ from agentpatterns._core.models.tool_use import (
     fault_of,
     read_system_prompt,
     refusals,
+)
+from agentpatterns._core.models.trimming import (
+    Compact,
+    TrimHistory,
+    require_trim_history,
+    trimmed,
+    with_summaries,
 )
 from agentpatterns._core.steps.handoff import is_tool_name
 from agentpatterns._core.steps.kinds import Step
@@ -136,7 +137,7 @@ def make_supervisor(
             only that it failed. A function `exception -> str` says what the model is told
             instead, and `"raise"` lets the exception through.
         on_exhausted: Replies when the model did not.
-        trim_history: Chooses what the model sees of earlier turns.
+        trim_history: A `Compact`, or a function that chooses what the model sees of earlier turns.
         **options: See `GraphOptions`.
 
     Returns:
@@ -212,7 +213,9 @@ def make_supervisor(
     pattern.node(loop.collect, loop.collect_reports, to=[loop.supervise, loop.closing])
     closing = pattern.closing(loop.closing, on_exhausted, argument="on_exhausted")
     bound = in_sequence(
-        calls(max_hops + 1, "supervisor's model (max_hops + 1)"),
+        with_summaries(
+            trim_history, calls(max_hops + 1, "supervisor's model (max_hops + 1)"), max_hops + 1
+        ),
         repeated(max_hops, in_sequence(*bounds), "max_hops"),
         closing.bound,
     )
@@ -238,9 +241,11 @@ class Loop:
 
     def decide(self, ctx: NodeContext) -> Flow[Next]:
         # Providers tie reasoning to all that came before it, so each request extends the last.
-        request = [*(yield from self._opening(ctx)), *_as_sent(ctx[HOPS])]
-        reply = yield from unrepaired(answer(self.model, request))
-        reply = distinct_reply(reply, [*ctx.messages, *request])
+        material = yield from self._material(ctx)
+        reply = yield from send_fitted(
+            lambda request: unrepaired(answer(self.model, request)), material, self.trim_history
+        )
+        reply = distinct_reply(reply, [*ctx.messages, *material.loop])
         hops = len(ctx[HOPS])
         if fault := fault_of(reply):
             return ctx.close_with(self.closing, outcome("failed", fault, hops=hops))
@@ -301,19 +306,26 @@ class Loop:
         logger.error("Agent %r failed.", name, exc_info=error)
         return FAILED if explain is None else str((yield from explain(error)))
 
-    def _opening(self, ctx: NodeContext) -> Flow[list[BaseMessage]]:
-        if ctx[OPENING]:
-            return list(ctx[OPENING]["messages"])
-        prompt = self.system_prompt
-        with muted():
-            system = (yield from prompt(ctx.view())) if callable(prompt) else prompt
-            history = yield from trimmed(self.trim_history, ctx.messages)
-        opening = prepare_history(
-            [as_system_message(system), *history], system=None, tools_bound=True, model=self.model
-        )
-        if callable(prompt) or self.trim_history is not None:
-            ctx[OPENING] = {"messages": opening}
-        return opening
+    def _material(self, ctx: NodeContext) -> Flow[Material]:
+        """The user's functions are asked once a turn, and `OPENING` keeps what they gave."""
+        opening, prompt = ctx[OPENING], self.system_prompt
+        if not opening:
+            opening = {}
+            with muted():
+                if callable(prompt):
+                    opening["system"] = as_system_message((yield from prompt(ctx.view())))
+                if not isinstance(self.trim_history, Compact | None):
+                    opening["history"] = yield from trimmed(self.trim_history, ctx.messages)
+            if opening:
+                ctx[OPENING] = opening
+        if "messages" in opening:  # format version 1 kept both, as one request
+            return Material(list(opening["messages"]), list, _as_sent(ctx[HOPS]))
+        system = as_system_message(opening.get("system", prompt))
+
+        def build(kept: list[BaseMessage]) -> list[BaseMessage]:
+            return prepare_history([system, *kept], system=None, tools_bound=True, model=self.model)
+
+        return Material(opening.get("history", ctx.messages), build, _as_sent(ctx[HOPS]))
 
 
 def _key_and_place(

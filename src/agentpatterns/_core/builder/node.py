@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
@@ -21,6 +21,7 @@ from agentpatterns._base.scope import using
 from agentpatterns._base.stored import DETAILS_KEY, ENDING_KEY, JOURNAL
 from agentpatterns._base.values import same
 from agentpatterns._core.builder.declarations import Declaration
+from agentpatterns._core.builder.fitting import send_fitted, was_compacted
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.builder.lasting import Keeper
 from agentpatterns._core.builder.parallel import refuse_conflicts
@@ -29,6 +30,7 @@ from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop, raise_if_stopped
 from agentpatterns._core.limits.visibility import announce, held, muted
 from agentpatterns._core.messages.calls import calls_of
+from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import last_user_message, prepare_history
 from agentpatterns._core.messages.reading import with_text
 from agentpatterns._core.messages.replies import unfinished
@@ -206,7 +208,8 @@ class NodeContext:
     ) -> Flow[AIMessage]:
         """Call a model for the pattern's own use, such as a verdict. No stream shows the reply.
 
-        A reply that was cut off or refused comes back with no text.
+        A conversation that has outgrown the model is cut. A reply that was cut off or refused comes
+        back with no text, as does that to a message which is too long for the model.
 
         Args:
             model: A chat model, or `"provider:name"`.
@@ -221,7 +224,8 @@ class NodeContext:
     ) -> Flow[Result]:
         """Like `ask`, but for the reply to the user: its tokens stream, and you keep the result.
 
-        The result is `failed`, and has no reply, if the model was cut off, refused or said nothing.
+        The result is `failed`, and has no reply, if the model was cut off, refused or said nothing,
+        or if the message is too long for it.
         """
         reply = yield from self._call_model(answer, model, instructions, messages)
         reply = distinct_reply(reply, self.messages)
@@ -248,8 +252,9 @@ class NodeContext:
             raise_if_stopped()
             history = self.messages if messages is None else convert_to_messages(messages)
             model = as_chat_model("model", model)
-            request = prepare_history(history, system=instructions, tools_bound=False, model=model)
-            reply = yield from send(model, request)
+            build = partial(prepare_history, system=instructions, tools_bound=False, model=model)
+            material = Material(history, build, question=self.user_message)
+            reply = yield from send_fitted(partial(send, model), material)
             if memo and not self._steps_run:
                 yield from remember(memo, reply)
         return reply
@@ -373,6 +378,8 @@ class NodeContext:
 
     def conclude(self, next: Next) -> Command[Any] | list[Command[Any]]:
         """What the node returns to LangGraph."""
+        if was_compacted(self.invocation):
+            self.pass_up({"compacted": True})
         if (due := self.invocation.replacements) and (edits := edits_for(due, self.messages)):
             self._writes.insert(0, ("messages", edits))
         if isinstance(next, dict) and self.invocation.spec.outputs:

@@ -3,12 +3,13 @@
 import re
 from typing import Literal, TypeAlias
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from agentpatterns._core.messages.reading import blocks_of, phases_of, text_of
 
-Unfinished: TypeAlias = Literal["cut_off", "refused"]
+Unfinished: TypeAlias = Literal["cut_off", "refused", "too_long"]
 
+_TOO_LONG = "agentpatterns_too_long"
 _OPENING_THOUGHTS = re.compile(r"(?:\s*<(think|thinking)>.*?(?:</\1>|\Z))+", re.S | re.I)
 _THINK_TAG = re.compile(r"</?think>", re.I)
 # The tag as a word of a sentence, or in quotes.
@@ -78,7 +79,19 @@ def unfinished(reply: BaseMessage) -> Unfinished | None:
     reason = finish_reason(reply)
     if reason is None or _FINISHED.fullmatch(reason):
         return None
+    if reason == _TOO_LONG:
+        return "too_long"
     return "refused" if _REFUSED.search(reason) else "cut_off"
+
+
+def too_long() -> AIMessage:
+    """What stands for the reply to a request that cannot be made to fit the model."""
+    return AIMessage("", response_metadata={"finish_reason": _TOO_LONG})
+
+
+def is_paused(reply: BaseMessage) -> bool:
+    """Whether Anthropic broke off the work of its own tools, to go on when sent the reply back."""
+    return "pause_turn" in str(reply.response_metadata.get("stop_reason"))
 
 
 def finish_reason(reply: BaseMessage) -> str | None:

@@ -5,13 +5,14 @@ Errors are recognised by their shape, so that no provider's SDK has to be instal
 
 import math
 import random
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from email.message import Message
 from email.utils import parsedate_to_datetime
 from itertools import chain
 
-from langchain_core.exceptions import ModelError, ModelRateLimitError
+from langchain_core.exceptions import ContextOverflowError, ModelError, ModelRateLimitError
 from langgraph.types import RetryPolicy
 
 from agentpatterns._base.errors import can_handle
@@ -64,6 +65,12 @@ _TRANSIENT_CODES = frozenset(
     }
 )
 _OUT_OF_CREDIT = "insufficient_quota"
+# For the clients and the servers, such as Ollama and vLLM, whose overflow LangChain does not name.
+_OVERFLOW = re.compile(
+    r"(exceed|maximum|longer than)[^.]{0,80}context[ _](length|window|size|limit)"
+    r"|context_length_exceeded|(prompt|input) (is )?too long",
+    re.IGNORECASE,
+)
 
 
 def is_transient(error: BaseException) -> bool:
@@ -85,6 +92,16 @@ def is_rate_limit(error: BaseException) -> bool:
         isinstance(link, ModelRateLimitError)
         or _status(link) == 429
         or not _RATE_LIMIT_CODES.isdisjoint(_codes(link))
+        for link in _causes(error)
+    )
+
+
+def is_overflow(error: BaseException) -> bool:
+    """Whether the provider refused a request as too large for it."""
+    return not is_rate_limit(error) and any(
+        isinstance(link, ContextOverflowError)
+        or _status(link) == 413
+        or _OVERFLOW.search(str(link))
         for link in _causes(error)
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 from langchain_core.documents import BaseDocumentCompressor, Document
@@ -10,13 +11,16 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from agentpatterns._base.flow import Flow, in_parallel
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import Status, amended, outcome
+from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.limits.visibility import held
+from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import conversation_text, last_user_message, split_turn
 from agentpatterns._core.messages.reading import author_of, text_of
 from agentpatterns._core.messages.replies import reply_text, unfinished
-from agentpatterns._core.models.chat import ChatModel, TrimHistory, ask, trimmed
+from agentpatterns._core.models.chat import ChatModel, ask
 from agentpatterns._core.models.tool_use import as_system_message
+from agentpatterns._core.models.trimming import TrimHistory, trimmed
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._patterns.retrieval import prompts
 from agentpatterns._patterns.retrieval.follow_up import FollowUp, points_back
@@ -124,7 +128,9 @@ class Branch:
     def rewrite(self, ctx: NodeContext) -> Flow[Next]:
         assert self.model is not None  # the node exists only with a model
         request = prompts.rewrite_request(_question(ctx), ctx[QUERIES])
-        query = yield from _ask_for_query(self.model, request, _question(ctx))
+        query = yield from self._ask_for_query(
+            self.model, Material([], lambda _: request), _question(ctx)
+        )
         if query is None:
             return _give_up(ctx, "no_evidence")
         ctx[QUERIES] = [*ctx[QUERIES], query]
@@ -141,11 +147,16 @@ class Branch:
             with held():
                 system = yield from system(ctx.view())
         history = yield from trimmed(self.trim_history, ctx.messages)
-        request = prompts.answer_request(
-            as_system_message(system), history, passages, self.model, cite=self.require_citations
+        build = partial(
+            prompts.answer_request,
+            as_system_message(system),
+            passages=passages,
+            model=self.model,
+            cite=self.require_citations,
         )
         # Not streamed: its very last token may be what rules the whole answer out.
-        reply = yield from ask(self.model, request)
+        send = partial(ask, self.model)
+        reply = yield from send_fitted(send, Material(history, build), self.trim_history)
         if reason := unfinished(reply):
             return _give_up(ctx, reason, "failed")
         text = reply_text(reply)
@@ -165,15 +176,28 @@ class Branch:
         return outcome("ok", **_details(ctx))
 
     def _standalone(self, model: ChatModel, ctx: NodeContext, message: str) -> Flow[str]:
-        shown, _ = split_turn((yield from trimmed(self.trim_history, ctx.messages)))
-        context = conversation_text(shown, max_messages=_CONTEXT_MESSAGES, max_chars=_CONTEXT_CHARS)
-        if not context:
+        def context(history: list[BaseMessage]) -> str:
+            shown, _ = split_turn(history)
+            return conversation_text(
+                shown, max_messages=_CONTEXT_MESSAGES, max_chars=_CONTEXT_CHARS
+            )
+
+        history = yield from trimmed(self.trim_history, ctx.messages)
+        if not context(history):
             return message
-        request = prompts.standalone_request(context, message)
-        if standalone := (yield from _ask_for_query(model, request, message)):
+        material = Material(
+            history, lambda kept: prompts.standalone_request(context(kept), message)
+        )
+        if standalone := (yield from self._ask_for_query(model, material, message)):
             return standalone
         follow_up = FollowUp.of(message, ctx.messages)
         return follow_up.in_context if follow_up and points_back(message) else message
+
+    def _ask_for_query(
+        self, model: ChatModel, material: Material, question: str
+    ) -> Flow[str | None]:
+        reply = yield from send_fitted(partial(ask, model), material, self.trim_history)
+        return None if unfinished(reply) else read_query(reply_text(reply), question)
 
     def _candidates(self, ctx: NodeContext) -> Flow[_Sieve]:
         """The distinct passages for the latest query that reach `min_score` for the question."""
@@ -219,7 +243,8 @@ class Branch:
             with held():
                 return is_yes((yield from grade(question, document)))
         passage = yield from self._shown(document)
-        return is_yes((yield from ask(grade, prompts.grade_request(question, passage))))
+        material = Material([], lambda _: prompts.grade_request(question, passage))
+        return is_yes((yield from send_fitted(partial(ask, grade), material)))
 
     def _shown(self, document: Document) -> Flow[str]:
         """The text that a model sees of a passage."""
@@ -248,11 +273,6 @@ def _latest_message(ctx: NodeContext) -> str:
 def _id_of(document: Document) -> str | None:
     id = document.id or document.metadata.get("_id")  # Qdrant's place for it
     return None if id is None else str(id)
-
-
-def _ask_for_query(model: ChatModel, request: list[BaseMessage], question: str) -> Flow[str | None]:
-    reply = yield from ask(model, request)
-    return None if unfinished(reply) else read_query(reply_text(reply), question)
 
 
 def _details(ctx: NodeContext) -> dict[str, Any]:

@@ -12,14 +12,8 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.validation import require_count, require_instance, require_number
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
-from agentpatterns._core.models.chat import (
-    ChatModel,
-    Model,
-    TrimHistory,
-    as_chat_model,
-    is_chat_model,
-    require_trim_history,
-)
+from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, is_chat_model
+from agentpatterns._core.models.trimming import TrimHistory, require_trim_history, with_summaries
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._patterns.retrieval.branch import (
     DROPPED,
@@ -97,7 +91,7 @@ def make_retrieval_branch(
             `[n]` is `sources[n - 1]`. An answer that cites a passage that it was not given is
             withheld either way. That a passage supports what cites it is not checked.
         on_abstain: The step that replies when there is no answer to publish.
-        trim_history: Chooses what the model sees of earlier turns.
+        trim_history: A `Compact`, or a function that chooses what the model sees of earlier turns.
         input_key: The key that holds the question. Under any key but `messages`, text is read as
             it is, and anything else as JSON.
         output_key: The key for the answer. Any key but `messages` gets its text, or `None` if the
@@ -201,9 +195,9 @@ def _own_calls(branch: Branch) -> list[Bound]:
         rewrites = branch.retriever.min_score is None or branch.grade is not None
         searches = branch.max_searches if rewrites else 1
         parts += [
-            calls(1, "standalone question"),
+            with_summaries(branch.trim_history, calls(1, "standalone question")),
             calls(searches - 1, "rewrites (max_searches - 1)"),
-            calls(1, "answer"),
+            with_summaries(branch.trim_history, calls(1, "answer")),
         ]
     if is_chat_model(branch.grade):
         parts.append(repeated(searches, calls(branch.k, "grades (k)"), "max_searches"))

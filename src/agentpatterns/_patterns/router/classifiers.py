@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from langchain_core.decisions import BaseDecisionModel, Choice, Content, Noul, Question
@@ -17,10 +18,13 @@ from agentpatterns._base.bounds import calls, unknown
 from agentpatterns._base.errors import InvalidStepResultError
 from agentpatterns._base.flow import Flow, invoke
 from agentpatterns._base.functions import UserFunction
+from agentpatterns._core.builder.fitting import send_fitted
+from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import conversation_text, shorten, split_turn
 from agentpatterns._core.messages.replies import reply_text, unfinished
-from agentpatterns._core.models.chat import ChatModel, TrimHistory, ask, trimmed
+from agentpatterns._core.models.chat import ChatModel, ask
 from agentpatterns._core.models.structured import format_instructions, parse_into
+from agentpatterns._core.models.trimming import Compact, trimmed, with_summaries
 from agentpatterns._core.steps.route import Conversation, Route, rule_holds
 from agentpatterns._patterns.router.decision import (
     FALLBACK,
@@ -116,24 +120,21 @@ class FunctionClassifier(Classifier):
 
 class ModelClassifier(Classifier):
     kind = "model"
-    bound = calls(1, "classifier model")
     finds_leftovers = True
 
     def __init__(self, model: ChatModel, settings: Settings) -> None:
         self._model = model
         self._settings = settings
         self._instructions = instructions(settings)
+        self.bound = with_summaries(settings.trim_history, calls(1, "classifier model"))
 
     def classify(self, conversation: Conversation) -> Flow[Decision]:
         settings = self._settings
         if not (message := user_text(conversation)):
             return Decision(reason="no_text")
-        request: list[BaseMessage] = [SystemMessage(self._instructions)]
-        if earlier := (yield from _earlier_text(conversation, settings.trim_history)):
-            # In turns: some providers insist, and a message then cannot pass for the history.
-            request += [HumanMessage(EARLIER.format(earlier)), AIMessage(READY)]
-        request.append(HumanMessage(shorten(message, _MESSAGE_CHARS)))
-        reply = yield from ask(self._model, request)
+        history = yield from trimmed(settings.trim_history, conversation.messages)
+        material = Material(history, partial(self._request, message))
+        reply = yield from send_fitted(partial(ask, self._model), material, settings.trim_history)
         if reason := unfinished(reply):
             return Decision(reason=reason)
         if settings.response_format is None or settings.decide is None:
@@ -143,6 +144,13 @@ class ModelClassifier(Classifier):
             return Decision(reason="unparsable")
         returned = yield from settings.decide(parsed, conversation.view())
         return _from_code("decide", returned, settings.labels, parsed)
+
+    def _request(self, message: str, history: list[BaseMessage]) -> list[BaseMessage]:
+        request: list[BaseMessage] = [SystemMessage(self._instructions)]
+        if earlier := _earlier_text(history, whole=self._settings.trim_history is not None):
+            # In turns: some providers insist, and a message then cannot pass for the history.
+            request += [HumanMessage(EARLIER.format(earlier)), AIMessage(READY)]
+        return [*request, HumanMessage(shorten(message, _MESSAGE_CHARS))]
 
 
 class DecisionModelClassifier(Classifier):
@@ -168,7 +176,9 @@ class DecisionModelClassifier(Classifier):
     def classify(self, conversation: Conversation) -> Flow[Decision]:
         if not (message := shorten(user_text(conversation), _MESSAGE_CHARS)):
             return Decision(reason="no_text")
-        earlier = yield from _earlier_text(conversation, self._settings.trim_history)
+        trim = self._settings.trim_history
+        history = yield from trimmed(trim, conversation.messages)
+        earlier = _earlier_text(history, whole=not isinstance(trim, Compact | None))
         state = {"earlier_conversation": earlier, "latest_message": message} if earlier else message
         response = yield from invoke(self._model, {"state": state, "questions": self._questions})
         find, least = self._settings.labels.find, self._settings.min_confidence or 0
@@ -196,9 +206,9 @@ def _criteria(settings: Settings) -> dict[str, Any]:
     return {**described, settings.labels.other: f"{OTHER} {about(settings.fallback)}".strip()}
 
 
-def _earlier_text(conversation: Conversation, trim: TrimHistory | None) -> Flow[str]:
-    earlier, _ = split_turn((yield from trimmed(trim, conversation.messages)))
-    if trim is None:
+def _earlier_text(history: list[BaseMessage], *, whole: bool) -> str:
+    earlier, _ = split_turn(history)
+    if not whole:
         return conversation_text(earlier, max_messages=_RECENT_MESSAGES, max_chars=_RECENT_CHARS)
     return conversation_text(earlier, max_messages=len(earlier), max_chars=sys.maxsize)
 

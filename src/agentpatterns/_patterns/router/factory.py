@@ -13,7 +13,8 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.parallel import declare_results
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
-from agentpatterns._core.models.chat import Model, TrimHistory
+from agentpatterns._core.models.chat import Model
+from agentpatterns._core.models.trimming import TrimHistory
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.route import Route
 from agentpatterns._patterns.router.cascade import Cascade
@@ -87,7 +88,8 @@ def make_router(
             called when one step ran alone. The fallback's reply is under `"fallback"`.
         on_error: With `"fallback"`, a classifier or route that raises is logged, and the fallback
             answers in its place.
-        trim_history: Chooses what a classifier sees of earlier turns. By default a model sees the
+        trim_history: A `Compact`, or a function that chooses what a classifier sees of earlier
+            turns. By default a model sees the
             text of the last six messages. Of a very long message it sees the two ends.
         input_key: The state key that holds the request: text, or any value that JSON can hold.
         output_key: The state key for the result. Unless it is `messages`, it gets the reply's text

@@ -11,7 +11,7 @@ from agentpatterns._base.bounds import calls
 from agentpatterns._base.flow import Flow
 from agentpatterns._core.messages.history import shorten, split_turn
 from agentpatterns._core.messages.reading import author_of, text_of
-from agentpatterns._core.models.chat import trimmed
+from agentpatterns._core.models.trimming import trimmed
 from agentpatterns._core.steps.route import Conversation
 from agentpatterns._patterns.router.decision import (
     FALLBACK,

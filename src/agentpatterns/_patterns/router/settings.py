@@ -14,7 +14,7 @@ from agentpatterns._base.validation import (
     require_number,
     require_pydantic,
 )
-from agentpatterns._core.models.chat import TrimHistory, require_trim_history
+from agentpatterns._core.models.trimming import TrimHistory, require_trim_history
 from agentpatterns._core.steps.route import Route, require_routes
 from agentpatterns._patterns.router.decision import FALLBACK
 from agentpatterns._patterns.router.reading import Labels

@@ -1,10 +1,11 @@
 """The two nodes: `model` decides what happens next, and each `tools` task runs one call."""
 
+import time
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langgraph.errors import GraphInterrupt
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolRuntime
@@ -16,12 +17,14 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, outcome
 from agentpatterns._base.stored import TRANSCRIPT_MEMO
 from agentpatterns._checks.tool_recorder import RESULT_LIMIT
+from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.task_memo import remember
-from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.limits.deadline import Deadline, within
+from agentpatterns._core.limits.stop import Stop, StopFlag
 from agentpatterns._core.limits.visibility import mark_spoken, muted
-from agentpatterns._core.messages.calls import calls_of
-from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.messages.calls import calls_of, error_result
+from agentpatterns._core.messages.replies import is_paused, reply_text
 from agentpatterns._core.messages.results import as_reply, safe_result
 from agentpatterns._core.models.chat import answer, ask
 from agentpatterns._core.models.streamed_calls import unrepaired
@@ -54,6 +57,7 @@ from agentpatterns._patterns.tool_agent.transcript import (
 
 MODEL, TOOLS, ON_EXHAUSTED = "model", "tools", "on_exhausted"
 SAY_IT = "Your reply was empty. Give your answer now, even if that repeats what you said."
+TIMED_OUT = "This call timed out after {:g} seconds. It may have run, or may still be running."
 BEGUN = Var("_begun", False)  # whether the transcript is this turn's
 
 
@@ -64,9 +68,11 @@ class Loop:
     toolbox: Toolbox
     review: ToolReview
     max_model_calls: int
+    wrap_up: bool
     max_repeats: int | None
     max_calls_per_reply: int
     max_result_chars: int | None
+    tool_timeout: float | None
     retry_policy: RetryPolicy | None
     response_format: type[BaseModel] | None
     parallel_tools: bool
@@ -108,7 +114,7 @@ class Loop:
                 yield from begin_call(plan["key"], call)
                 with using_key(plan["key"], call["id"]), RESULT_LIMIT.set(self.max_result_chars):
                     run = self.toolbox.run(cleared.call, lambda: ctx.keys.view(state()))
-                    output = yield from run
+                    output = yield from self._in_time(ctx, call, run)
         except Stop as stop:
             write_entries(ctx, {"stopped": stop.reason})
             return MODEL
@@ -123,6 +129,19 @@ class Loop:
         write_entries(ctx, result, *([added] if changes.messages or changes.edits else []))
         hold_updates(ctx, call["name"], changes.writes)
         return MODEL
+
+    def _in_time(self, ctx: NodeContext, call: ToolCall, run: Flow[Any]) -> Flow[Any]:
+        """A timeout gives an error result, after which a repeat of the call has the same key."""
+        if self.tool_timeout is None:
+            return (yield from run)
+        deadline = Deadline(time.monotonic() + self.tool_timeout, StopFlag(), "tool_timeout")
+        try:
+            return (yield from within(deadline, run, grace=0))
+        except Stop:
+            if deadline.stop_flag.reason is None:
+                raise
+        ctx.pass_up(deadline.details)
+        return error_result(call, TIMED_OUT.format(self.tool_timeout))
 
     def _ending(self, ctx: NodeContext, transcript: Transcript) -> Next:
         """How the loop ends after the round that has just finished, if it does."""
@@ -145,17 +164,25 @@ class Loop:
         return None
 
     def _ask(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
+        is_last = self.wrap_up and len(transcript.rounds) + 1 == self.max_model_calls
         offer = yield from self.offers.for_call(
-            lambda: ctx.keys.view(transcript.laid_over(ctx.state))
+            lambda: ctx.keys.view(transcript.laid_over(ctx.state)), with_tools=not is_last
         )
-        request = yield from self.prompt.request(ctx, transcript, offer)
+        material = yield from self.prompt.material(ctx, transcript, offer, is_last=is_last)
         speak = ask if self.response_format else answer  # what must parse is a draft until it does
-        reply = yield from retrying(
-            self.retry_policy, lambda: unrepaired(speak(offer.model, request))
-        )
+
+        def send(request: list[BaseMessage]) -> Flow[AIMessage]:
+            return retrying(self.retry_policy, lambda: unrepaired(speak(offer.model, request)))
+
+        reply = yield from send_fitted(send, material, self.prompt.trim)
         reply = distinct_reply(
             reply, [*ctx.messages, *(round.reply for round in transcript.rounds)]
         )
+        if is_last:
+            return self._wrap_up(ctx, transcript, reply)
+        if is_paused(reply) and not calls_of(reply):
+            _record(ctx, transcript, reply)
+            return MODEL
         fault = fault_of(reply)
         if fault == "empty" and _spoke_beside_its_calls(transcript):
             _record(ctx, transcript, {"draft": reply, "feedback": SAY_IT})
@@ -167,6 +194,13 @@ class Loop:
         errors = refusals(reply, offer.tools, self.max_calls_per_reply)
         _record(ctx, transcript, reply, *map(with_id, errors))
         return (yield from self._dispatch(ctx, transcript))
+
+    def _wrap_up(self, ctx: NodeContext, transcript: Transcript, reply: AIMessage) -> Next:
+        ending = outcome("exhausted", "max_model_calls")
+        if fault_of(reply) or calls_of(reply) or self._parse(ctx, reply):
+            return self._give_up(ctx, transcript, ending)
+        self._publish(ctx, transcript, reply)
+        return ending
 
     def _accept(self, ctx: NodeContext, transcript: Transcript, reply: AIMessage) -> Next:
         if problems := self._parse(ctx, reply):

@@ -28,7 +28,7 @@ class Offers:
 
     def __init__(self, model: Any, select_tools: Any, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
-        self._all = frozenset(tool.name for tool in toolbox.tools)
+        self._all = frozenset(tool.name for tool in toolbox.tools).union(toolbox.of_provider)
         self._select = UserFunction.optional("select_tools", select_tools, "state -> tool names")
         self._choose: UserFunction | None = None
         if callable(model) and not (isinstance(model, type) or is_chat_model(model)):
@@ -38,10 +38,10 @@ class Offers:
             self._of_fixed_model = lru_cache(lambda names: self._offer(fixed, names))
             self._of_fixed_model(self._all)  # a model that cannot call tools is refused now
 
-    def for_call(self, view: Callable[[], Any]) -> Flow[Offer]:
+    def for_call(self, view: Callable[[], Any], *, with_tools: bool) -> Flow[Offer]:
         """What the next model call uses. `view` gives the state."""
-        names = self._all
-        if self._select:
+        names = self._all if with_tools else frozenset()
+        if self._select and with_tools:
             with muted():
                 names = self._read_names((yield from self._select(view())))
         if self._choose is None:
@@ -59,15 +59,18 @@ class Offers:
         by_name = self._toolbox.by_name
         is_many = isinstance(selected, Iterable) and not isinstance(selected, str)
         names: list[Any] = list(selected) if is_many else [None]  # type: ignore[call-overload]
-        if not all(isinstance(name, str) and name in by_name for name in names):
+        if not all(
+            isinstance(name, str) and (name in by_name or name in self._all) for name in names
+        ):
             raise InvalidStepResultError(
                 f"select_tools returned {names if is_many else selected!r}. Return a list of names "
                 f"from {sorted(self._all)}, or an empty one for no tools."
             )
-        return frozenset(by_name[name].name for name in names)
+        return frozenset(by_name[name].name if name in by_name else name for name in names)
 
     def _offer(self, model: ChatModel, names: frozenset[str]) -> Offer:
         tools = [tool for tool in self._toolbox.tools if tool.name in names]
         renamed = [tool.model_copy(update={"name": valid_name(tool.name)}) for tool in tools]
         callable_as = [name for name, tool in self._toolbox.by_name.items() if tool.name in names]
-        return Offer(bind_tools(model, renamed), dict.fromkeys(callable_as))
+        of_provider = [tool for name, tool in self._toolbox.of_provider.items() if name in names]
+        return Offer(bind_tools(model, [*renamed, *of_provider]), dict.fromkeys(callable_as))

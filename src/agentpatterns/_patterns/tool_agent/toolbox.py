@@ -42,10 +42,15 @@ DONE = "Done."
 
 
 class Toolbox:
-    """The model knows each tool by a name that providers accept, and may use its own too."""
+    """The model knows each tool by a name that providers accept, and may use its own too.
+
+    Attributes:
+        of_provider: The dicts that describe tools which the provider runs itself, by name.
+    """
 
     def __init__(self, tools: Any, retry_policy: RetryPolicy | None, on_error: OnToolError) -> None:
-        self.tools = _as_tools(tools)
+        given = _as_list(tools)
+        self.tools = tuple(_as_tool(tool) for tool in given if not isinstance(tool, dict))
         self._node = ToolNode(self.tools)
         self._retry_policy = retry_policy
         self._raises = on_error == "raise"
@@ -59,6 +64,12 @@ class Toolbox:
                     f"tools: two go by the name {valid_name(tool.name)!r}. Rename one."
                 )
             self.by_name.update({valid_name(tool.name): tool, tool.name: tool})
+        self.of_provider: dict[str, dict[str, Any]] = {}
+        for described in (tool for tool in given if isinstance(tool, dict)):
+            name = _name_in(described)
+            if name in self.by_name or name in self.of_provider:
+                raise ValueError(f"tools: two go by the name {name!r}. Rename one.")
+            self.of_provider[name] = described
 
     def is_final(self, result: ToolMessage) -> bool:
         """Whether a result is meant for the customer, not for the model."""
@@ -118,10 +129,21 @@ class Toolbox:
         return FAILED if self._on_error is None else str((yield from self._on_error(error)))
 
 
-def _as_tools(tools: Any) -> tuple[BaseTool, ...]:
+def _as_list(tools: Any) -> list[Any]:
     if isinstance(tools, BaseTool | str | Mapping) or not isinstance(tools, Iterable):
         raise TypeError(f"tools must be a list of tools, not a {type(tools).__name__}.")
-    return tuple(map(_as_tool, tools))
+    return list(tools)
+
+
+def _name_in(tool: dict[str, Any]) -> str:
+    """Anthropic's have a name, OpenAI's a type or an MCP server's label, and Google's one key."""
+    if not tool or tool.get("type") == "function" or {"parameters", "input_schema"} & tool.keys():
+        raise TypeError(
+            f"tools: {tool!r:.80} has no code to run. A dict must be one of the provider's own "
+            "tools, such as its web search. Pass any other as a function."
+        )
+    names = (tool.get(key) for key in ("name", "server_label", "mcp_server_name", "type"))
+    return str(next(filter(None, names), next(iter(tool))))
 
 
 def _as_tool(tool: Any) -> BaseTool:
