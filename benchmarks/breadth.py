@@ -1,0 +1,264 @@
+"""Every factory beside its peer, through every interface, with and without a saver.
+
+`python -m benchmarks.breadth router ainvoke` prints each case whose name has all of those words.
+"""
+
+import asyncio
+import gc
+import resource
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from itertools import product
+from statistics import geometric_mean
+
+import aiosqlite
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+from agentpatterns import astream_reply
+from benchmarks.breadth_jobs import CALLS, JOBS, ORDERS, QUESTION, WIDE_JOBS, Work
+from benchmarks.deep_nest import earlier_turns
+from benchmarks.harness import Figures, Trial, side_by_side
+from benchmarks.report import Report, Row
+
+SAVERS = ("no saver", "SQLite")
+PEER = "its peer"
+ONE, MANY, LARGE = "one message", "1,000 messages", "a large key"
+INPUTS = {
+    ONE: {"messages": []},
+    MANY: {"messages": earlier_turns(250)},
+    LARGE: {"messages": [], "records": [{"id": n, "text": f"{n:0100}"} for n in range(2000)]},
+}
+
+METHOD = """
+`benchmarks/breadth_jobs.py` has a job for each factory, and the plain graph or the `create_agent`
+with a call limit that does the same. A case is one turn of a job on a new thread, through one
+interface, with no saver or on a SQLite file, on one of three inputs: one message; 1,000 earlier
+messages, half of them tool calls and results; or a key with 2,000 records. The jobs with 200 tools
+or 100 routes take one message. `batch` gets two inputs, `stream` gives values, and `astream` gives
+tokens too. Models are scripted and answer at once, so these figures are all overhead.
+
+CPU figures are geometric means over the cases of a row. A stall is the most CPU that the event loop
+spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver.
+"""
+
+
+def invoke(graph, request):
+    return graph.invoke(*request())
+
+
+def batch(graph, request):
+    return graph.batch(*map(list, zip(request(), request(), strict=True)))[-1]
+
+
+def stream(graph, request):
+    return list(graph.stream(*request(), stream_mode="values"))[-1]
+
+
+async def ainvoke(graph, request):
+    return await graph.ainvoke(*request())
+
+
+async def astream(graph, request):
+    chunks = graph.astream(*request(), stream_mode=["messages", "values"])
+    return [chunk async for mode, chunk in chunks if mode == "values"][-1]
+
+
+async def astream_events(graph, request):
+    return [event async for event in graph.astream_events(*request())][-1]["data"]["output"]
+
+
+INTERFACES = {f.__name__: f for f in (invoke, batch, stream, ainvoke, astream, astream_events)}
+
+
+@dataclass(frozen=True)
+class Case:
+    job: str
+    saver: str
+    interface: str
+    input: str
+
+    def __str__(self):
+        return f"{self.job}, {self.interface}, {self.saver}, {self.input}"
+
+    def request(self):
+        given = INPUTS[self.input]
+        input = {**given, "messages": [*given["messages"], HumanMessage(QUESTION)]}
+        items = {"items": ORDERS} if self.job == "map" else {}
+        return {**input, **items}, {"configurable": {"thread_id": str(uuid.uuid4())}}
+
+
+CASES = [
+    *(Case(*case) for case in product(JOBS, SAVERS, INTERFACES, INPUTS)),
+    *(Case(*case) for case in product(WIDE_JOBS, SAVERS, INTERFACES, [ONE])),
+]
+
+
+def builders(job):
+    ours, theirs = (JOBS | WIDE_JOBS)[job]
+    return partial(ours, state_schema=Work), theirs
+
+
+def counting(saver, names):
+    def count(call, *args, **kwargs):
+        CALLS["saver"] += 1
+        return call(*args, **kwargs)
+
+    for name in names:
+        call = getattr(saver, name)
+        setattr(saver, name, update_wrapper(partial(count, call), call))
+    return saver
+
+
+@contextmanager
+def saver_for(case, loop):
+    if case.saver == "no saver":
+        yield None
+        return
+
+    async def connect(path):
+        return AsyncSqliteSaver(await aiosqlite.connect(path))
+
+    with Trial() as files:
+        path = files.folder / "threads.db"
+        if case.interface.startswith("a"):
+            saver = loop.run(connect(path))
+            files.callback(lambda: loop.run(saver.conn.close()))
+            yield counting(saver, ("aget_tuple", "aput", "aput_writes"))
+        else:
+            with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+                yield counting(SqliteSaver(connection), ("get_tuple", "put", "put_writes"))
+
+
+def measure(case, loop) -> list[Figures]:
+    interface = INTERFACES[case.interface]
+
+    def turn(graph):
+        state = interface(graph, case.request)
+        state = loop.run(state) if asyncio.iscoroutine(state) else state
+        return state.get("result") or state["messages"][-1].text
+
+    def contender(graph, trial):
+        CALLS.clear()
+        with trial.measured():
+            answer = turn(graph)
+        trial.counts.update(model=CALLS["model"], saver=CALLS["saver"])
+        return answer
+
+    with saver_for(case, loop) as saver:
+        graphs = [build(checkpointer=saver) for build in builders(case.job)]
+        # The median leaves out a graph's first turn, which fills caches.
+        repeats = 5 if case.input == ONE else 3
+        return side_by_side(*(partial(contender, graph) for graph in graphs), repeats=repeats)
+
+
+def measure_all(cases):
+    gc.freeze()  # or each trial's collection would walk every module
+    with asyncio.Runner() as loop:
+        for case in cases:
+            yield case, measure(case, loop)
+
+
+def importing(statement, trial):
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    with trial.measured():
+        subprocess.run([sys.executable, "-c", statement], check=True)
+    trial.cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return True
+
+
+def building(jobs, side, trial):
+    with trial.measured():
+        return len([builders(job)[side]() for job in jobs])
+
+
+def first_token(side, trial):
+    graph = builders("tool agent")[side]()
+
+    async def tokens(input):
+        async for message, _ in graph.astream(input, stream_mode="messages"):
+            if message.type != "tool" and message.text:
+                yield message.text
+
+    async def wait():
+        input = {"messages": [HumanMessage(QUESTION)]}
+        async with aclosing(tokens(input) if side else astream_reply(graph, input)) as words:
+            with trial.measured():
+                first = await anext(words)
+            return first + "".join([word async for word in words])
+
+    return asyncio.run(wait())
+
+
+def stalling(side, trial):
+    async def longest_stall(job):
+        graph, longest = builders(job)[side](), 0.0
+        request = Case(job, "no saver", "ainvoke", MANY).request
+        await ainvoke(graph, request)
+        turn = asyncio.create_task(ainvoke(graph, request))
+        while not turn.done():
+            began = time.thread_time()
+            await asyncio.sleep(0)
+            longest = max(longest, time.thread_time() - began)
+        await turn
+        return longest
+
+    with trial.measured():
+        stalls = [asyncio.run(longest_stall(job)) for job in JOBS]
+    trial.cpu = max(stalls)
+    return len(stalls)
+
+
+def run():
+    results = dict(measure_all(CASES))
+
+    def mean(work, cases, **target):
+        sides = (geometric_mean(results[case][side].cpu for case in cases) for side in (0, 1))
+        return Row(work, PEER, "CPU", *sides, **target)
+
+    def total(name):
+        sides = (sum(figures[side].counts[name] for figures in results.values()) for side in (0, 1))
+        return Row("All cases", PEER, f"{name} calls", *sides)
+
+    def beside(work, contenders, against=PEER):
+        return Row(work, against, "CPU", *(side.cpu for side in side_by_side(*contenders)))
+
+    ratios = {case: ours.cpu / theirs.cpu for case, (ours, theirs) in results.items()}
+    worst, above = max(ratios, key=ratios.get), sum(ratio > 2 for ratio in ratios.values())
+    rows = [
+        mean(f"All {len(CASES)} cases", CASES, at_most=1.15),
+        mean(f"The worst case ({above} are above 2): {worst}", [worst], at_most=2),
+        total("model"),
+        total("saver"),
+    ]
+    for field in ("saver", "input", "interface", "job"):
+        for value in dict.fromkeys(getattr(case, field) for case in CASES):
+            label = f"`{value}`" if field == "interface" else value[0].upper() + value[1:]
+            rows.append(mean(label, [case for case in CASES if getattr(case, field) == value]))
+    imports = ("import agentpatterns", "from langchain.agents import create_agent")
+    rows += [
+        beside("The import", [partial(importing, line) for line in imports], "`create_agent`"),
+        beside("Building every job", [partial(building, JOBS, side) for side in (0, 1)]),
+        *(
+            beside(f"Building the {job}", [partial(building, [job], side) for side in (0, 1)])
+            for job in WIDE_JOBS
+        ),
+        beside("The tool agent's first token", [partial(first_token, side) for side in (0, 1)]),
+        beside("The longest stall", [partial(stalling, side) for side in (0, 1)]),
+    ]
+    return Report("Every factory", METHOD, rows)
+
+
+if __name__ == "__main__":
+    chosen = [case for case in CASES if all(word in f" {case}" for word in sys.argv[1:])]
+    for case, (ours, theirs) in measure_all(chosen):
+        times = f"{ours.cpu * 1e3:6.1f} ms against {theirs.cpu * 1e3:6.1f}"
+        calls = f"saver calls {ours.counts['saver']:2.0f} against {theirs.counts['saver']:2.0f}"
+        print(f"{ours.cpu / theirs.cpu:.2f}  {times}  {calls}  {case}")
