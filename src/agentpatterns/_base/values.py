@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 from pydantic import BaseModel
+from typing_extensions import TypedDict  # Pydantic refuses the one in Python 3.11
 
 
 def same(left: Any, right: Any) -> bool:
