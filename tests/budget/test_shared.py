@@ -5,10 +5,11 @@ import math
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import pytest
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite.aio import AsyncSqliteStore
@@ -27,7 +28,7 @@ from agentpatterns import (
 )
 from agentpatterns._base.flow import run_sync
 from agentpatterns._budget.spending import forget_thread
-from agentpatterns.testing import ScriptedChatModel
+from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget import programs
 from tests.budget.helpers import asks, chatty, in_new_process, look, restless
 from tests.budget.test_lasting import Shop, items_in, per_customer
@@ -108,6 +109,38 @@ def test_a_run_is_refused_without_waiting_for_the_call_that_took_the_last_place(
     assert (graph.invoke(ANN)["outcome"]["reason"], blocker.returned) == ("model_calls", False)
     blocker.released.set()
     first.join()
+
+
+def test_a_run_waits_for_a_slow_call_that_may_leave_enough(run, blocker, monkeypatch):
+    monkeypatch.setattr("agentpatterns._budget.allowance._BEAT", 0.01)
+    store, now = InMemoryStore(), time.time
+
+    def ask(reply, tokens):
+        model = ScriptedChatModel([reply], usage=(1, tokens))
+        graph = per_customer(lambda state: model.invoke("hi"), store, tokens=100)
+        return run(graph, ANN)["outcome"]["status"]
+
+    ask("A long reply.", 60)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ask, blocker.block, 1)
+        while not blocker.arrivals:
+            time.sleep(0.001)
+        monkeypatch.setattr(time, "time", lambda: now() + 60)
+        while not (
+            blocker.returned or any(item.value.get("at", 0) > now() for item in items_in(store))
+        ):
+            time.sleep(0.001)
+        waiting = pool.submit(ask, "It fits.", 1)
+        assert not wait([waiting], timeout=0.3).done
+        blocker.released.set()
+    assert waiting.result() == "ok"
+
+
+def test_records_in_a_tools_result_count_as_input(run):
+    model, records = chatty(), [{"type": "loaf", "name": "rye " * 500}]
+    history = [("user", "hi"), tool_call("look"), ToolMessage(records, tool_call_id="1")]
+    graph = with_budget(lambda state: model.invoke(history), Budget(tokens=100))
+    assert (run(graph, user("hi"))["outcome"]["reason"], model.requests) == ("tokens", [])
 
 
 def test_a_maps_items_share_an_allowance_around_or_inside_it(run, store):

@@ -235,14 +235,19 @@ def test_a_budget_ends_it_and_the_handoff_is_kept(run, agent):
     [
         (lambda: make_handoff_team({"a": Route("a")}, start="b"), "start must be 'a'"),
         (lambda: team({"max_handoffs": -1}, a="a"), "max_handoffs"),
-        (lambda: handoff_tool("two words"), "to='two words'"),
-        (lambda: handoff_tool("x" * 53), "at most 52"),
         (lambda: handoff_tool(""), "to=''"),
     ],
 )
 def test_wrong_arguments_are_named(build, names):
     with pytest.raises(ValueError, match=names):
         build()
+
+
+@pytest.mark.parametrize("target", ["会計", "経理", "a b", "a_b", "x" * 60])
+def test_an_agent_may_have_any_name(run, agent, target):
+    names = ["会計", "経理", "a b", "a_b", "x" * 60]
+    desk = agent([tool_call(handoff_tool(target).name)], *names)
+    assert reply(run(team(desk=desk, **{name: name for name in names}), user("hi"))) == target
 
 
 def test_teams_under_one_router_each_keep_their_own_agent(run, agent):

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import math
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import TypeVar
 from uuid import UUID
 
 from langgraph.runtime import get_runtime
@@ -33,7 +34,9 @@ from agentpatterns._langgraph.tasks import checkpointer_of, may_be_resumed, task
 
 logger = logging.getLogger("agentpatterns")
 
-_IN_USE = ScopeKey[Mapping[Namespace | None, Allowance | None]]({})
+T = TypeVar("T")
+
+_IN_USE = ScopeKey[Mapping[Namespace, Allowance]]({})
 
 
 class InvalidLimitError(MisuseError, ValueError):
@@ -100,9 +103,12 @@ class Account:
     namespace: Namespace | None = None
     is_closed: bool = False
 
-    def in_use(self) -> AbstractContextManager[None]:
-        """A budget inside the block that shares the allowance leaves the entries to this one."""
-        return _IN_USE.set({**_IN_USE.get(), self.namespace: self.meter.allowance})
+    def covering(self, work: Flow[T]) -> Flow[T]:
+        """A budget inside `work` that shares the allowance leaves the entries to this one."""
+        if not (self.namespace and (allowance := self.meter.allowance)):
+            return (yield from work)
+        with _IN_USE.set({**_IN_USE.get(), self.namespace: allowance}):
+            return (yield from allowance.renewing(work))
 
     def save_turn(self) -> Flow[None]:
         """A later write makes up for one that fails, or that would hold up the event loop."""

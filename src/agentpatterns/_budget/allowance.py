@@ -10,19 +10,27 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from contextlib import suppress
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from agentpatterns._base.flow import Flow
+from agentpatterns._base.heart import Heart
 from agentpatterns._budget.amounts import COUNTED, Amounts, at_most, lacking, less, only, total
 from agentpatterns._budget.calls import Call
 from agentpatterns._budget.ledger import Entry, Namespace, Reading, Storage, read_ledger
 
 logger = logging.getLogger("agentpatterns")
 
+T = TypeVar("T")
 Patience: TypeAlias = Literal["any call", "other runs", "nobody"]
 """Whose replies a call can wait for without the risk that they are waiting for it."""
 
-_SECONDS_TO_COUNT_AS_SPENT = 10  # a claim this old may be a dead process's, so nobody waits for it
+# All in seconds.
+_BEAT = 2  # between renewals of a slow model call's claim
+_COUNTS_AS_SPENT = 10  # a claim this old may be a dead process's, so nobody waits for it
+_HANGS = 600  # a call this old is renewed no longer
+
+_heart = Heart(lambda: _BEAT)
 
 
 class Standing(NamedTuple):
@@ -53,29 +61,37 @@ class Allowance:
         self.seconds: Callable[[], float] = float
         self._storage = storage
         self._namespace = namespace
-        self._claims: set[str] = set()
+        self._claims: dict[str, tuple[Call, float]] = {}  # by key, with when it was made
+        self._renewal: str | None = None
         self._unwritten: dict[str, Entry | None] = {}
         self._seconds_entered = 0.0
         self._lock = threading.RLock()
+
+    def renewing(self, work: Flow[T]) -> Flow[T]:
+        """Run `work`, and let other runs know that its slow calls are still worth waiting for."""
+        stop = yield from _heart.start(self._renew)
+        try:
+            return (yield from work)
+        finally:
+            stop()
+            self._queue({self._renewal: None} if self._renewal else {})
 
     def read(self) -> Flow[Reading]:
         return read_ledger(self._storage, self._namespace)
 
     def claim(self, call: Call, needs: Amounts, *, is_granted: bool = False) -> Flow[None]:
-        self._claims.add(call.claim)
+        self._claims[call.claim] = call, time.time()
         claim = Entry(spent=needs, is_finished=False, at=time.time(), is_granted=is_granted)
         return self.write({call.claim: claim})
 
     def withdraw(self, call: Call) -> None:
-        if call.claim in self._claims:
-            self._claims.discard(call.claim)
+        if self._claims.pop(call.claim, None):
             self._queue({call.claim: None})
 
     def enter(self, call: Call | None, spent: Amounts, growth: Amounts) -> None:
         """Put what a call spent in the place of its claim, at the next write."""
         # A summary may have taken its first entry, so an abandoned call's bill needs a new one.
-        key = call.claim if call and call.claim in self._claims else uuid.uuid4().hex
-        self._claims.discard(key)
+        key = call.claim if call and self._claims.pop(call.claim, None) else uuid.uuid4().hex
         before, self._seconds_entered = self._seconds_entered, self.seconds()
         spent = {**spent, "seconds": self._seconds_entered - before}
         self._queue({key: Entry(spent=spent, is_finished=True, growth=growth)})
@@ -104,7 +120,7 @@ class Allowance:
             if key == call.claim:
                 continue
             is_own = key in self._claims
-            is_old = time.time() - claim["at"] > _SECONDS_TO_COUNT_AS_SPENT
+            is_old = time.time() - claim["at"] > _COUNTS_AS_SPENT
             if is_old and not (is_own and patience == "any call"):
                 spent.append(at_most(claim["spent"], reading.growth, unknown=0))
                 continue
@@ -116,6 +132,15 @@ class Allowance:
                 held = less(held, counts)
             rivals[key] = held
         return Standing(less(limits, total(*spent)), rivals)
+
+    def _renew(self) -> Flow[None]:
+        """In an item of its own, as a late write to a claim would undo its call's entry."""
+        now, claims = time.time(), self._claims.copy().items()
+        if slow := [key for key, (c, at) in claims if c.is_model and _BEAT < now - at < _HANGS]:
+            self._renewal = self._renewal or uuid.uuid4().hex
+            renewal = Entry(spent={}, is_finished=False, at=now, is_granted=False, renews=slow)
+            with suppress(Exception):  # the claims then count as spent, which is safe
+                yield from self._storage.put(self._namespace, {self._renewal: renewal})
 
     def _queue(self, entries: Mapping[str, Entry | None]) -> None:
         with self._lock:

@@ -11,7 +11,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import LLMResult
 
-from agentpatterns._core.messages.reading import text_of
+from agentpatterns._core.messages.portable import standard
+from agentpatterns._core.messages.reading import blocks_of, text_of, type_of
 
 
 class Tokens(NamedTuple):
@@ -119,8 +120,8 @@ class Call:
         return [  # LangChain drops the iterations of a stream
             Tokens(self.estimated_input, count_tokens_approximately([block.get("content") or ""]))
             for message in reply.content
-            for block in getattr(message, "content", ())
-            if isinstance(block, dict) and block.get("type") == "compaction"
+            for block in (() if isinstance(message, str) else blocks_of(message))
+            if isinstance(block, dict) and type_of(block) == "compaction"
         ]
 
 
@@ -128,7 +129,7 @@ def _only_text(message: BaseMessage | str) -> BaseMessage | str:
     """The length of an encoded file or signature says nothing of its tokens."""
     if isinstance(message, str) or isinstance(message.content, str):
         return message
-    return AIMessage(text_of(message), tool_calls=getattr(message, "tool_calls", []))
+    return AIMessage(text_of(standard(message)), tool_calls=getattr(message, "tool_calls", []))
 
 
 def _cached(usage: Mapping[str, Any]) -> tuple[int, int, int]:

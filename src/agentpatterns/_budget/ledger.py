@@ -103,6 +103,7 @@ class Entry(TypedDict):
         growth: The most that the writer's calls have added to their input.
         at: When the claim was last written.
         is_granted: Whether the call has certainly started.
+        renews: The keys of claims whose calls were still running at `at`.
     """
 
     spent: Amounts
@@ -110,6 +111,7 @@ class Entry(TypedDict):
     growth: NotRequired[Amounts]
     at: NotRequired[float]
     is_granted: NotRequired[bool]
+    renews: NotRequired[list[str]]
 
 
 class Reading(NamedTuple):
@@ -141,6 +143,9 @@ def read_ledger(storage: Storage, namespace: Namespace) -> Flow[Reading]:
     spent = total(summary["spent"], *(entry["spent"] for entry in finished))
     growth = largest(summary.get("growth", {}), *(entry.get("growth", {}) for entry in finished))
     claims = {key: entry for key, entry in entries.items() if "at" in entry}
+    for renewal in [*claims.values()]:
+        for key in claims.keys() & renewal.get("renews", ()):
+            claims[key] = {**claims[key], "at": renewal["at"]}
     if len(finished) >= _SUMMARISE_AT:
         count = summary["runs"] + len(finished)
         replaced = [item.key for item in items if item.value.get("is_finished", True)]

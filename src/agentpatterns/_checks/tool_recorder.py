@@ -1,7 +1,6 @@
 """What happens below a step, whether or not the step reports it: tool results and approvals."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypedDict
 from uuid import UUID
@@ -10,7 +9,6 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey, configured, current_config
@@ -18,11 +16,12 @@ from agentpatterns._base.stored import APPROVAL_PAYLOAD, TOOL_RESULTS_MEMO
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.messages.calls import UNKNOWN_TOOL, calls_of, pair_results
+from agentpatterns._core.messages.portable import standard
 from agentpatterns._core.messages.reading import text_of
-from agentpatterns._core.messages.results import safe_result
+from agentpatterns._core.messages.results import safe_result, value_text
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.steps.result import Result
-from agentpatterns._langgraph.graphs import overwritten
+from agentpatterns._core.turns.calls import results_of_tool
 
 _SHOWN: "ScopeKey[tuple[ToolResult, ...]]" = ScopeKey(())
 RESULT_LIMIT = ScopeKey[int | None](None)  # how much of a result the calling agent will keep
@@ -76,7 +75,7 @@ class ToolRecorder(BaseCallbackHandler):
         self._running[run_id] = serialized["name"], args, RESULT_LIMIT.get()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        self._note(run_id, _messages_in(output))
+        self._note(run_id, results_of_tool(output))
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         is_read = isinstance(error, ToolException)  # any other may hold a secret
@@ -160,35 +159,12 @@ def not_among(known: Iterable[ToolResult], results: Iterable[ToolResult]) -> lis
 
 
 def _record(tool: str, args: Any, message: BaseMessage) -> ToolResult:
-    blocks = [] if isinstance(message.content, str) else message.content
-    data = [block for block in blocks if isinstance(block, dict) and block.get("type") == "json"]
     return ToolResult(
         tool=tool,
-        args=_as_text(args),
-        result="\n".join([text_of(message), *map(_as_text, data)]),
+        args=value_text(args),
+        result=text_of(standard(message)),
         is_error=getattr(message, "status", None) == "error",
     )
-
-
-def _messages_in(output: Any) -> Iterator[ToolMessage]:
-    """A tool gives a message, commands that hold one, or a bare value if it had no call id."""
-    if isinstance(output, ToolMessage):
-        yield output
-    elif isinstance(output, Command):
-        written = overwritten((fields_of(output.update) or {}).get("messages", []))[1]
-        yield from (message for message in identified(written) if isinstance(message, ToolMessage))
-    elif isinstance(output, list) and output and isinstance(output[0], ToolMessage | Command):
-        for part in output:
-            yield from _messages_in(part)
-    else:
-        yield ToolMessage(_as_text(output), tool_call_id="")
-
-
-def _as_text(value: Any) -> str:
-    try:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    except (TypeError, ValueError):
-        return str(value)
 
 
 def _passed_gate(ended: Any) -> bool:

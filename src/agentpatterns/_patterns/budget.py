@@ -140,12 +140,11 @@ def _spend(ctx: NodeContext, terms: Terms) -> Flow[Next]:
         work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
     try:
         with (
-            account.in_use(),
             ASK_BUDGET.set(watcher.admission.require_a_model_call),
             watcher.watching(),
             meter.stop_flag.guarding(),
         ):
-            result = yield from work
+            result = yield from account.covering(work)
     except (Exception, CancelledError, KeyboardInterrupt):
         yield from running_out(account.close(may_resume=True))
         raise

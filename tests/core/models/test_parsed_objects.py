@@ -1,6 +1,7 @@
 """What a reply's JSON becomes: the object that the model meant, and the same one after a pause."""
 
 import json
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import pytest
@@ -8,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import AfterValidator, BaseModel, Field, RootModel
 
-from agentpatterns import make_pipeline, make_retry_loop, make_tool_agent_subgraph
+from agentpatterns import make_map_reduce, make_pipeline, make_retry_loop, make_tool_agent_subgraph
 from agentpatterns.testing import ScriptedChatModel
 from tests.support import thread, user
 
@@ -21,6 +22,16 @@ class Label(BaseModel):
 class Box(BaseModel):
     name: str = ""
     labels: list[Label] = []
+
+
+@dataclass
+class Slice:
+    allergens: list[str] = field(default_factory=list)
+    grams: int = 0
+
+
+class Plate(BaseModel):
+    slices: list[Slice] = []
 
 
 class Allergens(RootModel[list[str]]):
@@ -55,6 +66,8 @@ def test_an_object_with_one_meaning_is_read_at_once(written):
         (Label, {"nutFree": True, "allergies": ["egg"]}, "allergies"),
         (Label, {"nutFree": True, "cake": {"allergens": ["egg"]}}, "cake"),
         (Box, {"name": "Tea", "labels": [{"contains": ["egg"]}]}, "labels.0.contains"),
+        (Plate, {"slices": [{"contains": ["egg"]}]}, "slices.0.contains"),
+        (Plate, {"slices": [{"grams": 0, "allergies": ["egg"]}]}, "slices.0.allergies"),
     ],
 )
 def test_a_default_never_stands_in_for_what_the_model_said(schema, written, key):
@@ -65,6 +78,7 @@ def test_a_default_never_stands_in_for_what_the_model_said(schema, written, key)
 
 def test_a_remark_beside_the_fields_is_no_problem():
     assert parse(Label, {"allergens": ["egg"], "why": "It says so."})[0].allergens == ["egg"]
+    assert parse(Plate, {"slices": [{"grams": 0, "why": "None left."}]})[0].slices == [Slice()]
 
 
 def test_an_empty_list_is_not_passed_over_for_an_example():
@@ -107,3 +121,20 @@ def test_the_object_is_the_same_after_a_pause(run, reader, schema, written):
     resumed = run(graph, Command(resume="Ordered."), config)
     assert resumed["structured_response"] == schema.model_validate_json(written)
     assert graph.get_state(config).values["structured_response"] == resumed["structured_response"]
+
+
+def test_a_maps_objects_are_the_same_after_a_pause(run):
+    reader = make_retry_loop(ScriptedChatModel(lambda messages: '{"nutFree": true}'), Label)
+
+    def read(item):
+        if item == "unsure":
+            interrupt("Read it?")
+        state = reader.invoke(user(item))
+        return state if item == "whole" else state["structured_response"]
+
+    def all_nut_free(values):
+        return [values[0]["structured_response"].nut_free, *(v.nut_free for v in values[1:])]
+
+    graph, config = make_map_reduce(read, all_nut_free, checkpointer=InMemorySaver()), thread()
+    run(graph, {"items": ["whole", "object", "unsure"]}, config)
+    assert run(graph, Command(resume="Yes."), config)["result"] == [True] * 3

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Iterable
 
 MAX_LENGTH = 64
 
@@ -17,11 +18,21 @@ def valid_name(name: str) -> str:
     return _spelled(name) if name.isascii() and len(name) < MAX_LENGTH else _with_digest(name)
 
 
-class DistinctNames(dict[str, str]):
-    """A valid name for each name that is looked up, and never the same one for two."""
+def unique_name(name: str) -> str:
+    """A valid name that no other gets, for one that is chosen without sight of the others."""
+    return name if _VALID.fullmatch(name) else _with_digest(name)
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+
+class DistinctNames(dict[str, str]):
+    """A valid name for each name that is looked up, and never the same one for two.
+
+    Args:
+        names: Those that are known already. The valid ones among them stay as they are.
+    """
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        super().__init__((name, name) for name in names if _VALID.fullmatch(name))
+        self._taken = set(self)
 
     def __missing__(self, name: str) -> str:
         valid = valid_name(name)

@@ -5,7 +5,7 @@ blocks together and misses some providers' text, and `message.content_blocks` co
 to find it, so the rest of the library reads messages with these functions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from langchain_core.messages import (
@@ -141,6 +141,20 @@ def with_text(message: MessageT, text: str) -> MessageT:
     """A copy that says `text`. Its other blocks stay."""
     others = [block for block in blocks_of(message) if text_in(block) is None]
     return with_content(message, join_contents([others, text], ""))
+
+
+def with_each_text(message: MessageT, change: Callable[[str], str]) -> MessageT:
+    """A copy with the text of each block changed."""
+
+    def changed(block: Block) -> Block:
+        if isinstance(block, str):
+            return change(block)
+        return {**block, "text": change(text)} if (text := text_in(block)) else block
+
+    content = message.content
+    return with_content(
+        message, change(content) if isinstance(content, str) else [*map(changed, content)]
+    )
 
 
 def with_content(message: MessageT, content: Content) -> MessageT:

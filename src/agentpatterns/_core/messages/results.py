@@ -61,7 +61,7 @@ def sendable(result: ToolMessage) -> ToolMessage:
     if isinstance(parts, str) or (parts and all(map(_is_block, parts))):
         return result
     if not any(map(_is_block, parts)):
-        return with_content(result, _as_json(parts))
+        return with_content(result, value_text(parts))
     return with_content(result, [part if _is_block(part) else _as_block(part) for part in parts])
 
 
@@ -81,10 +81,13 @@ def _is_block(part: Block) -> bool:
 
 
 def _as_block(part: Block) -> Block:
-    return {"type": "text", "text": part if isinstance(part, str) else _as_json(part)}
+    return {"type": "text", "text": value_text(part)}
 
 
-def _as_json(value: Any) -> str:
+def value_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON if it can be."""
+    if isinstance(value, str):
+        return value
     try:
         return json.dumps(value, ensure_ascii=False, default=str)
     except (TypeError, ValueError):  # a key that JSON cannot have, or a cycle
@@ -117,4 +120,4 @@ def _within(blocks: Sequence[Block], room: int) -> Iterator[Block]:
 
 def _shown(block: Block) -> str:
     text = text_in(block)
-    return _as_json(block) if text is None else text
+    return value_text(block) if text is None else text

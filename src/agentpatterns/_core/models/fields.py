@@ -4,11 +4,14 @@ Pydantic ignores a key that it does not know and fills in the default, so `{"All
 would say that there are no allergens.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
 from pydantic import AliasChoices, AliasPath, BaseModel, RootModel
+
+from agentpatterns._base.values import fields_of
 
 # What models wrap an object in, besides the name of its class.
 _WRAPPERS = ("properties", "arguments", "result", "response", "output", "answer", "data", "json")
@@ -36,7 +39,9 @@ def unread_keys(parsed: object, given: object, path: str = "") -> Iterator[str]:
     if isinstance(parsed, RootModel):
         yield from unread_keys(parsed.root, given, path)
     elif isinstance(parsed, BaseModel) and isinstance(given, dict):
-        yield from _unread_fields(parsed, given, path)
+        yield from _unread_fields(parsed, parsed.model_fields_set, given, path)
+    elif dataclasses.is_dataclass(parsed) and isinstance(given, dict):
+        yield from _unread_fields(parsed, _fields_set(parsed, given), given, path)
     elif isinstance(parsed, list | tuple) and isinstance(given, list) and len(parsed) == len(given):
         for index, pair in enumerate(zip(parsed, given, strict=True)):
             yield from unread_keys(*pair, f"{path}{index}.")
@@ -45,18 +50,31 @@ def unread_keys(parsed: object, given: object, path: str = "") -> Iterator[str]:
             yield from unread_keys(item, given.get(key), f"{path}{key}.")
 
 
-def _unread_fields(parsed: BaseModel, given: dict[str, Any], path: str) -> Iterator[str]:
-    keys = {name: _keys_of(type(parsed), name) for name in type(parsed).model_fields}
+def _fields_set(parsed: Any, given: dict[str, Any]) -> set[str]:
+    """A dataclass does not note which of its fields were given."""
+    return {
+        field.name
+        for field in dataclasses.fields(parsed)
+        if given.keys() & _keys_of(type(parsed), field.name)
+        or getattr(parsed, field.name)
+        != (field.default_factory() if callable(field.default_factory) else field.default)
+    }
+
+
+def _unread_fields(
+    parsed: object, fields_set: set[str], given: dict[str, Any], path: str
+) -> Iterator[str]:
+    keys = {name: _keys_of(type(parsed), name) for name in fields_of(parsed) or ()}
     unknown, defaults = dict(given), []
     for name, accepted in keys.items():
-        if name not in parsed.model_fields_set:
+        if name not in fields_set:
             defaults.append(accepted[0])
         elif key := next((key for key in (*accepted, name) if key in given), None):
             unknown.pop(key, None)
             yield from unread_keys(getattr(parsed, name), given[key], f"{path}{key}.")
     for key, value in unknown.items() if defaults else ():
         # A remark beside the fields is harmless, unless it is all that there is.
-        if not parsed.model_fields_set or _stands_for(key, value, defaults):
+        if not fields_set or _stands_for(key, value, defaults):
             fields = ", ".join(accepted[0] for accepted in keys.values())
             yield f"{path}{key}: There is no such field. The fields are: {fields}."
 
@@ -69,9 +87,10 @@ def _stands_for(key: str, value: object, fields: list[str]) -> bool:
     return bool(get_close_matches(_folded(key), folded, cutoff=0.75))
 
 
-def _keys_of(schema: type[BaseModel], name: str) -> list[str]:
+def _keys_of(schema: type, name: str) -> list[str]:
     """The keys that a field is read from. The first is the one in the JSON Schema."""
-    alias = schema.model_fields[name].validation_alias or name
+    field = getattr(schema, "__pydantic_fields__", {}).get(name)
+    alias = (field and field.validation_alias) or name
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     return [str(choice.path[0]) if isinstance(choice, AliasPath) else choice for choice in choices]
 

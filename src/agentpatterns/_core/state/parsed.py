@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from agentpatterns._base.stored import PARSED_MARK
 
+_PARSED = "structured_response"
 # Only a class that a factory was given is rebuilt, so stored data never causes an import.
 _CLASSES: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()
 
@@ -41,6 +42,9 @@ def register(hint: Any) -> None:
 
 
 def to_stored(value: Any) -> Any:
+    """`value` as plain data if it is a parsed object, or a graph's state that has one."""
+    if type(value) is dict and (parsed := value.get(_PARSED)) is not None:
+        return {**value, _PARSED: to_stored(parsed)}
     if not _is_registered(type(value)):
         return value
     data = _as_data(value)
@@ -52,7 +56,11 @@ def to_stored(value: Any) -> Any:
 
 
 def from_stored(value: Any) -> Any:
-    return _rebuilt(value) if isinstance(value, dict) and PARSED_MARK in value else value
+    if type(value) is not dict:
+        return value
+    if _PARSED in value:
+        return {**value, _PARSED: from_stored(value[_PARSED])}
+    return _rebuilt(value) if PARSED_MARK in value else value
 
 
 def _as_data(value: Any) -> Any:
@@ -80,7 +88,7 @@ def _rebuilt(data: Any) -> Any:
 
 
 def _is_registered(cls: type) -> bool:
-    return issubclass(cls, BaseModel) and _CLASSES.get(_name_of(cls)) is cls
+    return BaseModel in cls.__mro__ and _CLASSES.get(_name_of(cls)) is cls
 
 
 def _name_of(cls: type) -> str:

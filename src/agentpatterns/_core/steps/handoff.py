@@ -14,11 +14,11 @@ from agentpatterns._base.stored import HANDOFF_MARK
 from agentpatterns._base.validation import require_instance
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.messages.calls import calls_of, pair_results
+from agentpatterns._core.messages.names import unique_name
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 
-_PREFIX = "transfer_to_"
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -30,8 +30,8 @@ def handoff_tool(to: str, description: str | None = None) -> BaseTool:
     wins. It works in `make_tool_agent_subgraph` and in LangChain's `create_agent`.
 
     Args:
-        to: The other agent's name in the team: letters, digits, `_` and `-`, as providers allow
-            nothing else in a tool's name.
+        to: The other agent's name in the team. If providers allow no such name for a tool, the
+            tool gets one like it that they do.
         description: When to hand over, as the model reads it.
 
     Example:
@@ -41,18 +41,15 @@ def handoff_tool(to: str, description: str | None = None) -> BaseTool:
     """
     require_instance("to", to, str, "an agent's name")
     require_instance("description", description, str | None, "a str or None")
-    if not to or not is_tool_name(_PREFIX + to):
-        raise ValueError(
-            f"to={to!r} cannot be part of a tool's name. Rename the agent with at most "
-            f"{64 - len(_PREFIX)} letters, digits, _ and -."
-        )
+    if not to.strip():
+        raise ValueError(f"to={to!r} is blank. Give the name of an agent in the team.")
 
     def transfer() -> tuple[str, dict[str, str]]:
         return f"Transferred to {to}.", {HANDOFF_MARK: to}
 
     return StructuredTool.from_function(
         transfer,
-        name=_PREFIX + to,
+        name=unique_name(f"transfer_to_{to}"),
         description=description or f"Hand the conversation over to {to}.",
         response_format="content_and_artifact",
         return_direct=True,

@@ -13,10 +13,12 @@ from langgraph.types import Command
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.values import fields_of
-from agentpatterns._core.messages.results import safe_result
+from agentpatterns._core.messages.results import safe_result, value_text
+from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.turns.idempotency import asked_for, is_own_call, key_of_foreign_call
 from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
+from agentpatterns._langgraph.graphs import overwritten
 from agentpatterns._langgraph.runs import checkpoints_saved, on_graphs_event_loop
 from agentpatterns._langgraph.tasks import task_namespace
 
@@ -82,9 +84,8 @@ class CallWatcher(BaseCallbackHandler):
     @FlowCallback
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> Flow[None] | None:
         if key := self._keys.pop(run_id, None):
-            return on_graphs_event_loop(
-                finish_call(key, safe_result(_result_in(output), _MAX_RESULT_CHARS))
-            )
+            result = next(results_of_tool(output), None) or ToolMessage("Done.", tool_call_id="")
+            return on_graphs_event_loop(finish_call(key, safe_result(result, _MAX_RESULT_CHARS)))
         return None
 
     def _check(self) -> Flow[None] | None:
@@ -93,16 +94,18 @@ class CallWatcher(BaseCallbackHandler):
         return on_graphs_event_loop(self._turn.check()) if lease and not lease.is_trusted else None
 
 
-def _result_in(output: Any) -> ToolMessage:
-    """A tool gives a message, or commands that hold one."""
-    for part in output if isinstance(output, list) else [output]:
-        written = (
-            (fields_of(part.update) or {}).get("messages") if isinstance(part, Command) else part
-        )
-        for message in written if isinstance(written, list) else [written]:
-            if isinstance(message, ToolMessage):
-                return message
-    return ToolMessage("Done.", tool_call_id="")
+def results_of_tool(output: Any) -> Iterator[ToolMessage]:
+    """A tool gives a message, commands that hold one, or a bare value if it had no call id."""
+    if isinstance(output, ToolMessage):
+        yield output
+    elif isinstance(output, Command):
+        written = overwritten((fields_of(output.update) or {}).get("messages", []))[1]
+        yield from (message for message in identified(written) if isinstance(message, ToolMessage))
+    elif isinstance(output, list) and output and isinstance(output[0], ToolMessage | Command):
+        for part in output:
+            yield from results_of_tool(part)
+    else:
+        yield ToolMessage(value_text(output), tool_call_id="")
 
 
 register_configure_hook(_watching, inheritable=True)

@@ -28,6 +28,7 @@ from agentpatterns._base.scope import current_config, using
 from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.state.parsed import to_stored
 from agentpatterns._core.steps.placement import whole_state
 from agentpatterns._core.turns.idempotency import as_item, has_key
 from agentpatterns._langgraph.fan_out import never_resumed, place_of, taking_over
@@ -142,7 +143,7 @@ class Batch:
             scheduler.calls.give_back()
 
     def _finish(self, seconds: float) -> Flow[None]:
-        values = [self._values[index] for index in sorted(self._values)]
+        values = [to_stored(self._values[index]) for index in sorted(self._values)]
         self._whole = {**joined(self._setbacks, self._indices.start), "values": values}
         if self._in_chunk:  # while the slot is held, so that the work never outruns the saver
             yield from self._scheduler.progress.record(self._whole, seconds)

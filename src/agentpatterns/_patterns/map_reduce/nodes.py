@@ -14,6 +14,7 @@ from agentpatterns._base.outcome import Outcome, amended, outcome
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import keep_off_stream
+from agentpatterns._core.state.parsed import from_stored
 from agentpatterns._core.steps.result import read_writes
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.fan_out import memory_of_run
@@ -72,6 +73,8 @@ class MapReduce:
             ctx.reset(MAPPED)
             return self.mapping.sends(ctx, self._items(ctx))
         level = joined(ctx[MERGED]) if self.tree and ctx[MERGED] else None
+        for tally in filter(None, [mapped, level]):
+            tally["values"] = [*map(from_stored, tally["values"])]
         values = (level or mapped)["values"]
         shortfall = ctx[SHORTFALL] or _first_not_ok(values if level else ())
         try:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from agentpatterns._core.messages.citations import cited
 from agentpatterns._core.messages.history import prepare_history
-from agentpatterns._core.messages.reading import join_contents, text_in, with_content
+from agentpatterns._core.messages.reading import join_contents, with_content, with_each_text
 from agentpatterns._core.models.chat import ChatModel
 from agentpatterns._core.models.structured import read_json
 
@@ -97,14 +98,9 @@ def answer_request(
 
 def _without_tags(message: BaseMessage) -> BaseMessage:
     """The message, with nothing in it that could pass for a note."""
-    if isinstance(message.content, str):
-        return with_content(message, _OWN_TAG.sub("&lt;", message.content))
-    blocks = list(message.content)
-    for position, block in enumerate(blocks):
-        if text := text_in(block):
-            text = _TAG_CUT_SHORT.sub("&lt;", _OWN_TAG.sub("&lt;", text))
-            blocks[position] = text if isinstance(block, str) else {**block, "text": text}
-    return with_content(message, blocks)
+    message = with_each_text(message, partial(_OWN_TAG.sub, "&lt;"))
+    is_whole = isinstance(message.content, str)
+    return message if is_whole else with_each_text(message, partial(_TAG_CUT_SHORT.sub, "&lt;"))
 
 
 def _request(instructions: str, *parts: str) -> list[BaseMessage]:

@@ -24,7 +24,7 @@ from agentpatterns._core.messages.calls import (
 from agentpatterns._core.messages.citations import renumbered
 from agentpatterns._core.messages.history import NO_RESULT
 from agentpatterns._core.messages.portable import portable_reply
-from agentpatterns._core.messages.reading import Content, is_blank, join_contents, text_in, text_of
+from agentpatterns._core.messages.reading import is_blank, join_contents, text_of, with_each_text
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
 
@@ -74,20 +74,13 @@ def _split(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], list[AIM
 def _citing(sources: list[Any], reply: AIMessage) -> AIMessage:
     """Add the reply's own sources to `sources`, and have it cite them by their places there."""
     own = reply.response_metadata.get("sources")
-    content: Content = portable_reply(reply, keep_calls=False).content
+    plain = AIMessage(portable_reply(reply, keep_calls=False).content)
     if not isinstance(own, list):
-        return AIMessage(content)
+        return plain
     numbers = {number: len(sources) + number for number in range(1, len(own) + 1)}
     passages = [(fields_of(source) or {}).get("page_content", "") for source in own]
     sources += own
-    if isinstance(content, str):
-        return AIMessage(renumbered(content, numbers, passages))
-    return AIMessage(
-        [
-            {"type": "text", "text": renumbered(text, numbers, passages)} if text else block
-            for block, text in zip(content, map(text_in, content), strict=True)
-        ]
-    )
+    return with_each_text(plain, lambda text: renumbered(text, numbers, passages))
 
 
 def _settled(records: list[BaseMessage], call_ids: set[str]) -> Iterator[BaseMessage]:
