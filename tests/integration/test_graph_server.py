@@ -128,6 +128,39 @@ def test_a_budget_and_a_pending_gate_use_the_servers_store(client, remote, run):
     assert client.store.search_items(["agentpatterns", "approvals"])["items"]
 
 
+def contents(values):
+    return [message["content"] for message in values["messages"] if message["content"]]
+
+
+def test_runs_that_the_server_queues_take_no_lease(client):
+    thread = client.threads.create()["thread_id"]
+    runs = [
+        client.runs.create(thread, "echo", input=user(text), multitask_strategy="enqueue")
+        for text in "ab"
+    ]
+    assert contents(client.runs.join(thread, runs[-1]["run_id"])) == ["a", "Re a", "b", "Re b"]
+
+
+def test_a_run_that_interrupts_another_does_not_wait_for_it(client):
+    thread, impatient = client.threads.create()["thread_id"], {"max_thread_wait": 0}
+    client.runs.create(thread, "echo", input=user("Hang"))
+    while client.threads.get_state(thread)["next"] != ["a"]:
+        time.sleep(0.05)
+    options = {"multitask_strategy": "interrupt", "config": {"configurable": impatient}}
+    values = client.runs.wait(thread, "echo", input=user("b"), **options)
+    assert contents(values) == ["Hang", "b", "Re b"]
+
+
+def test_the_next_run_sees_a_call_that_finished_in_one_that_failed(client):
+    thread = client.threads.create()["thread_id"]
+    assert "__error__" in client.runs.wait(thread, "checkout", input=user("Buy"), raise_error=False)
+    values = client.runs.wait(thread, "checkout", input=user("Well?"))
+    assert contents(values) == ["Buy", "charged", "Well?", "Done."]
+    history = client.threads.get_history(thread, limit=100)
+    assert {state["checkpoint"]["checkpoint_ns"] for state in history} == {""}
+    assert contents(client.threads.get(thread)["values"]) == contents(values)
+
+
 @pytest.mark.parametrize("name", WORK)
 def test_the_endpoints_work_for_every_factory(client, name):
     config = {"configurable": {"case": name}}

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import traceback
 
 from agentpatterns._core.turns import lease
@@ -68,6 +69,11 @@ class Worker:
             raise Failed(*failure)
         return value
 
+    def wait_until_frozen(self):
+        status = ["ps", "-o", "state=", "-p", str(self._process.pid)]
+        while not subprocess.check_output(status).startswith(b"T"):
+            assert not self._pipe.poll(0.1), self.result()
+
     def thaw(self):
         os.kill(self._process.pid, signal.SIGCONT)
 
@@ -84,9 +90,18 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def freeze():
+    """Stop the process that calls it, until it is thawed."""
+    signal.raise_signal(signal.SIGSTOP)
+
+
+def lease_times(scale):
+    return {name: getattr(lease, name) * scale for name in LEASE_TIMES}
+
+
 def _serve(pipe, backend, url, lease_scale, saver_options):
-    for name in LEASE_TIMES:
-        setattr(lease, name, getattr(lease, name) * lease_scale)
+    for name, seconds in lease_times(lease_scale).items():
+        setattr(lease, name, seconds)
     with Connection(backend, url, **saver_options) as connection:
         while True:
             function, args = pipe.recv()
