@@ -63,10 +63,6 @@ def send(connection, checkout, text):
     return checkout.send(connection, text)
 
 
-def send_at_once(connection, checkout, text):
-    return checkout.send(connection, text, max_thread_wait=0)
-
-
 def send_many(connection, checkout, texts):
     for text in texts:
         checkout.send(connection, text)
@@ -94,15 +90,13 @@ def freeze(connection):
 
 def send_and_freeze_in_a_write(connection, checkout, text):
     """Freeze after the lease has let the turn's last checkpoint through, and before it is sent."""
-    name = "aput" if connection.is_async else "put"
-    put = getattr(connection.saver, name)
+    put = connection.saver.put
 
     def late_put(config, checkpoint, *args):
-        if not config["configurable"]["checkpoint_ns"] and checkpoint["channel_values"].get(
-            "outcome"
-        ):
+        is_root = not config["configurable"]["checkpoint_ns"]
+        if is_root and checkpoint["channel_values"].get("outcome"):
             workers.freeze()
         return put(config, checkpoint, *args)
 
-    setattr(connection.saver, name, late_put)
+    connection.saver.put = late_put
     return checkout.send(connection, text)

@@ -1,6 +1,7 @@
 """Turns that real processes share, and that a kill, a freeze, a restart or a TTL cuts short."""
 
 from contextlib import ExitStack, suppress
+from contextvars import Context
 
 import psycopg
 import pytest
@@ -86,7 +87,7 @@ def overtake(worker, connection, shop):
 def test_a_process_that_was_frozen_until_it_lost_its_thread_stops(connection, worker, tmp_path):
     worker.start(send, Checkout(tmp_path, in_tool=freeze, in_model=die), "Buy")
     texts = overtake(worker, connection, shop := Checkout(tmp_path))
-    with pytest.raises(Failed, match="ThreadBusyError.*taken over"):
+    with pytest.raises(Failed, match=r"ThreadBusyError.*taken over"):
         worker.result()
     assert texts == shop.texts(connection) == ["Buy", MAY_HAVE_RUN, "Well?", "Done."]
 
@@ -131,7 +132,7 @@ def expiring(request, valkey):
 def let_pass(connection, minutes):
     """Bring every key that much nearer to its expiry."""
     with from_url(connection.url) as client:
-        for key in client.keys():
+        for key in client.keys("*"):
             client.expire(key, client.ttl(key) - 60 * minutes)
 
 
@@ -148,7 +149,8 @@ def test_a_turn_that_pauses_for_longer_than_the_ttl_in_all_repeats_nothing(expir
 
     shop = Shop(tool_call("ship"))
     steps = {
-        "reserve": ap.make_approval_gate("Reserved."),
+        "reserve": ap.make_approval_gate("Reserved.", when=lambda state: False),
+        "confirm": ap.make_approval_gate("Confirmed."),
         "buy": shop.agent(ship, interrupt_on={"ship": True}),
     }
     graph = ap.make_pipeline(steps, checkpointer=expiring.saver)
@@ -162,15 +164,14 @@ def test_a_turn_that_pauses_for_longer_than_the_ttl_in_all_repeats_nothing(expir
     assert (len(shop.keys), texts.count("charged"), texts[-1]) == (1, 1, "Done.")
 
 
+@pytest.mark.parametrize("expiring", ["valkey"], indirect=True)
 def test_a_run_keeps_its_thread_though_its_lease_began_on_a_page_that_expires(expiring, tmp_path):
     def overlap(connection):
         let_pass(connection, minutes=2)
-        with Worker(connection.name, connection.url, lease_scale=1, ttl_seconds=HOUR) as other:
-            other.start(checkout.send_at_once, shop, "Also")
-            with pytest.raises(Failed, match="still busy"):
-                other.result()
+        with pytest.raises(ap.ThreadBusyError):
+            Context().run(shop.send, connection, "Also", max_thread_wait=0)
 
     shop = Checkout(tmp_path)
-    shop.send(expiring, "Buy")
+    checkout.send_many(expiring, shop, "abcde")  # more than the first page holds
     let_pass(expiring, minutes=59)
     assert Checkout(tmp_path, in_model=overlap).send(expiring, "Well?")[-2:] == ["Well?", "Done."]

@@ -34,6 +34,7 @@ from agentpatterns._langgraph.tasks import checkpointer_of, effective_config, ta
 
 _CHECKPOINT_ID = "00000000-0000-6000-8000-000000000000"
 _METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
+_TTL_SETTINGS = ("ttl", "ttl_seconds", "ttl_config")
 _IN_MEMORY = threading.RLock()  # that saver looks for an earlier write and writes in two steps
 
 
@@ -181,15 +182,23 @@ class Pages:
 
     def open(self, head: Any, number: int | None = None) -> Flow[str]:
         """Begin a page and give its id. Pages are in the order of their numbers, or of time."""
-        page = empty_checkpoint()
-        if number is not None:
-            page["id"] = f"{_CHECKPOINT_ID[:-12]}{number:012x}"
-        versions: ChannelVersions = {"head": page["id"]}
-        page.update({"channel_values": {"head": [head]}, "channel_versions": versions})
+        id = empty_checkpoint()["id"] if number is None else f"{_CHECKPOINT_ID[:-12]}{number:012x}"
+        yield from self.keep(Page(id, head, {}))
+        return id
+
+    @property
+    def may_expire(self) -> bool:
+        """Whether the saver has a TTL, under any of the names that savers give it."""
+        return any(getattr(self.thread.saver, name, None) for name in _TTL_SETTINGS)
+
+    def keep(self, page: Page) -> Flow[None]:
+        """Save a page's head. A TTL counts from this, however recent the page's entries are."""
+        versions: ChannelVersions = {"head": page.id}
+        values = {"channel_values": {"head": [page.head]}, "channel_versions": versions}
+        checkpoint = {**empty_checkpoint(), "id": page.id, **values}
         yield from storage_call(
-            self.thread.saver, "put", self._address(), page, _METADATA, versions
+            self.thread.saver, "put", self._address(), checkpoint, _METADATA, versions
         )
-        return page["id"]
 
     def write(self, page: str, label: str, value: Any) -> Flow[None]:
         """Add an entry, unless the page has one with this label."""

@@ -11,6 +11,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 import agentpatterns as ap
+from agentpatterns._base.flow import run_sync
+from agentpatterns._core.turns.lease import _heart
 from tests.core.turns.kit import Shop, saved
 from tests.support import reply, texts, thread, user
 
@@ -30,10 +32,11 @@ def assert_each_answered(state, count):
 @pytest.fixture
 def clock(monkeypatch):
     """The lease's clock, which can jump ahead as it does for a process that stood still."""
-    clock = SimpleNamespace(ahead=0, sleep=time.sleep)
-    clock.time = lambda: time.time() + clock.ahead
+    clock = SimpleNamespace(ahead=0, asleep=0, sleep=time.sleep)
+    clock.time = lambda: time.time() + clock.ahead + clock.asleep
     clock.monotonic = lambda: time.monotonic() + clock.ahead
-    monkeypatch.setattr("agentpatterns._core.turns.lease.time", clock)
+    for module in ("turns.lease", "builder.graph"):
+        monkeypatch.setattr(f"agentpatterns._core.{module}.time", clock)
     return clock
 
 
@@ -68,17 +71,30 @@ def test_a_busy_thread_is_refused_and_nothing_is_written(run):
     assert texts(run(graph, user("Third"), IMPATIENT)) == ["First", "A", "B", "Third", "A", "B"]
 
 
-def test_a_stream_that_nobody_reads_loses_the_thread_and_then_does_nothing(clock):
+@pytest.mark.parametrize("passing", ["ahead", "asleep"])  # a machine's sleep is not monotonic time
+def test_a_stream_that_nobody_reads_loses_the_thread_and_then_does_nothing(clock, passing):
     shop = Shop()
     routes = {"buy": ap.Route(shop.agent(), when="Buy")}
     graph = ap.make_router(None, routes, fallback="Hello.", **saved())
     stream = graph.stream(user("Buy"), IMPATIENT, durability="sync", stream_mode="values")
     next(stream)
-    clock.ahead = 15
+    setattr(clock, passing, 15)
     graph.invoke(user("Hi"), IMPATIENT)
     with pytest.raises(ap.ThreadBusyError, match="taken over"):
         list(stream)
     assert (shop.model.requests, reply(graph.get_state(IMPATIENT).values)) == ([], "Hello.")
+
+
+def test_a_renewal_does_not_put_off_the_end_of_an_unread_streams_lease(clock):
+    graph = ap.make_pipeline({"a": "A", "b": "B"}, **saved())
+    stream = graph.stream(user("First"), IMPATIENT, durability="sync", stream_mode="values")
+    next(stream)
+    clock.ahead = 1.5
+    for lease in list(_heart._leases):
+        run_sync(lease.beat())
+    clock.ahead = 15
+    assert reply(graph.invoke(user("Second"), IMPATIENT)) == "B"
+    stream.close()
 
 
 def test_a_slow_reader_keeps_the_thread_if_nobody_else_wanted_it(clock):

@@ -44,6 +44,7 @@ class WorkLog:
         self._pages = Pages(thread, WORK_NAMESPACE)
         self._opening = Slots(1)
         self._found: Page | None = None
+        self._carried_on: Page | None = None
         self._page: str | None = None
         self._records: list[Record] = []
         self._numbers = count()
@@ -68,6 +69,7 @@ class WorkLog:
         if self._found is None or self._found.head["asked"] != asked:
             return False
         self._page, self._records = self._found.id, _records_on(self._found)
+        self._carried_on = self._found
         self._numbers = count(self._records[-1]["number"] + 1)
         self._failed_earlier = _failed_tasks(self._records)
         for record in self._records:
@@ -93,6 +95,9 @@ class WorkLog:
             return
         assert self._page is not None
         yield from self._pages.write(self._page, uuid.uuid4().hex, record)
+        if aged := self._carried_on:  # it must last as long as the checkpoints of this run
+            self._carried_on = None
+            yield from self._pages.keep(aged)
 
     def note_failure(self, task: str) -> Flow[None]:
         if task in self._tasks_with_calls:

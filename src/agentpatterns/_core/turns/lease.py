@@ -24,7 +24,7 @@ from agentpatterns._base.flow import Flow, event_loop, run_async, run_sync, slee
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import LEASE_NAMESPACE
 from agentpatterns._base.validation import require_instance
-from agentpatterns._langgraph.records import Pages, Thread
+from agentpatterns._langgraph.records import Page, Pages, Thread
 from agentpatterns._langgraph.runs import is_on_graph_server
 from agentpatterns._langgraph.tasks import effective_config
 
@@ -58,7 +58,7 @@ class _Tail(NamedTuple):
     """The first free place of the log, the page that it is on, and the entry before it."""
 
     place: int
-    page: str
+    page: Page
     last: _Entry
 
 
@@ -77,7 +77,7 @@ class Lease:
         self._log = Pages(thread, LEASE_NAMESPACE)
         self._owner = uuid.uuid4().hex
         self._tail: _Tail | None = None  # only ever one whose last entry is ours
-        self._trusted_until = 0.0
+        self._trusted_until = 0.0  # on the monotonic clock
         self._is_over = self._may_have_moved = False
         self._beating: asyncio.Task[None] | None = None
 
@@ -114,6 +114,8 @@ class Lease:
                 self.is_settled = tail.last["is_settled"]
                 yield from self._write(tail, self._owner)
                 yield from self._try_saver(tail)
+                if self._log.may_expire:  # an old page could go in mid-turn, and free the thread
+                    yield from self._log.keep(tail.page)
             elif now >= give_up_at:
                 raise self._busy(f"is still busy with another run after {patience} s")
             else:
@@ -129,7 +131,11 @@ class Lease:
 
     @property
     def is_trusted(self) -> bool:
-        return not self._is_over and time.monotonic() < self._trusted_until
+        """By both clocks: one can be set back, and the other stops while a machine sleeps."""
+        if self._is_over or self._tail is None:
+            return False
+        age = time.time() - self._tail.last["at"]
+        return age < _TRUSTED and time.monotonic() < self._trusted_until
 
     def check(self) -> Flow[None]:
         """Raise unless the thread is still ours. It asks the saver only if a renewal is overdue."""
@@ -148,20 +154,22 @@ class Lease:
             yield from self._write(tail, None)
 
     def beat(self) -> Flow[None]:
-        is_unread = self.idle_since is not None and time.monotonic() - self.idle_since > _IDLE
-        if not (self._is_over or is_unread):
+        """An unread stream's renewal is dated back, so it lapses as a dead process's would."""
+        idle_since = self.idle_since
+        unread_for = 0 if idle_since is None else time.monotonic() - idle_since
+        if not (self._is_over or unread_for > _IDLE):
             with suppress(Exception):  # `check` raises it, if it lasts
-                yield from self._renew()
+                yield from self._renew(unread_for)
 
     async def _keep_beating(self) -> None:
         while True:
             await asyncio.sleep(_BEAT)
             await run_async(to_the_end(self.beat()))
 
-    def _renew(self) -> Flow[None]:
+    def _renew(self, age: float = 0) -> Flow[None]:
         assert self._tail is not None
         was_trusted = self.is_trusted
-        yield from self._write(self._tail, self._owner)
+        yield from self._write(self._tail, self._owner, age)
         tail = yield from self._read()
         if was_trusted and not tail.last["at"] and not self._is_over:  # the log has expired
             yield from self._write(tail, self._owner)
@@ -177,10 +185,10 @@ class Lease:
         self._tail = tail
         self._trusted_until = time.monotonic() + tail.last["at"] + _TRUSTED - time.time()
 
-    def _write(self, tail: _Tail, owner: str | None) -> Flow[None]:
+    def _write(self, tail: _Tail, owner: str | None, age: float = 0) -> Flow[None]:
         self._may_have_moved = True
-        entry = _Entry(owner=owner, at=time.time(), is_settled=self.is_settled and not owner)
-        return self._log.write(tail.page, str(tail.place), entry)
+        entry = _Entry(owner=owner, at=time.time() - age, is_settled=self.is_settled and not owner)
+        return self._log.write(tail.page.id, str(tail.place), entry)
 
     def _read(self) -> Flow[_Tail]:
         place, last = 0, _Entry(owner=None, at=0, is_settled=False)
@@ -190,19 +198,20 @@ class Lease:
             while str(place) in page.entries:
                 place, last = place + 1, page.entries[str(place)]
             if place < page.head["first"] + _PAGE:
-                return _Tail(place, page.id, last)
+                return _Tail(place, page, last)
         # Whoever opens a page writes the same, so a race does no harm. Valkey takes the page that
         # was put last for the latest. If that is an old one, it is full, and reading walks on.
-        opened = yield from self._log.open({"first": place, "before": last}, place // _PAGE)
+        head = {"first": place, "before": last}
+        opened = yield from self._log.open(head, place // _PAGE)
         if last["owner"] is None:  # the write that follows is read back anyway
-            return _Tail(place, opened, last)
+            return _Tail(place, Page(opened, head, {}), last)
         return (yield from self._read())
 
     def _try_saver(self, tail: _Tail) -> Flow[None]:
         """Once for each class of saver, see that a second write to a place leaves the first."""
         if (kind := self._thread.saver.__class__) not in _tried_savers:
             decoy = {"owner": None, "at": time.time(), "is_settled": False, "is_decoy": True}
-            yield from self._log.write(tail.page, str(tail.place), decoy)
+            yield from self._log.write(tail.page.id, str(tail.place), decoy)
             if "is_decoy" in (yield from self._read()).last:
                 raise MisuseError(
                     f"{kind.__name__}.put_writes replaces an earlier write, so it cannot keep two "
