@@ -10,6 +10,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from agentpatterns._core.messages.replies import is_paused
+
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 # Content blocks that clients send as tool calls, and the key that holds the call's id.
@@ -32,7 +34,7 @@ def request_problems(
 def _order_problems(messages: Sequence[BaseMessage]) -> Iterator[str]:
     if all(isinstance(message, SystemMessage) for message in messages):
         yield "there is no user message"
-    elif isinstance(messages[-1], AIMessage):
+    elif isinstance(messages[-1], AIMessage) and not is_paused(messages[-1]):
         yield "the last message is an assistant message"
 
 

@@ -111,7 +111,7 @@ class _Memory:
 
     def _pages(self) -> Pages | None:
         thread = Thread.current()
-        return thread and Pages(thread, CUTS_NAMESPACE + self._name)
+        return Pages(thread, CUTS_NAMESPACE + self._name) if thread else None
 
     def expects_a_cut(self) -> bool:
         if not (self._records or _cut_threads):

@@ -12,6 +12,7 @@ from langchain_core.messages.utils import count_tokens_approximately
 from agentpatterns._core.messages.history import shorten, split_turn
 from agentpatterns._core.messages.portable import has_reasoning, portable_reply
 from agentpatterns._core.messages.reading import author_of, text_of, with_content
+from agentpatterns._core.messages.replies import is_paused
 
 CLEARED = "[This result was removed to save room.]"
 SHORTENED = "[This was shortened to save room.]"
@@ -148,7 +149,7 @@ class Material:
                 return with_content(
                     message, _at_most(text_of(message), _EXCERPT_CHARS) or SHORTENED
                 )
-        elif isinstance(message, AIMessage) and message.tool_calls and has_reasoning(message):
+        elif isinstance(message, AIMessage) and has_reasoning(message) and not is_paused(message):
             return portable_reply(message, keep_calls=True)  # it was tied to what has been cut
         return message
 

@@ -135,8 +135,8 @@ def summarized(compact: Compact, cut: Cut, messages: Sequence[BaseMessage]) -> F
 
 
 def _as_case(summary: str, messages: Sequence[BaseMessage]) -> str:
-    told = []
+    told: list[dict[str, object]] = []
     for message in messages:
-        made = [[call["name"], call["args"]] for call in calls_of(message)]
-        told.append({author_of(message): text_of(message), **({"calls": made} if made else {})})
+        told.append({"from": author_of(message), "text": text_of(message)})
+        told += [{"called": call["name"], "with": call["args"]} for call in calls_of(message)]
     return json.dumps({"summary": summary, "messages": told}, ensure_ascii=False, default=str)
