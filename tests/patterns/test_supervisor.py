@@ -326,7 +326,7 @@ def test_an_agents_tool_results_ground_a_reply_and_its_words_do_not(run, said, s
     ("arguments", "error", "names"),
     [
         ({"model": 3}, TypeError, "model"),
-        ({"agents": {"two words": Route("a")}}, ValueError, "rename 'two words'"),
+        ({"agents": {"a/b": Route("a")}}, ValueError, "rename 'a/b'"),
         ({"agents": {"a": "a"}}, TypeError, "Route"),
         ({"system_prompt": 3}, TypeError, "system_prompt"),
         ({"max_hops": 0}, ValueError, "max_hops"),
@@ -339,3 +339,11 @@ def test_wrong_arguments_are_named(arguments, error, names):
         make_supervisor(
             **{"model": ScriptedChatModel([]), "agents": {"a": Route("a")}, **arguments}
         )
+
+
+def test_agents_may_have_names_in_any_script(run):
+    names = ["会計", "経理", "two words", "two_words"]
+    calls = [tool_call(name, task="Go.") for name in names]
+    graph, model = supervisor([calls, "Done."], **{name: f"From {name}." for name in names})
+    run(graph, user("hi"))
+    assert [m.text for m in model.requests[-1][-4:]] == [f"From {name}." for name in names]

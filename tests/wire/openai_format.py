@@ -80,6 +80,7 @@ def _check_message(position, message):
         rules.require_name(message["name"], "message name")
     for part in rules.blocks_of(content):
         require(part["type"] in PART_TYPES, f"unknown content type {part['type']!r}")
+        require(role != "tool" or part["type"] == "text", "a tool message takes only text")
     for call in message.get("tool_calls", ()):
         rules.require_name(call["function"]["name"], "tool call name")
         require(isinstance(call["function"]["arguments"], str), "arguments must be a string")

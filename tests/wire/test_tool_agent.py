@@ -191,6 +191,29 @@ def test_repeated_ids_dotted_names_and_empty_results_are_accepted_back(provider,
     assert_each_call_answered(state)
 
 
+def test_tools_whose_names_differ_only_in_what_providers_refuse_stay_apart(provider):
+    tools = [
+        tool("a.b", description="One.")(lambda: "dot"),
+        tool("a_b", description="Another.")(lambda: "underscore"),
+    ]
+    agent = make_tool_agent_subgraph(provider.model(), tools)
+    provider.script("Hello.")
+    agent.invoke(user("Hi"))
+    provider.script(Reply(calls=[Call(name) for name in provider.requests[0].tools]), "Done.")
+    assert result_texts(agent.invoke(user("Go"))) == ["dot", "underscore"]
+
+
+def test_a_picture_in_a_result_reaches_the_model_in_this_turn_and_the_next(provider):
+    picture = {"type": "image", "base64": "YSBjYWtl", "mime_type": "image/png"}
+    photo = tool("photo", description="Take one.")(lambda: [picture])
+    provider.script(Reply(calls=[Call("photo"), RYE]), "A cake.", "Yes.")
+    agent = make_tool_agent_subgraph(provider.model(), [photo, price], checkpointer=InMemorySaver())
+    config = thread()
+    agent.invoke(user("Look"), config)
+    assert agent.invoke(user("Sure?"), config)["messages"][2].content == [picture]
+    assert ["YSBjYWtl" in str(request.body) for request in provider.requests] == [False, True, True]
+
+
 def test_a_structured_answer_is_corrected_without_forcing_a_tool(provider):
     class Quote(BaseModel):
         total: int

@@ -1,29 +1,43 @@
 """Which provider's API a chat model speaks, and which model a `create_agent` graph calls."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
+_CHAT_COMPLETIONS = "chat completions"  # OpenAI's, which take none of its Responses API's blocks
 
-def native_provider(model: object, **settings: Any) -> str | None:
+
+def native_provider(model: object) -> str | None:
     """The `model_provider` whose replies `model` can be sent with that provider's own blocks.
 
     `None` if there is no such provider or it cannot be told, which is always safe.
     """
-    if isinstance(model, RunnableBindingBase):
-        return native_provider(model.bound, **{**model.kwargs, **settings})
-    if isinstance(model, RunnableWithFallbacks):
-        providers = {native_provider(runnable, **settings) for runnable in model.runnables}
-        return providers.pop() if len(providers) == 1 else None
+    apis = set(_apis(model, {}))
+    return apis.pop() if len(apis) == 1 and _CHAT_COMPLETIONS not in apis else None
+
+
+def takes_media_in_results(model: object) -> bool:
+    return _CHAT_COMPLETIONS not in _apis(model, {})
+
+
+def _apis(model: object, settings: dict[str, Any]) -> Iterator[str | None]:
+    """That of each client which may answer."""
     packages = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
-    if "langchain_openai" in packages:  # its chat completions take none of the Responses API's
+    if isinstance(model, RunnableBindingBase):
+        yield from _apis(model.bound, {**model.kwargs, **settings})
+    elif isinstance(model, RunnableWithFallbacks):
+        for runnable in model.runnables:
+            yield from _apis(runnable, settings)
+    elif "langchain_openai" in packages:
         uses_responses = getattr(model, "_use_responses_api", None)
-        return "openai" if uses_responses and uses_responses(settings) else None
-    if "langchain_anthropic" in packages:  # a compaction block needs the feature to be on
+        yield "openai" if uses_responses and uses_responses(settings) else _CHAT_COMPLETIONS
+    elif "langchain_anthropic" in packages:  # a compaction block needs the feature to be on
         compacts = settings.get("context_management") or getattr(model, "context_management", None)
-        return "anthropic" if compacts else None
-    return "google_genai" if "langchain_google_genai" in packages else None
+        yield "anthropic" if compacts else None
+    else:
+        yield "google_genai" if "langchain_google_genai" in packages else None
 
 
 def model_of_agent(agent: Any) -> object:

@@ -1,7 +1,7 @@
 """A model that delegates to agents, which it sees as tools that take a task and give a report."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, Unpack, cast
@@ -38,7 +38,7 @@ from agentpatterns._core.limits.visibility import held, muted
 from agentpatterns._core.messages.calls import calls_of, error_result
 from agentpatterns._core.messages.cuts import Material
 from agentpatterns._core.messages.history import prepare_history
-from agentpatterns._core.messages.names import valid_name
+from agentpatterns._core.messages.names import DistinctNames
 from agentpatterns._core.messages.portable import with_valid_name, with_well_formed_calls
 from agentpatterns._core.messages.results import safe_result
 from agentpatterns._core.models.chat import ChatModel, Model, answer, as_chat_model
@@ -60,7 +60,6 @@ from agentpatterns._core.models.trimming import (
     trimmed,
     with_summaries,
 )
-from agentpatterns._core.steps.handoff import is_tool_name
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result, report_of
 from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
@@ -125,8 +124,8 @@ def make_supervisor(
 
     Args:
         model: Delegates and replies. It is called at most `max_hops + 1` times a turn.
-        agents: `Route(step, description)` by name. A name has up to 64 letters, digits, `_` and
-            `-`. The description is the tool's; a `Route`'s other fields are not used.
+        agents: `Route(step, description)` by name. The description is the tool's; a `Route`'s
+            other fields are not used.
         system_prompt: A `str`, a `SystemMessage`, or a function of state, asked once a turn.
         max_hops: The most hops in a turn.
         max_repeats: The same task with the same reply in this many hops, with nothing new in
@@ -165,12 +164,6 @@ def make_supervisor(
         'Order 7: sent at 09:00.'
     """
     require_routes("agents", agents)
-    clashes = {valid_name(name) for name in agents if valid_name(name) != name}
-    if unfit := [name for name in agents if not is_tool_name(name) or name in clashes]:
-        raise ValueError(
-            f"agents: rename {unfit[0]!r}. The model calls an agent as a tool, and providers "
-            "allow a tool's name up to 64 letters, digits, _ and -."
-        )
     require_count("max_hops", max_hops)
     require_count("max_calls_per_reply", max_calls_per_reply)
     require_count("max_repeats", max_repeats, optional=True)
@@ -182,7 +175,11 @@ def make_supervisor(
     require_trim_history(trim_history)
     nodes = node_names(agents)
     members = [*nodes.values()]
-    tools = [as_tool(name, route.description) for name, route in agents.items()]
+    known_as = DistinctNames(agents)
+    tools = [
+        as_tool(known_as[name], route.description or f"Ask the agent {name}.")
+        for name, route in agents.items()
+    ]
     loop = Loop(
         model=bind_tools(as_chat_model("model", model), tools),
         system_prompt=read_system_prompt(system_prompt),
@@ -193,6 +190,7 @@ def make_supervisor(
         max_result_chars=max_result_chars,
         on_agent_error=explain,
         nodes=nodes,
+        by_tool={alias: name for name in agents for alias in (known_as[name], name)},
         supervise=free_name("supervise", members),
         collect=free_name("collect", members),
         closing=free_name("on_exhausted", members),
@@ -235,6 +233,7 @@ class Loop:
     max_result_chars: int | None
     on_agent_error: UserFunction | Literal["raise"] | None
     nodes: Mapping[str, str]
+    by_tool: Mapping[str, str]  # the agent that each name in a call stands for
     supervise: str
     collect: str
     closing: str
@@ -254,7 +253,7 @@ class Loop:
             return outcome("ok", hops=hops)
         if hops == self.max_hops:
             return ctx.close_with(self.closing, outcome("exhausted", "max_hops", hops=hops))
-        tasks, errors = read_calls(reply, self.nodes, self.max_calls_per_reply)
+        tasks, errors = read_calls(reply, self.by_tool, self.max_calls_per_reply)
         place = ctx[HOPS][0].get("place") if ctx[HOPS] else place_of_agent()
         ctx[OPEN_HOP] = {"reply": reply, "tasks": tasks, "errors": errors, "place": place}
         return [self.nodes[name] for name in tasks] or self.collect
@@ -360,18 +359,17 @@ def as_tool(name: str, description: str) -> dict[str, Any]:
     return {
         "type": "function",
         "function": {
-            "name": valid_name(name),
-            "description": description or f"Ask the agent {name}.",
+            "name": name,
+            "description": description,
             "parameters": parameters,
         },
     }
 
 
 def read_calls(
-    reply: AIMessage, agents: Collection[str], max_calls: int
+    reply: AIMessage, by_tool: Mapping[str, str], max_calls: int
 ) -> tuple[dict[str, ToolCall], list[ToolMessage]]:
     """The call for each agent that is to run, and an error result for every other call."""
-    by_tool = {valid_name(name): name for name in agents} | {name: name for name in agents}
     errors = refusals(reply, by_tool, max_calls)
     refused = {error.tool_call_id for error in errors}
     tasks: dict[str, ToolCall] = {}

@@ -279,7 +279,7 @@ def test_the_messages_stream_has_each_message_once_and_in_order():
         {"tools": price},
         {"tools": ["price"]},
         {"tools": [price, price]},
-        {"tools": [recording("a.b", []), recording("a_b", [])]},
+        {"tools": [recording("a.b", []), recording("a.b", [])]},
         {"tools": [lambda item: item]},
         {"system_prompt": 3},
         {"max_model_calls": 0},

@@ -3,9 +3,10 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from agentpatterns._core.messages.reading import (
     Block,
@@ -24,6 +25,7 @@ from agentpatterns._langgraph.savers import can_store
 
 NOT_STORED = "The tool ran, but some of what it returned cannot be stored, and was left out."
 
+_MEDIA_FOLLOWS = "[Its pictures and files follow the results.]"
 _TEXT_KEYS = frozenset(
     {"type", "text", "id", "index", "annotations", "citations", "extras"}
     | {"cache_control", "prompt_cache_breakpoint"}
@@ -70,6 +72,20 @@ def as_reply(results: Sequence[BaseMessage]) -> AIMessage:
     text = join_contents([text_of(result) for result in results], "\n\n")
     media: list[Block] = [block for result in results for block in media_of(result)]
     return AIMessage(join_contents([text, media], ""))
+
+
+def with_media_after_results(request: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
+    """For an API that takes pictures and files only from the user. One message has a round's."""
+    for are_results, messages in groupby(request, lambda m: isinstance(m, ToolMessage)):
+        moved: list[Block] = []
+        for message in messages:
+            if are_results and (media := media_of(message)):
+                source = f"[From the tool {message.name!r}, not the user:]"
+                moved += [_as_block(source), *media]
+                message = with_content(message, f"{text_of(message)}\n{_MEDIA_FOLLOWS}".lstrip())
+            yield message
+        if moved:
+            yield HumanMessage(moved)
 
 
 def _is_block(part: Block) -> bool:

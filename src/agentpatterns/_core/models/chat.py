@@ -14,8 +14,10 @@ from langgraph.constants import TAG_NOSTREAM
 from agentpatterns._base.flow import Flow, invoke
 from agentpatterns._base.scope import configured
 from agentpatterns._core.limits.visibility import muted, speaking
+from agentpatterns._core.messages.results import with_media_after_results
 from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._core.models.clients import named_model, ready_to_call
+from agentpatterns._langgraph.clients import takes_media_in_results
 
 ChatModel: TypeAlias = Runnable[Any, Any]
 Model: TypeAlias = ChatModel | str
@@ -68,5 +70,7 @@ def answer(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
 
 
 def _call(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
+    if not takes_media_in_results(model):
+        request = [*with_media_after_results(request)]
     reply: AIMessage = yield from invoke(ready_to_call(model), [*map(well_encoded, request)])
     return well_encoded(reply)

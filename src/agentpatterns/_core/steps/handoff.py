@@ -3,7 +3,6 @@
 `Command(graph=PARENT)` would drop the record of the call, and get lost under a wrapper.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,8 +17,6 @@ from agentpatterns._core.messages.names import unique_name
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
-
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def handoff_tool(to: str, description: str | None = None) -> BaseTool:
@@ -55,10 +52,6 @@ def handoff_tool(to: str, description: str | None = None) -> BaseTool:
         return_direct=True,
         metadata={HANDOFF_MARK: to},
     )
-
-
-def is_tool_name(name: str) -> bool:
-    return _TOOL_NAME.fullmatch(name) is not None
 
 
 def handoff_targets(tools: Iterable[object]) -> tuple[str, ...]:

@@ -9,7 +9,6 @@ from agentpatterns._base.errors import InvalidStepResultError
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.limits.visibility import muted
-from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.models.chat import ChatModel, as_chat_model, is_chat_model
 from agentpatterns._core.models.tool_use import bind_tools
 from agentpatterns._patterns.tool_agent.toolbox import Toolbox
@@ -70,7 +69,7 @@ class Offers:
 
     def _offer(self, model: ChatModel, names: frozenset[str]) -> Offer:
         tools = [tool for tool in self._toolbox.tools if tool.name in names]
-        renamed = [tool.model_copy(update={"name": valid_name(tool.name)}) for tool in tools]
+        renamed = [t.model_copy(update={"name": self._toolbox.known_as[t.name]}) for t in tools]
         callable_as = [name for name, tool in self._toolbox.by_name.items() if tool.name in names]
         of_provider = [tool for name, tool in self._toolbox.of_provider.items() if name in names]
         return Offer(bind_tools(model, [*renamed, *of_provider]), dict.fromkeys(callable_as))

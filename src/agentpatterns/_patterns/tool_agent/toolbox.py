@@ -17,7 +17,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import current_config
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.messages.calls import bad_arguments, calls_of, error_result
-from agentpatterns._core.messages.names import valid_name
+from agentpatterns._core.messages.names import DistinctNames
 from agentpatterns._core.messages.results import not_stored
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import with_id
@@ -58,12 +58,11 @@ class Toolbox:
             "on_tool_error", None if self._raises else on_error, "exception -> str"
         )
         self.by_name: dict[str, BaseTool] = {}
+        self.known_as = DistinctNames(tool.name for tool in self.tools)
         for tool in self.tools:
-            if valid_name(tool.name) in self.by_name:
-                raise ValueError(
-                    f"tools: two go by the name {valid_name(tool.name)!r}. Rename one."
-                )
-            self.by_name.update({valid_name(tool.name): tool, tool.name: tool})
+            if tool.name in self.by_name:
+                raise ValueError(f"tools: two go by the name {tool.name!r}. Rename one.")
+            self.by_name.update({self.known_as[tool.name]: tool, tool.name: tool})
         self.of_provider: dict[str, dict[str, Any]] = {}
         for described in (tool for tool in given if isinstance(tool, dict)):
             name = _name_in(described)
