@@ -129,8 +129,8 @@ def saver_for(case, loop):
     with Trial() as files:
         path = files.folder / "threads.db"
         if case.interface.startswith("a"):
-            saver = loop.run(connect(path))
-            files.callback(lambda: loop.run(saver.conn.close()))
+            saver = loop.run_until_complete(connect(path))
+            files.callback(lambda: loop.run_until_complete(saver.conn.close()))
             yield counting(saver, ("aget_tuple", "aput", "aput_writes"))
         else:
             with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
@@ -142,7 +142,7 @@ def measure(case, loop) -> list[Figures]:
 
     def turn(graph):
         state = interface(graph, case.request)
-        state = loop.run(state) if asyncio.iscoroutine(state) else state
+        state = loop.run_until_complete(state) if asyncio.iscoroutine(state) else state
         return state.get("result") or state["messages"][-1].text
 
     def contender(graph, trial):
@@ -161,9 +161,9 @@ def measure(case, loop) -> list[Figures]:
 
 def measure_all(cases):
     gc.freeze()  # or each trial's collection would walk every module
-    with asyncio.Runner() as loop:
+    with asyncio.Runner() as runner:  # its own `run` takes the `repr` of each result
         for case in cases:
-            yield case, measure(case, loop)
+            yield case, measure(case, runner.get_loop())
 
 
 def importing(statement, trial):

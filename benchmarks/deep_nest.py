@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.channels import DeltaChannel
-from langgraph.graph import add_messages
+from langgraph.graph.message import _messages_delta_reducer
 
 import agentpatterns as ap
 from agentpatterns import checks
@@ -16,7 +16,7 @@ from benchmarks.tool_loop import look_up, looking_up
 
 QUESTION = "Is my order paid?"
 MEASURED_TURNS = 3
-SNAPSHOT_FREQUENCY = 100  # LangGraph's default
+CYCLE = 50  # turns between snapshots: LangGraph takes one every 100 writes, and a turn makes two
 
 METHOD = f"""
 Ours is guardrails with an output check, around a budget, recovery, a router and a tool agent.
@@ -24,17 +24,13 @@ Each turn makes one tool call, on a SQLite file. The first input brings the earl
 are for one turn, averaged over the {MEASURED_TURNS} that follow two others.
 
 "Flat" is set up as [the deploying guide](guides/deploying.md#keeping-storage-flat) says, with a
-`DeltaChannel` at the root. Its figures are averaged over {SNAPSHOT_FREQUENCY // 2} turns, which is
+`DeltaChannel` at the root. Its figures are averaged over {CYCLE} turns, which is
 one whole cycle from a snapshot of the conversation to the next.
 """
 
 
-def add_all(messages, writes):
-    return add_messages(messages, [message for write in writes for message in write])
-
-
 class Flat(TypedDict):
-    messages: Annotated[list, DeltaChannel(add_all, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+    messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
 
 
 def nest(**options):
@@ -80,7 +76,7 @@ def run():
             "At 500 turns, flat",
             partial(nest, state_schema=Flat),
             500,
-            SNAPSHOT_FREQUENCY // 2,
+            CYCLE,
             0.02,
             1,
         ),

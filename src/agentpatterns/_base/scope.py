@@ -3,10 +3,10 @@
 It lives in LangChain's context variable, so it also reaches calls that are not passed a config.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Final, Generic, TypeVar, cast
+from typing import Any, Final, Generic, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
 from langchain_core.runnables import RunnableConfig
@@ -35,7 +35,7 @@ class ScopeKey(Generic[T]):
 
     def get(self, config: Mapping[str, Any] | None = None) -> T:
         """Its value in `config`, by default the current one."""
-        return cast(T, _scope_of(config).values.get(self, self.default))
+        return _scope_of(config).values.get(self, self.default)  # type: ignore[return-value]
 
     def set(self, value: T) -> AbstractContextManager[None]:
         """Give it `value` for everything that is called inside the block, at any depth."""
@@ -51,7 +51,8 @@ _EMPTY = _Scope({})
 
 def _scope_of(config: Mapping[str, Any] | None) -> _Scope:
     settings = (current_config() if config is None else config).get("configurable", {})
-    return cast(_Scope, settings.get(_SCOPE, _EMPTY))
+    scope: _Scope = settings.get(_SCOPE, _EMPTY)
+    return scope
 
 
 def current_config() -> RunnableConfig:
@@ -63,13 +64,23 @@ def setting(key: str, default: Any = None) -> Any:
     return current_config().get("configurable", {}).get(key, default)
 
 
-@contextmanager
-def using(config: RunnableConfig) -> Iterator[None]:
-    token = var_child_runnable_config.set(config)
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
+class _Using:
+    """Not a `contextmanager`, which costs several times as much, as each node enters many."""
+
+    __slots__ = ("_config", "_token")
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self._config = config
+
+    def __enter__(self) -> None:
+        self._token = var_child_runnable_config.set(self._config)
+
+    def __exit__(self, *_: object) -> None:
+        var_child_runnable_config.reset(self._token)
+
+
+def using(config: RunnableConfig) -> AbstractContextManager[None]:
+    return _Using(config)
 
 
 def configured(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
@@ -14,9 +14,12 @@ from agentpatterns._core.messages.calls import (
     with_distinct_call_ids,
 )
 from agentpatterns._core.messages.names import DistinctNames
+from agentpatterns._core.messages.plain import is_plain
 from agentpatterns._core.messages.portable import (
+    calls_as_text,
     portable_reply,
     result_as_text,
+    results_as_text,
     standard,
     with_valid_name,
     without_media,
@@ -26,7 +29,6 @@ from agentpatterns._core.messages.reading import (
     is_blank,
     join_contents,
     text_of,
-    with_content,
 )
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._langgraph.clients import native_provider
@@ -52,10 +54,15 @@ def prepare_history(
     left out, since providers tie it to the request that it came from. Other blocks of a provider's
     own stay only if `model` is that provider's. The same history always gives the same request.
     """
-    history = [standard(message) for message in messages]
+    if is_plain(messages):
+        history = messages
+        dialogue = _plain_dialogue(history, tools_bound=tools_bound)
+    else:
+        history = [standard(message) for message in messages]
+        dialogue = _dialogue(history, tools_bound=tools_bound, provider=native_provider(model))
     names = DistinctNames()
     request: list[BaseMessage] = []
-    for message in _dialogue(history, tools_bound=tools_bound, provider=native_provider(model)):
+    for message in dialogue:
         if isinstance(message, HumanMessage) and request and not isinstance(request[-1], AIMessage):
             request.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
         if message.name and not isinstance(message, ToolMessage):
@@ -68,8 +75,22 @@ def prepare_history(
     return [*_system_message(history, system), *request]
 
 
+def _plain_dialogue(history: Sequence[BaseMessage], *, tools_bound: bool) -> Iterator[BaseMessage]:
+    """What `_dialogue` gives, for a history that `is_plain`."""
+    for position, message in enumerate(history, 1):
+        if tools_bound:
+            if message.type != "system":
+                yield message
+        elif isinstance(message, AIMessage) and (calls := message.tool_calls):
+            found: Any = history[position : position + len(calls)]
+            yield calls_as_text(message, message.content, calls)
+            yield results_as_text(found, [call["name"] for call in calls])
+        elif message.type in ("human", "ai"):
+            yield message
+
+
 def _dialogue(
-    history: list[BaseMessage], *, tools_bound: bool, provider: str | None
+    history: Sequence[BaseMessage], *, tools_bound: bool, provider: str | None
 ) -> Iterator[BaseMessage]:
     results, orphans = pair_results(history)
     taken: set[str] = set()
@@ -103,15 +124,14 @@ def _results(
         for call, result in zip(calls_of(reply), found, strict=True)
     ]
     if not tools_bound:
-        told = [result_as_text(result, call["name"]) for call, result in pairs]
-        yield with_content(told[0], join_contents([message.content for message in told], "\n"))
+        yield results_as_text([result for _, result in pairs], [call["name"] for call, _ in pairs])
         return
     for call, result in pairs:
         has_id = result.tool_call_id == call["id"]
         yield result if has_id else result.model_copy(update={"tool_call_id": call["id"]})
 
 
-def _system_message(history: list[BaseMessage], system: str | None) -> list[BaseMessage]:
+def _system_message(history: Sequence[BaseMessage], system: str | None) -> list[BaseMessage]:
     """The caller's instructions and the history's, each once, as one message or none."""
     found = [SystemMessage(system or ""), *(m for m in history if isinstance(m, SystemMessage))]
     distinct = list({str(m.content): m for m in found if not is_blank(m)}.values())

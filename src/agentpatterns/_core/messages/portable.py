@@ -1,7 +1,7 @@
 """Single messages, in a form that any provider accepts whoever wrote them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -41,8 +41,9 @@ _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
     "system": SystemMessage,
 }
+_quoted = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 # Where clients keep reasoning, and their own copies of calls.
-_PROVIDER_KWARGS = frozenset(
+PROVIDER_KWARGS = frozenset(
     {
         "reasoning",
         "reasoning_content",
@@ -94,18 +95,26 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) 
     if (
         content == reply.content
         and (not calls or (keep_calls and with_well_formed_calls(reply) is reply))
-        and _PROVIDER_KWARGS.isdisjoint(reply.additional_kwargs)
+        and PROVIDER_KWARGS.isdisjoint(reply.additional_kwargs)
         and reply.response_metadata.get("output_version") != "v1"
     ):
         return reply
 
-    if not keep_calls:
-        content = join_contents([content, *map(_call_as_text, calls)], "\n")
-        calls = []
-    kwargs = {k: v for k, v in reply.additional_kwargs.items() if k not in _PROVIDER_KWARGS}
+    if keep_calls:
+        return _with_only(reply, content, [_well_formed(call) for call in calls])
+    return calls_as_text(reply, content, calls)
+
+
+def calls_as_text(reply: AIMessage, content: Content, calls: Sequence[Call]) -> AIMessage:
+    """`reply` for a model that cannot be sent a call: `content`, and a note of each."""
+    return _with_only(reply, join_contents([content, *map(_call_as_text, calls)], "\n"), [])
+
+
+def _with_only(reply: AIMessage, content: Content, calls: list[Call]) -> AIMessage:
+    kwargs = {k: v for k, v in reply.additional_kwargs.items() if k not in PROVIDER_KWARGS}
     update = {
         "content": content,
-        "tool_calls": [_well_formed(call) for call in calls],
+        "tool_calls": calls,
         "invalid_tool_calls": [],
         "additional_kwargs": kwargs,
         "response_metadata": {},  # it tells clients how to read the content that was there
@@ -131,11 +140,22 @@ def with_well_formed_calls(reply: AIMessage) -> AIMessage:
 
 def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> HumanMessage:
     """A result for a model that cannot be sent one. Quoted, so as not to pose as the user."""
+    return HumanMessage(_told(result, tool), id=result.id)
+
+
+def results_as_text(results: Sequence[ToolMessage], tools: Sequence[str | None]) -> HumanMessage:
+    """The results of one reply's calls, as one message."""
+    return HumanMessage(join_contents([*map(_told, results, tools)], "\n"), id=results[0].id)
+
+
+def _told(result: ToolMessage | FunctionMessage, tool: str | None) -> Content:
     kind = "Error from" if getattr(result, "status", None) == "error" else "Result of"
+    opening = f"[{kind} the tool {_quoted(tool or UNKNOWN_TOOL)}: "
+    if isinstance(result.content, str):
+        return f"{opening}{_quoted(result.content)}]"
     data = [block for block in blocks_of(result) if text_in(block) is None and not is_media(block)]
     facts = " ".join(_quoted(part) for part in (*(texts_of(result) or [""]), *data))
-    text = f"[{kind} the tool {_quoted(tool or UNKNOWN_TOOL)}: {facts}]"
-    return HumanMessage(join_contents([text, [*media_of(result)]], "\n"), id=result.id)
+    return join_contents([f"{opening}{facts}]", [*media_of(result)]], "\n")
 
 
 def _portable_content(reply: AIMessage, *, keep_calls: bool, native: bool) -> Content:
@@ -174,7 +194,3 @@ def _well_formed(call: Call) -> Call:
 
 def _call_as_text(call: Call) -> str:
     return f"[Called the tool {_quoted(call['name'] or UNKNOWN_TOOL)} with {_quoted(call['args'])}]"
-
-
-def _quoted(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)

@@ -32,6 +32,8 @@ def fault_in(value: object) -> str | None:
 
 def well_encoded(message: MessageT) -> MessageT:
     """`message` with U+FFFD for each half of a character, which UTF-8 cannot hold."""
+    if type(text := message.content) is str and text.isascii():  # most are, and it takes no scan
+        return message
     if not any(map(_is_broken, texts_of(message))):
         return message
     return message.model_copy(update={"content": _mended(message.content)})

@@ -81,11 +81,11 @@ class _Configurable(DynamicRunnable[Any, Any]):
 
 def distinct_reply(reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:
     """`reply` with ids, its own and its calls', that nothing earlier has."""
-    if not reply.id or any(message.id == reply.id for message in earlier):
+    if not reply.id or reply.id in [message.id for message in earlier]:
         reply = with_id(reply)
     if not calls_of(reply):
         return reply
-    taken = {call["id"] or "" for message in earlier for call in calls_of(message)}
+    taken = {call["id"] or "" for m in earlier if isinstance(m, AIMessage) for call in calls_of(m)}
     return with_distinct_call_ids(reply, taken)
 
 

@@ -8,7 +8,10 @@ from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     BaseMessageChunk,
+    HumanMessage,
     RemoveMessage,
+    SystemMessage,
+    ToolMessage,
     convert_to_messages,
     message_chunk_to_message,
 )
@@ -17,6 +20,8 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from agentpatterns._base.values import same
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
+
+_USUAL = frozenset({HumanMessage, AIMessage, ToolMessage, SystemMessage})  # need no converting
 
 
 class Change(NamedTuple):
@@ -50,7 +55,7 @@ def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseM
 
 def _has_set_id(message: BaseMessage) -> bool:
     """Whether the id was chosen or stored, and is not just the one that the constructor made up."""
-    return bool(message.id) and "id" in message.model_fields_set
+    return bool(message.id) and "id" in message.__pydantic_fields_set__
 
 
 def _is_said_again(message: BaseMessage, known: Mapping[str | None, BaseMessage]) -> bool:
@@ -63,6 +68,8 @@ def _as_messages(value: Any) -> list[BaseMessage]:
     is_many = isinstance(value, list) or (
         isinstance(value, tuple) and not (value and isinstance(value[0], str))
     )
+    if type(value) is list and _USUAL.issuperset(map(type, value)):
+        return list(value)
     return [
         message_chunk_to_message(message) if isinstance(message, BaseMessageChunk) else message
         for message in convert_to_messages(value if is_many else [value])
