@@ -130,3 +130,10 @@ def numbering_graphs_from(first: int) -> AbstractContextManager[None]:
         setting(_SCRATCHPAD), subgraph_counter=itertools.count(first).__next__
     )
     return configured(configurable={_SCRATCHPAD: scratchpad})
+
+
+def renumbering_graphs(offset: int) -> AbstractContextManager[None]:
+    """Add `offset` to the number of each graph that the block starts."""
+    own = setting(_SCRATCHPAD)
+    moved = dataclasses.replace(own, subgraph_counter=lambda: own.subgraph_counter() + offset)
+    return configured(configurable={_SCRATCHPAD: moved})

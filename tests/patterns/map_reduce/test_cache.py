@@ -15,6 +15,7 @@ from langgraph.types import CachePolicy
 from agentpatterns import (
     MisuseError,
     make_map_reduce,
+    make_retrieval_branch,
     make_retry_loop,
     with_recovery,
 )
@@ -91,6 +92,20 @@ def echo():
     return ScriptedChatModel(lambda seen: seen[0].text)
 
 
+class Translator:
+    def __init__(self, options):
+        self.options, self.calls = options, 0
+
+    def translate(self, item):
+        self.calls += 1
+        return str(self.options)
+
+
+def from_source(source):
+    exec(source, names := {"__name__": "job"})
+    return names["translate"]
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -99,8 +114,13 @@ def echo():
         lambda word: partial("{}{}".format, word),
         lambda word: ChatPromptTemplate([word + " {messages}"]) | echo() | (lambda m: m.text),
         lambda word: make_retry_loop(echo(), lambda text, state: None, system_prompt=word),
+        lambda word: with_recovery(make_retry_loop(word, lambda text, state: None)),
+        lambda word: Translator(word).translate,
+        lambda word: Translator({"languages": [word]}).translate,
+        lambda word: partial(lambda item, is_french: is_french, is_french=word == "French"),
+        lambda word: from_source(f"WORD = {word!r}\ndef translate(item): return WORD"),
+        lambda word: from_source(f"def translate(item): return {word!r}"),
     ],
-    ids=["closure", "lambda", "partial", "chain", "pattern"],
 )
 def test_different_mappers_that_share_a_cache_do_not_share_values(make):
     cache, input = InMemoryCache(), {"items": [{"messages": "Hi"}]}
@@ -108,6 +128,28 @@ def test_different_mappers_that_share_a_cache_do_not_share_values(make):
         cached(make(word), cache).invoke(input)["result"] for word in ("French", "German", "French")
     )
     assert french == again != german
+
+
+def test_an_object_stays_one_mapper_as_it_counts_and_becomes_another_with_other_text():
+    translator, cache = Translator("French"), InMemoryCache()
+    for language in ("French", "French", "German"):
+        translator.options = language
+        assert cached(translator.translate, cache).invoke(numbers(1))["result"] == [language]
+    assert translator.calls == 2
+
+
+def test_callers_with_another_context_or_config_share_no_values(run):
+    def search(query, runtime, config):
+        found.append(f"{runtime.context} {config['configurable']['region']}")
+        return found[-1:]
+
+    found, callers = [], ["acme north", "globex north", "acme south", "acme north"]
+    graph = cached(make_retrieval_branch(None, search), InMemoryCache())
+    for turn, (tenant, region) in enumerate(map(str.split, callers)):
+        config = {"configurable": {"region": region, "thread_id": str(turn)}}
+        [state] = run(graph, {"items": [user("Refunds?")]}, config, context=tenant)["result"]
+        assert reply(state) == f"{tenant} {region}"
+    assert found == callers[:3]
 
 
 def test_a_mapper_that_takes_the_runtime_needs_a_key_func_which_may_take_it_too(run):

@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import RetryPolicy
 
 from agentpatterns import (
@@ -159,3 +159,25 @@ def test_a_map_that_is_tried_again_gets_all_of_an_iterators_items_again(run, wra
         return number
 
     assert run(wrap(make_map_reduce(mapper, sum)), {"items": items()}, thread())["result"] == 10
+
+
+@pytest.mark.parametrize(
+    ("wrap", "retry_policy", "count"),
+    [(lambda graph: graph, None, SOME), (with_recovery, AT_ONCE, 1)],
+)
+def test_a_resume_asks_again_where_a_graph_ended_on_a_cut_off_reply(run, wrap, retry_policy, count):
+    replies = [REPLIES["long"]] * 2
+
+    def write(state):
+        return {"messages": [(replies.pop() if replies else REPLIES["whole"]).model_copy()]}
+
+    writer = StateGraph(MessagesState).add_node(write).add_edge(START, "write").compile()
+    graph = make_map_reduce(
+        wrap(writer), retry_policy=retry_policy, max_concurrency=1, checkpointer=InMemorySaver()
+    )
+    config = thread()
+    for input in ({"items": [user("Agreed?")] * count}, None):
+        with pytest.raises(AgentPatternsError, match="cut off"):
+            run(graph, input, config)
+    values = run(graph, None, config)["result"]
+    assert [state["messages"][-1].text for state in values] == ["Agreed."] * count

@@ -69,7 +69,7 @@ def _referred_to_by(function: Any) -> list[object]:
         with suppress(ValueError):  # a variable that is assigned later
             referred.append(cell.cell_contents)
     referred.extend(function.__globals__.get(name) for name in function.__code__.co_names)
-    may_run = _RUNS.search(" ".join(_names_in(function.__code__))) or any(map(callable, referred))
+    may_run = _RUNS.search(" ".join(names_in(function.__code__))) or any(map(callable, referred))
     # Not the functions that it calls: they may use a graph on a thread of its own.
     return [
         value
@@ -78,7 +78,7 @@ def _referred_to_by(function: Any) -> list[object]:
     ]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(inner)
+        yield from names_in(inner)

@@ -1,31 +1,28 @@
 """Keeping items' values in LangGraph's cache, under keys that are the same in every process."""
 
-import dataclasses
 import hashlib
-import inspect
 import pickle
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from langchain_core.load import Serializable
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableLambda
 from langgraph.cache.base import BaseCache
-from langgraph.pregel import Pregel
+from langgraph.runtime import get_runtime
 from langgraph.types import CachePolicy
 
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.functions import UserFunction
+from agentpatterns._base.scope import current_config
 from agentpatterns._base.values import fields_of
 from agentpatterns._langgraph.fan_out import cache_in_reach, cache_namespace
 from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import node_path
+from agentpatterns._patterns.map_reduce.fingerprint import fingerprint
 from agentpatterns._patterns.map_reduce.values import status_of
 
 _DEFAULT_KEY_FUNC: object = CachePolicy().key_func
+_OF_THE_RUN = ("_", "checkpoint_", "thread_id", "run_id", "langgraph_request_id")  # prefixes
 
 
 class ItemKeys:
@@ -42,7 +39,7 @@ class ItemKeys:
             )
         self.key_func = UserFunction.optional("key_func", key_func, "item -> str")
         self.ttl = policy.ttl
-        self.mapper = _hashed([name, list(_identity(mapper.function, {}))])
+        self.mapper = fingerprint([name, mapper.function], as_first_seen=True)
 
 
 class ItemCache:
@@ -56,7 +53,8 @@ class ItemCache:
             )
         self._cache: BaseCache[Any] = cache
         self._keys = keys
-        self._map = _hashed([node_path()[:-1], keys.mapper])
+        caller = None if keys.key_func else _caller()
+        self._map = _hashed([node_path()[:-1], keys.mapper, caller])
 
     def value_for(
         self, item: Any, state: Callable[[], Any], run: Callable[[], Flow[Any]]
@@ -74,6 +72,13 @@ class ItemCache:
 
     def _call(self, name: str, argument: object) -> Flow[Any]:
         return running_out(storage_call(self._cache, name, argument))
+
+
+def _caller() -> str:
+    """Whom the run is for. Any function in the mapper may read that, as a filter does."""
+    settings = current_config()["configurable"].items()
+    own = {name: value for name, value in settings if not name.startswith(_OF_THE_RUN)}
+    return fingerprint([get_runtime().context, sorted(own.items())])
 
 
 def _hashed(value: object) -> str:
@@ -101,54 +106,3 @@ def _canonical(value: object) -> str:
             f"A {type(value).__name__} in an item cannot be made into a cache key. Pass "
             "CachePolicy(key_func=...), a function that gives an item's key as text."
         ) from error
-
-
-def _identity(work: object, seen: dict[int, object]) -> Iterator[object]:
-    """The names in a mapper, and the text and numbers that it was built with, such as a prompt.
-
-    Names alone would give the French translator the values of the German one. What can change
-    while it runs, such as a list that it adds to, is left out.
-    """
-    if type(work) in (str, int, float):
-        yield work
-    elif id(work) not in seen:
-        seen[id(work)] = work
-        named = work if inspect.isroutine(work) or inspect.isclass(work) else type(work)
-        yield named.__qualname__
-        for part in _fixed_parts(work):
-            yield from _identity(part, seen)
-
-
-def _fixed_parts(work: Any) -> list[object]:
-    if isinstance(work, partial):
-        return [work.func, *work.args, *work.keywords.items()]
-    if inspect.isfunction(work):
-        code = work.__code__
-        parts: list[object] = [work.__module__, work.__defaults__]
-        if work.__name__ == "<lambda>":  # which has only its code for a name
-            parts += [code.co_code.hex(), code.co_names, code.co_consts]
-        for cell in work.__closure__ or ():
-            with suppress(ValueError):  # a variable that is assigned later
-                parts.append(cell.cell_contents)
-        return parts
-    if inspect.isroutine(work):
-        return [getattr(work, "__self__", None), getattr(work, "__func__", None)]
-    if isinstance(work, Pregel):
-        return [work.name, *((name, node.bound) for name, node in work.nodes.items())]
-    if isinstance(work, Serializable):  # prompts, models and chains
-        return [_frozen(work.to_json().get("kwargs"))]
-    if hasattr(work, "afunc") or isinstance(work, RunnableLambda):  # or a graph's node
-        return [getattr(work, "func", None), getattr(work, "afunc", None)]
-    if dataclasses.is_dataclass(work) and not isinstance(work, type):
-        return list((fields_of(work) or {}).values()) if _is_frozen(work) else []
-    return list(work) if isinstance(work, tuple) else []
-
-
-def _is_frozen(instance: Any) -> bool:
-    return bool(instance.__dataclass_params__.frozen)
-
-
-def _frozen(value: object) -> object:
-    if isinstance(value, dict | list):
-        return tuple(map(_frozen, value.values() if isinstance(value, dict) else value))
-    return value

@@ -17,6 +17,7 @@ from agentpatterns._base.bounds import Bound, calls, in_sequence, repeated, unkn
 from agentpatterns._base.flow import Flow, call, invoke
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.scope import configured, current_config, using
+from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.limits.stop import raise_if_stopped, stop_reason
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.models.chat import is_chat_model
@@ -24,10 +25,19 @@ from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.kinds import falling_back
 from agentpatterns._core.steps.partial_output import own_recursion_limit
 from agentpatterns._core.steps.spec import spec_of
-from agentpatterns._langgraph.fan_out import asking_again
+from agentpatterns._langgraph.fan_out import asking_again, renumbering_graphs
+from agentpatterns._langgraph.tasks import may_be_resumed
 from agentpatterns._patterns.map_reduce.executors import require_submittable, submit
 from agentpatterns._patterns.map_reduce.scheduler import Scheduler
-from agentpatterns._patterns.map_reduce.values import LastReply, checked, require_finished
+from agentpatterns._patterns.map_reduce.values import (
+    LastReply,
+    UnfinishedReplyError,
+    checked,
+    require_finished,
+)
+
+_CUT_OFFS = "cut_offs"  # the name of a memo
+_GRAPHS_APART = 10**15  # more than the numbers that all retries of a call use
 
 
 class Worker:
@@ -85,6 +95,10 @@ class Worker:
             return (yield from self._attempt(input, given))
 
     def _attempt(self, input: Any, given: dict[str, Any]) -> Flow[Any]:
+        work = self._call(input, given)
+        return work if self.graph is None or self._chain else _afresh_after_a_cut_off(work)
+
+    def _call(self, input: Any, given: dict[str, Any]) -> Flow[Any]:
         if self._executor is not None:
             work = submit(self._executor, self._work, input, self.function.extras(**given))
         elif self._chain:
@@ -131,6 +145,17 @@ class Worker:
             once = unknown("foreign graph" if self.graph is self._work else "function")
         policy = self._retry_policy
         return repeated(max(policy.max_attempts, 1), once, "retry_policy") if policy else once
+
+
+def _afresh_after_a_cut_off(work: Flow[Any]) -> Flow[Any]:
+    """A graph whose reply was cut off has ended, so a resume would only give that reply again."""
+    count = (yield from recall(_CUT_OFFS)) if may_be_resumed(current_config()) else None
+    try:
+        with renumbering_graphs(count * _GRAPHS_APART) if count else nullcontext():
+            return (yield from work)
+    except UnfinishedReplyError:
+        yield from remember(_CUT_OFFS, (count or 0) + 1)
+        raise
 
 
 def _as_text(value: object) -> str:
