@@ -5,6 +5,7 @@ from agentpatterns._base.outcome import Outcome, outcome
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.models.structured import parse_reply
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
@@ -26,4 +27,5 @@ __all__ = [
     "Var",
     "outcome",
     "parse_reply",
+    "unfinished",
 ]

@@ -1,5 +1,7 @@
 import json
 from datetime import date
+from enum import Enum
+from typing import Literal
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -119,6 +121,20 @@ def test_a_rule_over_several_fields_is_explained_and_aliases_and_strict_types_wo
 def test_json_that_has_one_meaning_is_read(written):
     form(orders := [], ScriptedChatModel([written])).invoke(user("Two, for A."))
     assert orders == [Booking(guests=2, name="A")]
+
+
+def test_a_choice_is_read_in_any_case_and_spacing():
+    class Size(Enum):
+        BIG = "extra_large"
+
+    class Cake(BaseModel):
+        size: Size
+        diets: list[Literal["gluten-free", "vegan"]]
+        grade: Literal["A", "A-"] | None
+
+    said = {"size": "Extra Large", "diets": ["Gluten free", "VEGAN"], "grade": "a-"}
+    form(orders := [], lambda state: said, Cake).invoke(user("A cake."))
+    assert orders == [Cake(size=Size.BIG, diets=["gluten-free", "vegan"], grade="A-")]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from enum import EnumType
+from typing import Any, Literal, Unpack, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable
@@ -169,6 +171,29 @@ def _key_of(schema: type[BaseModel], name: str) -> str:
     return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
+def _choices_of(annotation: Any) -> list[Any]:
+    """The values that the `Literal`s and enums in a type allow."""
+    if isinstance(annotation, EnumType):
+        return list(map(to_jsonable_python, annotation))
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices_of(inner)]
+
+
+def _spelled(value: Any, choices: list[Any]) -> Any:
+    """`value` as the class spells it, if it is one of `choices` in another case or spacing."""
+    if isinstance(value, list):
+        return [_spelled(each, choices) for each in value]
+    if not isinstance(value, str):
+        return value
+    alike = [c for c in choices if isinstance(c, str) and _words(c) == _words(value)]
+    return alike[0] if len(alike) == 1 else value.strip()
+
+
+def _words(text: str) -> list[str]:
+    return re.sub(r"_|\b-\b", " ", text).casefold().split()
+
+
 @dataclass(frozen=True)
 class _Form:
     """The bodies of the nodes.
@@ -229,8 +254,8 @@ class _Form:
         """An empty value says nothing, except that it withdraws an invalid one."""
         values = dict(known)
         for name in said.model_fields_set:
-            value = getattr(said, name)
-            value = value.strip() if isinstance(value, str) else value
+            choices = _choices_of(self.fields.schema.model_fields[name].annotation)
+            value = _spelled(getattr(said, name), choices)
             if value not in (None, ""):
                 values[name] = value
             elif name in known and name in self.fields.check(known)[1]:

@@ -12,7 +12,6 @@ from langchain_core.runnables import Runnable
 from langgraph.constants import END
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from agentpatterns._core.messages.replies import unfinished
 from agentpatterns.authoring import (
     Context,
     Flow,
@@ -27,6 +26,7 @@ from agentpatterns.authoring import (
     Var,
     outcome,
     parse_reply,
+    unfinished,
 )
 
 Planned: TypeAlias = dict[str, Any]  # `id`, `agent`, `task`, `needs`; later `status` and `result`
@@ -185,7 +185,8 @@ class _Planner:
         plan, problems = parse_reply(_Plan, reply)
         if plan is not None:
             steps = plan.read(self.agents, ctx[self.ran])
-            problems = list(_problems(steps, self.agents, ctx[self.ran], self.max_steps))
+            found = _problems(steps, self.agents, ctx[self.ran], self.max_steps)
+            problems = list(dict.fromkeys(found))
         if problems:
             return self._refuse(ctx, reply, problems)
         ctx[self.feedback] = []
