@@ -13,7 +13,8 @@ from tests.budget import test_lasting
 from tests.budget.conftest import blocker  # noqa: F401
 from tests.contract import test_any_factory, test_any_step
 from tests.contract.factories import WORK, answer
-from tests.core.turns import test_idempotency
+from tests.core.turns import kit as turns_kit
+from tests.core.turns import test_finished_work, test_idempotency, test_one_at_a_time
 from tests.core.turns.test_idempotency import agent  # noqa: F401
 from tests.langgraph_canaries import test_task_log
 from tests.patterns.map_reduce import test_resuming
@@ -42,8 +43,11 @@ def store(connection):
     return connection.store
 
 
-def again(module, *, every_test=False):
-    """A module's tests as a class. Where they ask for in-memory storage, they get the database."""
+def again(module, *, every_test=False, only=""):
+    """A module's tests as a class. Where they ask for in-memory storage, they get the database.
+
+    `only` is a regular expression that a test's name must match.
+    """
 
     def qualifies(test):
         if inspect.iscoroutinefunction(test):  # its event loop is not the connection's
@@ -53,14 +57,14 @@ def again(module, *, every_test=False):
 
     @pytest.fixture(autouse=True)
     def swap_storage(self, monkeypatch, saver, store):
-        for owner in (module, kit):
+        for owner in (module, kit, turns_kit):
             monkeypatch.setattr(owner, "InMemorySaver", lambda: saver, raising=False)
             monkeypatch.setattr(owner, "InMemoryStore", lambda: store, raising=False)
 
     tests = {
         name: staticmethod(test)
         for name, test in vars(module).items()
-        if name.startswith("test_") and qualifies(test)
+        if name.startswith("test_") and re.search(only, name) and qualifies(test)
     }
     marks = getattr(module, "pytestmark", [])
     return type("Suite", (), {**tests, "swap_storage": swap_storage, "pytestmark": marks})
@@ -72,6 +76,10 @@ TestApprovalsInBothModes = again(test_both_modes)
 TestFiledApprovals = again(test_filing)
 TestPausedApprovals = again(test_pausing)
 TestIdempotencyKeys = again(test_idempotency)
+TestFinishedWork = again(
+    test_finished_work, only="on_error|one_after_another|never_reported|later_step|fork|redaction"
+)
+TestOneTurnAtATime = again(test_one_at_a_time, only="sent_at_once|inside_the")
 TestBudgets = again(test_lasting)
 TestTaskLog = again(test_task_log)
 TestMap = again(test_resuming)

@@ -92,7 +92,7 @@ def test_a_process_that_was_frozen_until_it_lost_its_thread_stops(connection, wo
     assert texts == shop.texts(connection) == ["Buy", MAY_HAVE_RUN, "Well?", "Done."]
 
 
-@pytest.mark.parametrize("name", ["postgres", "valkey"])
+@pytest.mark.parametrize("name", ["postgres", "valkey", "sqlite"])
 def test_only_on_valkey_does_a_write_that_lands_late_hide_the_next_turn(
     request, short_leases, tmp_path, name
 ):
