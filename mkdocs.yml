@@ -4,7 +4,7 @@ strict: true
 use_directory_urls: false  # so that the pages can also be opened as files
 exclude_docs: /tooling/
 hooks: [docs/tooling/hooks.py]
-watch: [benchmarks/results, evals/results, examples, src]
+watch: [src]
 
 validation:
   omitted_files: warn
@@ -36,7 +36,6 @@ markdown_extensions:
   - attr_list
   - pymdownx.details
   - pymdownx.highlight: {pygments_lang_class: true}
-  - pymdownx.snippets: {check_paths: true, dedent_subsections: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 

@@ -1,4 +1,4 @@
-"""Run benchmarks, and write their tables to benchmarks/results and their plots to docs/assets."""
+"""Run benchmarks, and write their tables to docs/benchmarks.md and plots to docs/assets."""
 
 import argparse
 import importlib
@@ -6,8 +6,9 @@ import sys
 import time
 from pathlib import Path
 
+from docs.tooling.results import write_results
+
 HERE = Path(__file__).parent
-RESULTS = HERE / "results"
 PLOTS = HERE.parent / "docs" / "assets"
 
 
@@ -19,7 +20,6 @@ def main() -> int:
     if unknown := [name for name in names if name not in known]:
         parser.error(f"there is no benchmark {unknown[0]!r}: choose from {', '.join(known)}")
 
-    RESULTS.mkdir(exist_ok=True)
     PLOTS.mkdir(parents=True, exist_ok=True)
     missed = []
     for name in names:
@@ -28,7 +28,7 @@ def main() -> int:
         report = importlib.import_module(f"benchmarks.{name}").run()
         print(f"It took {time.perf_counter() - began:.0f} s.", file=sys.stderr)
         print(text := report.markdown(name), flush=True)
-        (RESULTS / f"{name}.md").write_text(text, encoding="utf-8")
+        write_results("benchmarks.md", name, text)
         for plot in report.plots:
             plot.save(PLOTS)
         missed += [row for row in report.rows if row.met is False]

@@ -1,4 +1,4 @@
-"""Run evaluations on public data. Tables go to evals/results and plots to docs/assets."""
+"""Run evaluations on public data. Tables go to docs/evaluations.md and plots to docs/assets."""
 
 import argparse
 import importlib

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -18,6 +17,7 @@ from transformers import (
 )
 
 from agentpatterns import make_retrieval_branch
+from docs.tooling.results import write_results
 from evals import follow_ups
 from evals.data import Data, Question, Squad
 from examples.embeddings import LocalEmbeddings
@@ -29,7 +29,6 @@ GRADED_SAMPLE = 100
 SECOND_TURN_SAMPLE = 300
 READER = "deepset/tinyroberta-squad2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-RESULTS = Path(__file__).parent / "results" / "retrieval.md"
 
 T = TypeVar("T")
 Search = Callable[[Sequence[str]], list[str]]
@@ -218,7 +217,7 @@ def main(data: Data) -> bool:
     sizes = {"articles": squad.articles, "passages": len(squad.passages)}
     tables = {"first": first, "second": second, "graded": graded}
     report = REPORT.format(lists=word_lists(store, new_questions), **tables, **settings, **sizes)
-    RESULTS.write_text(report, encoding="utf-8")
+    write_results("evaluations.md", "retrieval", report)
     print(report)
     plain, ours = scores.values()
     return all(mine >= theirs for mine, theirs in zip(ours, plain, strict=True))

@@ -14,6 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from sklearn.linear_model import LogisticRegression
 
 from agentpatterns import Route, RoutedExample, evaluate_router, make_router
+from docs.tooling.results import write_results
 from evals.data import Data
 from examples.embeddings import LocalEmbeddings
 
@@ -22,7 +23,6 @@ EXAMPLES_IN_CASCADE = 10
 TARGET_WITH_50 = 0.935
 THRESHOLD = 0.40
 CHAT_MODEL_ACCURACIES = (1.0, 0.9, 0.8)
-RESULTS = Path(__file__).parent / "results" / "routing.md"
 PLOT = Path(__file__).parent.parent / "docs" / "assets" / "routing-cascade.png"
 
 Routes = dict[str, list[str]]
@@ -228,7 +228,7 @@ def main(data: Data) -> bool:
         examples=EXAMPLES_IN_CASCADE,
         cascade=cascade_rows(routed[EXAMPLES_IN_CASCADE]),
     )
-    RESULTS.write_text(report, encoding="utf-8")
+    write_results("evaluations.md", "routing", report)
     print(report)
     plot_cascade(routed[EXAMPLES_IN_CASCADE])
     return rows[intents, 50].router >= TARGET_WITH_50 and all(

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -16,13 +15,13 @@ from pydantic import BaseModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from agentpatterns import Route, make_retrieval_branch, make_retry_loop, make_router, worst_case
+from docs.tooling.results import write_results
 from evals.data import Data
 from evals.retrieval import MIN_SCORE, index, sample
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_NEW_TOKENS = 48
 RUNS = 5
-RESULTS = Path(__file__).parent / "results" / "small_model.md"
 
 APOLOGY = "Sorry, I cannot help with that."
 ROUTES = {
@@ -178,7 +177,7 @@ def main(data: Data) -> bool:
         trial.run(model)
     rows = "\n".join(trial.row() for trial in done)
     report = REPORT.format(model=MODEL, tokens=MAX_NEW_TOKENS, runs=RUNS, rows=rows)
-    RESULTS.write_text(report, encoding="utf-8")
+    write_results("evaluations.md", "small_model", report)
     faults = [fault for trial in done for fault in trial.faults]
     print(report, *faults, sep="\n")
     return not faults

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -12,9 +11,8 @@ from langchain_core.tools import StructuredTool
 
 from agentpatterns import make_tool_agent_subgraph
 from agentpatterns.testing import ScriptedChatModel, tool_call
+from docs.tooling.results import write_results
 from evals.data import BfclCase, Data
-
-RESULTS = Path(__file__).parent / "results" / "tool_calls.md"
 
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
@@ -145,6 +143,6 @@ def main(data: Data) -> bool:
     report = REPORT.format(table=table, renamed=renamed)
     if failures:
         report += f"\nFailed: {', '.join(failures)}.\n"
-    RESULTS.write_text(report, encoding="utf-8")
+    write_results("evaluations.md", "tool_calls", report)
     print(report)
     return not failures

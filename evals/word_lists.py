@@ -2,19 +2,18 @@
 
 import random
 import re
-from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
 from agentpatterns import Route, evaluate_router, make_router
 from agentpatterns._patterns.router import wording
+from docs.tooling.results import write_results
 from evals.data import Clinc, Data
 from evals.routing import Remembered
 
 CASES = 400
 EXAMPLES_PER_INTENT = 10
 THRESHOLD = 0.40
-RESULTS = Path(__file__).parent / "results" / "word_lists.md"
 
 NOTHING = re.compile(r"(?!)")
 # Each list's name in the router, and what stands in for it.
@@ -150,6 +149,6 @@ def main(data: Data) -> bool:
         conditions=len(CONDITIONS),
         follow_ups=sum(map(len, FOLLOW_UPS.values())),
     )
-    RESULTS.write_text(report, encoding="utf-8")
+    write_results("evaluations.md", "word_lists", report)
     print(report)
     return all(own[-1] < 0 for own in changes.values())

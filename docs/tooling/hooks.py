@@ -13,7 +13,6 @@ sys.path.append(str(Path(__file__).parents[2]))  # MkDocs loads this file by its
 
 from docs.tooling.figures import with_figures
 from docs.tooling.llms import write_llms_txt
-from docs.tooling.pages import with_snippets
 
 REMOTE = re.compile(r'<(?:\w+ [^>]*\bsrc|link rel="stylesheet" href)="((?:https?:)?//[^"]*)')
 
@@ -27,8 +26,8 @@ def on_nav(nav: Navigation, **_: object) -> None:
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
-    _sources[page.file.src_uri] = with_snippets(markdown)
-    return with_figures(_sources[page.file.src_uri])
+    _sources[page.file.src_uri] = markdown
+    return with_figures(markdown)
 
 
 def on_post_page(output: str, page: Page, **_: object) -> None:

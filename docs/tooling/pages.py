@@ -11,8 +11,6 @@ from io import StringIO
 from pathlib import Path
 from types import ModuleType
 
-from markdown import Markdown
-
 ROOT = Path(__file__).parents[2]
 
 FENCE = re.compile(
@@ -41,15 +39,6 @@ class Block:
     @property
     def is_program(self) -> bool:
         return self.language == "python" and self.file is None
-
-
-def with_snippets(text: str) -> str:
-    """`text` with each `--8<--` line replaced by what it includes."""
-    settings = {"base_path": [str(ROOT)], "check_paths": True, "dedent_subsections": True}
-    parser = Markdown(
-        extensions=["pymdownx.snippets"], extension_configs={"pymdownx.snippets": settings}
-    )
-    return "\n".join(parser.preprocessors["snippet"].run(text.split("\n")))
 
 
 def blocks(text: str) -> list[Block]:

@@ -9,20 +9,21 @@
 | `diagram` | is drawn |
 
 Comments before a block are notes. `replies` scripts the hosted models, `stdin` feeds commands,
-`tested by` names the test of a command that cannot run here, and `needs: servers` leaves the page
-to tests/integration.
+`tested by` names the test of a command that cannot run here, `copy of` names the example
+that a block repeats, and `needs: servers` leaves the page to tests/integration.
 """
 
 import ast
 import doctest
 import json
+import re
 import sys
 import tomllib
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
-from docs.tooling.pages import ROOT, blocks, execute, main_module, with_snippets
+from docs.tooling.pages import ROOT, blocks, execute, main_module
 from tests.docs.shell import run_commands
 from tests.wire.provider import FORMATS, Provider
 from tests.wire.script import Call
@@ -36,7 +37,7 @@ PAGES = {
 
 
 def read(name):
-    return with_snippets(PAGES[name].read_text(encoding="utf-8"))
+    return PAGES[name].read_text(encoding="utf-8")
 
 
 def needs_servers(text):
@@ -47,12 +48,20 @@ def parse_page(text):
     for block in blocks(text):
         if block.language in PARSERS:
             PARSERS[block.language](block.code)
+        if source := block.notes.get("copy of"):
+            assert block.code.startswith(shown_part(source)), f"The page differs from {source}."
+
+
+def shown_part(example):
+    """An example's code, from the end of its docstring to its `if __name__` line."""
+    code = (ROOT / example).read_text(encoding="utf-8").split('"""', 2)[2]
+    return re.sub(r" *# --8<--.*\n", "", code).partition("\nif __name__")[0].strip()
 
 
 def run_page(text, folder, monkeypatch):
     """Run the page in `folder`, as if that were a clone, with hosted models on loopback."""
     parse_page(text)
-    for package in ("benchmarks", "evals", "examples"):
+    for package in ("benchmarks", "docs", "evals", "examples"):
         (folder / package).symlink_to(ROOT / package)
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)

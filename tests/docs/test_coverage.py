@@ -11,6 +11,7 @@ import agentpatterns
 import agentpatterns.authoring
 import agentpatterns.testing
 from docs.tooling.pages import ROOT
+from evals.__main__ import NEEDS
 from tests.docs.runner import PAGES, read
 
 MODULES = (agentpatterns, agentpatterns.checks, agentpatterns.testing)
@@ -52,10 +53,11 @@ def test_each_example_is_listed_and_each_listed_command_exists():
         assert find_spec(module), module
 
 
-def test_each_result_and_plot_is_shown():
-    pages = read("docs/benchmarks.md") + read("docs/evaluations.md")
-    for result in [*ROOT.glob("benchmarks/results/*.md"), *ROOT.glob("evals/results/*.md")]:
-        assert result.read_text(encoding="utf-8").strip() in pages, result.name
+def test_each_evaluation_has_its_results_in_the_page():
+    assert found(r"^<!-- results: (\w+)", "evaluations.md") == sorted(NEEDS)
+
+
+def test_each_plot_is_shown():
     plots = [path for path in ROOT.glob("docs/assets/*") if path.suffix in (".png", ".svg")]
     assert {plot.name for plot in plots} <= set(found(r"assets/([\w.-]+)\)", ""))
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from docs.tooling.pages import with_snippets
 from tests.docs.runner import run_page
 
 
@@ -12,7 +11,7 @@ def fenced(language, code, note=""):
 
 @pytest.fixture
 def check(tmp_path, monkeypatch):
-    return lambda *parts: run_page(with_snippets("".join(parts)), tmp_path, monkeypatch)
+    return lambda *parts: run_page("".join(parts), tmp_path, monkeypatch)
 
 
 def test_blocks_share_a_namespace_even_when_indented(check):
@@ -31,10 +30,6 @@ def test_a_titled_block_is_a_file_that_commands_can_run(check):
     )
 
 
-def test_a_snippet_is_resolved(check):
-    check(fenced("python", '--8<-- "examples/_model.py"\nassert chosen_model'))
-
-
 def test_a_hosted_model_answers_from_the_note(check):
     ask = "print(init_chat_model('openai:any').invoke('Hi').text)"
     check(
@@ -51,6 +46,7 @@ def test_a_hosted_model_answers_from_the_note(check):
         ([fenced("python", "pass"), fenced("text", "2")], "The real output is"),
         ([fenced("python", "print(1)")], "does not show"),
         ([fenced("python", "assert False, 'it ran'")], "it ran"),
+        ([fenced("python", "pass", "<!-- copy of: examples/patterns/form.py -->")], "differs"),
         ([fenced("text", "2")], "follows nothing that runs"),
         ([fenced("", "print(1)")], "Nothing tests"),
         ([fenced("sh", "bake bread")], "Nothing tests"),

@@ -62,7 +62,8 @@ def test_data_that_cannot_be_used_is_named(tmp_path, name, content, cause):
 
 @pytest.mark.parametrize(("tool", "passes"), [("math.add", True), ("math.subtract", False)])
 def test_a_tool_call_case_can_pass_and_can_fail(tmp_path, monkeypatch, tool, passes):
-    monkeypatch.setattr(tool_calls, "RESULTS", results := tmp_path / "results.md")
+    monkeypatch.setattr("docs.tooling.results.DOCS", tmp_path)
+    (results := tmp_path / "evaluations.md").touch()
     answer = {"id": "m0", "ground_truth": [{tool: {"n": [1]}}]}
     data = folder_of(tmp_path, {**FILES, "bfcl/possible_answer/multiple.json": answer})
     assert tool_calls.main(data) is passes
