@@ -1,11 +1,15 @@
 """LangGraph patterns that stay correct and bounded however they are combined."""
 
 from agentpatterns import checks
+from agentpatterns._approval import turn_start as _turn_start  # noqa: F401 (it hooks into the core)
 from agentpatterns._approval.decisions import Decision, InvalidDecisionError, StaleApprovalError
+from agentpatterns._approval.deletion import adelete_thread, delete_thread
 from agentpatterns._approval.reviewing import (
     ApprovalRequest,
+    alist_approvals,
     apending_approvals,
     aresolve_approval,
+    list_approvals,
     pending_approvals,
     resolve_approval,
 )
@@ -70,16 +74,20 @@ __all__ = [
     "ThreadBusyError",
     "TurnEvent",
     "WorstCase",
+    "adelete_thread",
     "aevaluate_router",
+    "alist_approvals",
     "apending_approvals",
     "aresolve_approval",
     "aspending",
     "astream_reply",
     "astream_turn",
     "checks",
+    "delete_thread",
     "evaluate_router",
     "handoff_tool",
     "idempotency_key",
+    "list_approvals",
     "make_approval_gate",
     "make_blackboard",
     "make_form",

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from itertools import count
+from operator import attrgetter
 from unittest.mock import patch
 
 import pytest
@@ -22,6 +23,7 @@ from tests.support import thread
 
 LIFETIME = 3600
 EDITED = 1
+ID = attrgetter("id")
 
 decisions = st.sampled_from([APPROVE, REJECT, edit(amount=EDITED)])
 junk = st.sampled_from(["yes", {}, {"type": "aprove"}, {"type": "edit"}, edit(log=["not shown"])])
@@ -40,7 +42,7 @@ class Refunds(RuleBasedStateMachine):
         super().__init__()
         self.mode, self.stores, self.config = mode, saved(), thread()
         self.turns, self.listed, self.owed, self.ids = count(), {}, {}, {}
-        self.payments, self.bank_is_down = [], False
+        self.payments, self.bank_is_down, self.latest = [], False, None
         self.now = time.time()
         self.clock = patch("time.time", lambda: self.now)
         self.clock.start()
@@ -72,10 +74,11 @@ class Refunds(RuleBasedStateMachine):
 
     @rule(text=st.sampled_from(["Refund me", "approved"]))
     def customer_writes(self, text):
-        order = str(next(self.turns))
+        order = self.latest = str(next(self.turns))
         self.chat.ask(100, text, order=order)
         if self.mode == "interrupt":
-            self.listed = {f"{order}a": None}
+            approved = {other: decision for other, decision in self.listed.items() if decision}
+            self.listed = {**approved, f"{order}a": None}
         else:
             self.listed |= {f"{order}a": None, f"{order}b": None}
 
@@ -98,6 +101,10 @@ class Refunds(RuleBasedStateMachine):
         """A request that is decided already is retried."""
         order = list(self.listed)[pick % len(self.listed)]
         standing = self.listed[order]
+        if self.mode == "interrupt" and order[:-1] != self.latest:  # its run is over
+            self.chat.resolve(standing, self.ids[order], give_up=True)
+            del self.listed[order]
+            return
         decision = standing or decision
         if decision != REJECT:
             self.owed[order] = 100 if decision == APPROVE else EDITED
@@ -139,7 +146,7 @@ class Refunds(RuleBasedStateMachine):
 
     def deliver(self, answer, order, by_resume):
         if by_resume and self.mode == "interrupt":
-            self.chat.resume(answer)
+            self.chat.resume({self.ids[order]: answer})
         else:
             self.chat.resolve(answer, self.ids[order], retry=self.listed[order] is not None)
 
@@ -154,6 +161,7 @@ class Refunds(RuleBasedStateMachine):
     def no_request_is_lost_or_changes_its_id(self):
         requests = self.chat.requests
         assert {request.args["order"]: request.decision for request in requests} == self.listed
+        assert set(map(ID, ap.list_approvals(self.chat.graph))) == set(map(ID, requests))
         for request in requests:
             assert self.ids.setdefault(request.args["order"], request.id) == request.id
 

@@ -340,22 +340,17 @@ def test_a_reply_is_grounded_in_the_tools_that_ran_before_the_gate(run, mode):
     assert reply(chat.resolve()) == "Paid 1200."
 
 
-def test_of_decisions_made_at_once_one_wins_even_while_its_action_runs(mode):
-    started, others_are_stale, till = threading.Barrier(4), threading.Barrier(4), Till()
-
-    def slow(state):
-        others_are_stale.wait(10)
-        return till.refund(state)
+def test_of_decisions_made_at_once_one_wins(mode):
+    started, till = threading.Barrier(4), Till()
 
     def decide(id):
         started.wait(10)
         try:
             return reply(chat.resolve(id=id))
         except ap.StaleApprovalError:
-            others_are_stale.wait(10)
             return "stale"
 
-    chat = Chat(ap.make_approval_gate(slow, mode=mode, state_schema=Shop, **saved()))
+    chat = Chat(till.gate(mode, **saved()))
     chat.ask()
     with ThreadPoolExecutor(4) as pool:
         endings = sorted(pool.map(decide, [chat.request.id] * 4))

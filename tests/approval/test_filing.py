@@ -184,8 +184,8 @@ def test_a_customers_allowance_is_that_of_the_request(run):
     gate = ap.make_approval_gate(ap.make_tool_agent_subgraph(model, []), mode="pending")
     budget = ap.Budget(model_calls=1, per=lambda state: state["order"])
     chat = Chat(ap.with_budget(gate, budget, name="each", state_schema=Shop, **saved()), run)
-    for order in ("CR-1", "CR-2", "CR-1"):
-        chat.ask(order=order)
+    for number, order in enumerate(["CR-1", "CR-2", "CR-1"]):
+        chat.ask(text=f"Refund {number}", order=order)
     endings = [chat.resolve(id=request.id)["outcome"]["status"] for request in chat.requests]
     assert endings == ["ok", "ok", "exhausted"]
 
@@ -193,18 +193,19 @@ def test_a_customers_allowance_is_that_of_the_request(run):
 def test_a_constant_reply_is_added_for_each_request():
     paid = AIMessage("Paid.", id="constant")
     chat = Chat(ap.make_approval_gate(lambda _: paid, mode="pending", **saved()))
-    chat.ask(), chat.ask()
+    chat.ask(), chat.ask(text="And another")
     for request in chat.requests:
         chat.resolve(id=request.id)
     assert texts(chat.state)[-2:] == ["Paid.", "Paid."]
 
 
-def test_a_failure_that_recovery_handles_closes_the_request(run):
+def test_a_failure_that_recovery_handles_leaves_the_request_listed(run):
     graph = ap.with_recovery(Till(OSError()).gate("pending"), on_error="Later.", **saved())
     chat = Chat(graph, run)
     chat.ask()
     result = chat.resolve()
-    assert (reply(result), result["outcome"]["status"], chat.requests) == ("Later.", "failed", [])
+    assert (reply(result), result["outcome"]["status"]) == ("Later.", "failed")
+    assert (reply(chat.resolve(retry=True)), chat.requests) == ("Paid 1200.", [])
 
 
 def test_a_gate_may_be_what_a_wrapper_falls_back_on(run):
@@ -213,6 +214,7 @@ def test_a_gate_may_be_what_a_wrapper_falls_back_on(run):
     chat = Chat(graph, run)
     chat.ask()
     chat.resolve()
+    chat.resolve(id=chat.requests[0].id, give_up=True)
     with suppress(OSError):
         chat.resolve()
     assert chat.request.decision == APPROVE  # no recovery encloses that one

@@ -41,6 +41,9 @@ CheckedDecision: TypeAlias = dict[str, Any]  # as recorded, so its type may also
 
 DECISION_TYPES = ("approve", "edit", "reject", "respond")
 EXPIRED = "expired"  # the type of the decision that is recorded for a run resumed too late
+CANCELLED = "cancelled"  # the type under which an outcome lists a request that a message cancelled
+
+_LATEST = 253_402_214_400  # the last day that a datetime can hold
 
 
 class StaleApprovalError(AgentPatternsError):
@@ -74,11 +77,15 @@ class Terms(TypedDict):
 
 
 class Request(TypedDict):
-    """What a person is asked about, fixed before the pause. `key` is its idempotency key."""
+    """What a person is asked about, fixed before the pause. `key` is its idempotency key.
+
+    `code` is that of its gate's `GateIdentity`.
+    """
 
     key: str
     tool_call_id: NotRequired[str]
     name: str
+    code: NotRequired[list[str]]
     args: dict[str, Any]
     description: str
     terms: Terms
@@ -105,8 +112,17 @@ def details_of(verdict: Verdict) -> dict[str, Any]:
     return {"approvals": [{**entry, "by": verdict["by"], "at": verdict["at"]}]}
 
 
-def has_expired(terms: Terms) -> bool:
+def has_expired(terms: Mapping[str, Any]) -> bool:
     return terms["expires_at"] is not None and time.time() >= terms["expires_at"]
+
+
+def as_iso(seconds: float) -> str:
+    """Of one length, so that it sorts as text."""
+    return datetime.fromtimestamp(min(seconds, _LATEST), UTC).isoformat(timespec="microseconds")
+
+
+def lets_it_run(decision: CheckedDecision) -> bool:
+    return decision["type"] in ("approve", "edit")
 
 
 def read_decision(answer: object, terms: Terms) -> CheckedDecision:
@@ -143,6 +159,13 @@ def _read_edit(action: object, terms: Terms) -> dict[str, Any]:
 
 def refuse(problem: str) -> NoReturn:
     raise InvalidDecisionError(f"{problem}. Nothing ran, and the request is still open.")
+
+
+def refuse_unaddressed(request_id: str) -> NoReturn:
+    refuse(
+        "A decision without its request's id could be meant for another request of this thread. "
+        f'Send Command(resume={{"{request_id}": decision}}), or use resolve_approval'
+    )
 
 
 def response_schema(request: Request, args_schema: Mapping[str, Any]) -> dict[str, Any]:

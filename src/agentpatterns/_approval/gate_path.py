@@ -1,9 +1,13 @@
 """Where a pending gate sits: the nodes that lead to it, and the states that were on the way."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, TypeAlias, TypedDict
 
+from langgraph.pregel import Pregel
+
+from agentpatterns._approval.identity import GateIdentity
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.values import same
@@ -17,7 +21,7 @@ _ORIGIN: "ScopeKey[tuple[GatePath, int]]" = ScopeKey(([], 0))
 
 
 class PathEntry(TypedDict):
-    """One graph on the way. Its state is kept only if a wrapper or the action will need it."""
+    """One graph on the way. Its messages are kept only if a wrapper or the action needs them."""
 
     node: str
     state: dict[str, Any]
@@ -47,7 +51,8 @@ def path_to_here() -> GatePath:
     gate_path: GatePath = list(before)
     for i, level in enumerate(levels):
         is_needed = any(wraps[max(i - 1, 0) : i + 1]) or level is levels[-1]
-        gate_path.append({"node": level.node, "state": level.state() if is_needed else {}})
+        state = {k: v for k, v in level.state().items() if is_needed or k != "messages"}
+        gate_path.append({"node": level.node, "state": state})
     return gate_path
 
 
@@ -56,20 +61,30 @@ def continuing(gate_path: GatePath) -> AbstractContextManager[None]:
     return _ORIGIN.set((gate_path, len(enclosing_levels())))
 
 
-def graphs_along(gate_path: GatePath, root: Any) -> list[Any]:
-    """The graph of each stage."""
-    graphs = [root]
-    for stage in gate_path[:-1]:
-        graphs.append(dict(graphs[-1].get_subgraphs()).get(stage["node"]))
-        if not hasattr(graphs[-1], "get_subgraphs"):
+def visible_nodes() -> list[str]:
+    """The nodes that lead to this task, as far as x-ray shows them."""
+    levels = enclosing_levels()
+    nodes = [levels[0].node]
+    for outer, inner in pairwise(levels):
+        if not inner.is_run_of(outer.shown):
             break
-    spec = spec_of(graphs[-1])
-    if spec is None or spec.kind != GATE:
-        raise MisuseError(
-            f"The request was filed by a gate at {name_of_path(gate_path)!r}, and this graph has "
-            "none there. Resolve it with the outermost graph that filed it."
-        )
+        nodes.append(inner.node)
+    return nodes if all(level.has_keys for level in levels) else []
+
+
+def graphs_along(nodes: Sequence[str], root: Any) -> list[Any] | None:
+    """The graph that has each of the nodes, or None if a deploy has taken the way away."""
+    graphs = [root]
+    for node in nodes[:-1]:
+        graphs.append(dict(graphs[-1].get_subgraphs()).get(node))
+        if not isinstance(graphs[-1], Pregel):
+            return None
     return graphs
+
+
+def is_gate_of(request: Mapping[str, Any], graph: Any) -> bool:
+    spec = spec_of(graph)
+    return bool(spec and isinstance(spec.handle, GateIdentity) and spec.handle.made(request))
 
 
 def name_of_path(gate_path: GatePath) -> str:

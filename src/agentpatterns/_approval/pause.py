@@ -1,12 +1,11 @@
 """Pausing a task until its request is decided, and acting on the verdict.
 
-A request's id is its interrupt's id. Its claims hold its terms and its position among
-parallel tasks, once it has been put to a person, and then the verdict, which stands whatever is
-sent later.
+A request's id is its interrupt's id. The verdict in its claims stands whatever is sent later.
 """
 
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -21,17 +20,24 @@ from agentpatterns._approval.decisions import (
     Request,
     Verdict,
     has_expired,
+    lets_it_run,
     new_verdict,
     read_decision,
     refuse,
+    refuse_unaddressed,
     response_schema,
 )
+from agentpatterns._approval.filing import ThreadRequests, entry_in, new_entry
+from agentpatterns._approval.gate_path import visible_nodes
 from agentpatterns._base.errors import MissingCheckpointerError
-from agentpatterns._base.flow import Flow
+from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.outcome import Outcome, outcome
-from agentpatterns._base.stored import APPROVAL_PAYLOAD, POSITION, TERMS, VERDICT
+from agentpatterns._base.scope import setting
+from agentpatterns._base.stored import APPROVAL_PAYLOAD, ENTRY, SET_ASIDE, TERMS, VERDICT
+from agentpatterns._base.validation import require_instance
 from agentpatterns._checks.tool_recorder import report_gate
 from agentpatterns._core.builder.node import NodeContext
+from agentpatterns._core.limits.stop import stop_reason
 from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.models.structured import problems_of
@@ -40,9 +46,11 @@ from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turns.attempts import attempt_at_action, may_start_afresh
 from agentpatterns._core.turns.calls import begin_call, finish_call
 from agentpatterns._core.turns.idempotency import using_key
+from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
 from agentpatterns._langgraph.records import Claims, Thread
+from agentpatterns._langgraph.runs import checkpoints_saved
 
 
 def await_verdict(
@@ -55,63 +63,86 @@ def await_verdict(
         args_schema: The JSON schema of an edit's arguments, for review UIs.
         check_edit: Given an edit's arguments, calls `refuse` if they will not do.
     """
-
-    def read(answer: object) -> CheckedDecision:
-        decision = read_decision(answer, request["terms"])
-        if decision["type"] == "edit":
-            check_edit(decision["edited_action"]["args"])
-        return decision
-
-    thread, pause = Thread.current(), FirstPause()
-    if thread is None:
+    read = partial(_read, request, check_edit)
+    requests, pause = ThreadRequests.current(), FirstPause()
+    if requests is None:
         raise MissingCheckpointerError
-    claims = thread.claims(pause.id)
+    thread, claims = requests.thread, requests.thread.claims(pause.id)
     record = yield from claims.read()
     verdict: Verdict | None = record.get(VERDICT) or (yield from _earlier_verdict(thread, request))
-    was_asked = TERMS in record
-    answer = (yield from _take_answer(pause)) if was_asked else NO_ANSWER
+    was_asked = ENTRY in record or TERMS in record
+    answer, is_bare = (yield from _take_answer(pause)) if was_asked else (NO_ANSWER, False)
+    if (was_asked and not entry_in(record)) or not (verdict or pause.was_shown):
+        yield from _enter(requests, request, pause)
+    if verdict is None and was_asked and has_expired(request["terms"]):
+        verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, {"type": EXPIRED}))
+    elif verdict is None and answer is not NO_ANSWER:
+        if is_bare and (yield from requests.has_had_other_than(pause.id)):
+            refuse_unaddressed(pause.id)
+        verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, read(answer)))
     if verdict is None:
-        if was_asked and has_expired(request["terms"]):
-            verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, {"type": EXPIRED}))
-        elif answer is not NO_ANSWER:
-            verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, read(answer)))
-        else:
-            yield from _enter(claims, request)
-            schema = response_schema(request, args_schema)
-            raise GraphInterrupt(
-                [Interrupt(_payload(request, pause.id), pause.id, response_schema=schema)]
-            )
-    assert verdict is not None
+        payload, schema = _payload(request, pause.id), response_schema(request, args_schema)
+        raise GraphInterrupt([Interrupt(payload, pause.id, response_schema=schema)])
+    if SET_ASIDE in record:  # it was given up, while the run stayed paused for another request
+        verdict = {**verdict, "decision": {"type": "reject"}}
     if verdict["decision"]["type"] == "edit":
-        try:
-            read(verdict["decision"])
-        except InvalidDecisionError:  # `resolve_approval` could check only its shape
-            yield from claims.release(VERDICT, verdict)
-            raise
-    if may_start_afresh():
-        yield from _keep_for_next_attempt(thread, request, verdict, pause)
+        yield from _release_if_unfit(claims, verdict, read)
+    yield from _keep_for_next_attempt(thread, request, verdict, pause)
+    if not lets_it_run(verdict["decision"]):
+        yield from close_request(verdict["id"])
     pause.settle(verdict["decision"])
     return verdict
 
 
-def _enter(claims: Claims, request: Request) -> Flow[None]:
+def _read(
+    request: Request, check_edit: Callable[[dict[str, Any]], None], answer: object
+) -> CheckedDecision:
+    decision = read_decision(answer, request["terms"])
+    if decision["type"] == "edit":
+        check_edit(decision["edited_action"]["args"])
+    return decision
+
+
+def _release_if_unfit(claims: Claims, verdict: Verdict, read: Callable[..., object]) -> Flow[None]:
+    """`resolve_approval` could check only the shape of an edit."""
+    try:
+        read(verdict["decision"])
+    except InvalidDecisionError:
+        yield from claims.release(VERDICT, verdict)
+        raise
+
+
+def close_request(id: str) -> Flow[None]:
+    """Take a request off the lists, once nothing about it is left to do."""
+    if requests := ThreadRequests.current():
+        yield from running_out(requests.close(id))
+
+
+def _enter(requests: ThreadRequests, request: Request, pause: FirstPause) -> Flow[None]:
     levels = enclosing_levels()
     if not all(level.is_checkpointed for level in levels):
         raise MissingCheckpointerError  # each resume would start afresh, and ask anew
-    yield from claims.claim(POSITION, [level.position for level in levels])
-    yield from claims.claim(TERMS, request["terms"])
+    yield from checkpoints_saved()  # or a crash would ask again, under another id
+    if turn := Turn.around():
+        yield from turn.record({"review": True})
+    entry = new_entry(pause.id, request, paused_at=pause.root_checkpoint_id)
+    entry.update({"position": [level.position for level in levels], "nodes": visible_nodes()})
+    yield from requests.open(entry)
 
 
 def _payload(request: Request, id: str) -> dict[str, Any]:
-    shown = {key: value for key, value in request.items() if key not in ("key", "terms")}
+    shown = {key: value for key, value in request.items() if key not in ("key", "code", "terms")}
     return {"type": APPROVAL_PAYLOAD, "tool_call_id": id, **shown}
 
 
-def _take_answer(pause: FirstPause) -> Flow[object]:
+def _take_answer(pause: FirstPause) -> Flow[tuple[object, bool]]:
+    """The answer, and whether it could be meant for any request."""
     answer = pause.addressed_answer()
     if answer is NO_ANSWER and (answer := pause.take_bare_answer()) is not NO_ANSWER:
         yield from pause.erase_bare_answer()
-    return answer
+        require_instance("bare_resume", setting("bare_resume", False), bool, "True or False")
+        return answer, not setting("bare_resume")
+    return answer, False
 
 
 def _earlier_verdict(thread: Thread, request: Request) -> Flow[Verdict | None]:
@@ -124,6 +155,8 @@ def _earlier_verdict(thread: Thread, request: Request) -> Flow[Verdict | None]:
 def _keep_for_next_attempt(
     thread: Thread, request: Request, verdict: Verdict, pause: FirstPause
 ) -> Flow[None]:
+    if not may_start_afresh():
+        return
     yield from thread.claims(request["key"]).claim(VERDICT, verdict)
     if verdict["id"] != pause.id:
         # No interrupt shows it any more, and it must stay listed if this attempt fails too.
@@ -133,7 +166,7 @@ def _keep_for_next_attempt(
 
 def rejection_in(decision: CheckedDecision) -> Outcome | None:
     """How the gate ends, unless the decision lets the action run."""
-    if decision["type"] in ("approve", "edit"):
+    if lets_it_run(decision):
         return None
     return outcome("rejected", EXPIRED if decision["type"] == EXPIRED else decision.get("message"))
 
@@ -167,6 +200,12 @@ def run_action(
         )
         yield from finish_call(key, report, said=[message.id for message in result.messages])
     return result
+
+
+def has_finished(result: Result) -> bool:
+    """False if a limit around the action cut it off, so that its effect is unknown."""
+    is_cut_off = result.status == "exhausted" and stop_reason() is not None
+    return not (is_cut_off or "abandoned" in result.outcome)
 
 
 def _typed(keys: Keys, edits: Mapping[str, Any]) -> dict[str, Any]:

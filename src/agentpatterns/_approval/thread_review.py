@@ -1,43 +1,38 @@
-"""A thread as a reviewer finds it, and deciding its requests one at a time."""
+"""A thread as a reviewer finds it: which requests are open, and whether it can be written to."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import END
-from langgraph.errors import UnknownInterruptError, is_invalid_resume
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot, StateUpdate
 
-from agentpatterns._approval.approved_replay import ApprovedReplay
-from agentpatterns._approval.decisions import (
-    DECISION_TYPES,
-    StaleApprovalError,
-    Terms,
-    Verdict,
-    has_expired,
-    new_verdict,
-    read_decision,
+from agentpatterns._approval.decisions import DECISION_TYPES, Request, Terms, Verdict, lets_it_run
+from agentpatterns._approval.filing import Entry, ThreadRequests, entry_in, new_entry
+from agentpatterns._approval.index import Listing
+from agentpatterns._base.errors import MissingThreadError, MisuseError
+from agentpatterns._base.flow import Flow, method, perform, sleep
+from agentpatterns._base.stored import (
+    APPLIED_KEY,
+    APPROVAL_PAYLOAD,
+    POSITION,
+    SET_ASIDE,
+    TERMS,
+    VERDICT,
 )
-from agentpatterns._approval.filing import Filed, FiledRequests
-from agentpatterns._approval.gate_path import graphs_along
-from agentpatterns._approval.pause import check_edit
-from agentpatterns._base.errors import MissingThreadError, MisuseError, ThreadBusyError
-from agentpatterns._base.flow import Flow, method, sleep
-from agentpatterns._base.stored import APPROVAL_PAYLOAD, POSITION, TERMS, VERDICT
 from agentpatterns._base.validation import require_instance
 from agentpatterns._core.state.journal import as_updates
-from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import Write, settle
 from agentpatterns._core.steps.spec import spec_of
-from agentpatterns._core.turns.lease import Lease, holding_thread
-from agentpatterns._langgraph.graphs import saver_of, with_detached_node
-from agentpatterns._langgraph.pauses import resuming_strictly
+from agentpatterns._core.turns.lease import Lease
+from agentpatterns._langgraph.graphs import saver_for_all_of, store_of, with_detached_node
+from agentpatterns._langgraph.pauses import LatestCheckpoint, latest_checkpoint
 from agentpatterns._langgraph.records import Thread
+from agentpatterns._langgraph.savers import from_storage
 from agentpatterns._langgraph.tasks import at_latest_checkpoint
 
 PATIENCE = 3.0  # seconds to wait for another run on the thread to end
@@ -48,41 +43,51 @@ _WRITER = "resolve_approval"  # the node under whose name an update enters the t
 
 @dataclass(frozen=True)
 class OpenRequest:
-    """A listed request. `shown` has its name, description and args."""
+    """A listed request.
 
-    id: str
-    shown: Any
-    terms: Terms
+    Attributes:
+        pause: The id of the interrupt that the thread waits at for it. None if it was filed, or if
+            its action did not finish and the thread has moved on.
+        batch: The ids of all the requests of that interrupt, if it is LangChain's batched one.
+    """
+
+    entry: Entry
     verdict: Verdict | None
-    filed: Filed | None = None
-    position: Sequence[str] = ()
+    pause: str | None = None
+    batch: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.entry["listing"]["id"]
+
+    @property
+    def request(self) -> Request:
+        return self.entry["request"]
+
+
+def saver_with_requests(graph: Any, config: RunnableConfig) -> Any:
+    require_instance("graph", graph, Pregel, "the outermost compiled graph")
+    if not (saver := saver_for_all_of(graph, merge_configs(graph.config, config))):
+        raise MisuseError(
+            "This graph has no checkpointer, so it has no threads. Pass the outermost graph, "
+            "compiled with checkpointer=."
+        )
+    return saver
 
 
 class ThreadReview:
     """Always at the thread's latest checkpoint, whichever the config names."""
 
     def __init__(self, graph: Any, config: RunnableConfig) -> None:
-        require_instance("graph", graph, Pregel, "the outermost compiled graph")
-        merged = merge_configs(graph.config, config)
-        given = merged.get("configurable", {})
-        saver = saver_of(graph, merged)
-        if not saver:
-            raise MisuseError(
-                "This graph has no checkpointer, so it has no requests. Pass the outermost graph, "
-                "compiled with checkpointer=."
-            )
+        saver = saver_with_requests(graph, config)
+        given = merge_configs(graph.config, config).get("configurable", {})
         if given.get("thread_id") is None:
             raise MissingThreadError
         self.graph = graph
         self._is_alone = False
         self.thread = Thread(saver, str(given["thread_id"]))
-        self.filed_requests = (
-            None if graph.store is None else FiledRequests(graph.store, self.thread)
-        )
-        self.config: RunnableConfig = {
-            **config,
-            "configurable": at_latest_checkpoint(given),
-        }
+        self.requests = ThreadRequests(self.thread, store_of(graph, config))
+        self.config: RunnableConfig = {**config, "configurable": at_latest_checkpoint(given)}
 
     def hold(self, config: RunnableConfig) -> None:
         """Go on with the config of `holding_thread`. Only a pattern's runs wait for the thread."""
@@ -90,24 +95,54 @@ class ThreadReview:
         self._is_alone = bool(spec_of(self.graph) and Lease.lent(config))
 
     def snapshot(self) -> Flow[StateSnapshot]:
-        return method(self.graph, "get_state", self.config)
+        return from_storage(method(self.graph, "get_state", self.config))
 
-    def open_requests(self) -> Flow[list[OpenRequest]]:
-        """The filed requests, oldest first, and then those that the thread is paused at."""
-        filed = (yield from self.filed_requests.listed()) if self.filed_requests else []
-        return [*map(_as_open, filed), *(yield from self._paused_requests())]
+    def open_requests(self, only: Collection[str] | None = None) -> Flow[list[OpenRequest]]:
+        """Those that no run waits for, oldest first, and then those that one is paused at."""
+        listings = yield from self.requests.index.read()
+        if only is None or not listings.keys() >= set(only):
+            yield from self.requests.adopt_older()
+            listings = yield from self.requests.index.read()
+        listings = {id: it for id, it in listings.items() if only is None or id in only}
+        are_filed = only and all(id in listings and not listings[id]["paused_at"] for id in only)
+        latest = LatestCheckpoint("", "", {}) if are_filed else (yield from self.latest())
+        others = []
+        for listing in listings.values():
+            if listing["id"] not in latest.pauses:
+                others.append((yield from self._apart_from_any_run(listing, latest)))
+        paused = []
+        for pause, payload in latest.pauses.items():
+            for opened in _asked_for(pause, payload, latest):
+                if only is None or opened.id in only:
+                    paused.append((yield from self._as_recorded(opened, opened.id in listings)))
+        # A subgraph reports the pauses of its parallel tasks in no fixed order.
+        in_order = sorted(filter(None, paused), key=lambda it: it.entry.get("position", []))
+        return [*filter(None, others), *in_order]
 
-    def opened(self, id: str) -> Flow[OpenRequest | None]:
-        if self.filed_requests and (filed := (yield from self.filed_requests.find(id))):
-            return _as_open(filed)
-        return next(iter((yield from self._paused_requests(id))), None)
+    def latest(self) -> Flow[LatestCheckpoint]:
+        """Its pauses include a decided request whose action has failed again in a retry."""
+        latest = yield from latest_checkpoint(self.thread)
+        if latest.pauses or not latest.id:
+            return latest
+        return latest._replace(pauses=(yield from self.thread.claims(latest.id).read()))
+
+    def is_gone(self, id: str) -> Flow[bool]:
+        """Whether a request that is not listed never will be. It may be on its way to its pause."""
+        if not (yield from self.thread.claims(id).read()):
+            return False  # it may be that of another checkpointer, which shares the store
+        if (listing := (yield from self.requests.index.read()).get(id)) is None:
+            return True
+        return (
+            listing["paused_at"] is not None
+            and listing["paused_at"] < (yield from self.latest()).id
+        )
 
     def at_rest(self, *, wait: bool = False) -> Flow[StateSnapshot | None]:
         """The thread's state, or None if it is paused or running. A run that raised has ended."""
         deadline = time.monotonic() + (PATIENCE if wait else 0)
         while True:
             snapshot = yield from self.snapshot()
-            if snapshot.interrupts or (yield from self._pauses(snapshot)):
+            if snapshot.interrupts or (snapshot.tasks and (yield from self.latest()).pauses):
                 return None
             if self._is_alone or not snapshot.tasks or any(task.error for task in snapshot.tasks):
                 return snapshot
@@ -115,173 +150,86 @@ class ThreadReview:
                 return None
             yield from sleep(POLL_INTERVAL)
 
-    def add(self, snapshot: StateSnapshot, writes: Iterable[Write]) -> Flow[Any]:
-        """Add those writes whose keys the graph has, run nothing, and return its output."""
+    def add(self, snapshot: StateSnapshot, writes: Iterable[Write], mark: str = "") -> Flow[None]:
+        """End any run, and add the writes whose keys the graph has. `has_added` finds `mark`."""
         channels = self.graph.builder.channels
         own = settle(((key, value) for key, value in writes if key in channels), channels)
         commands: Any = [Command(update=update) for update in as_updates(own)]
-        update = StateUpdate(commands, _WRITER)
-        supersteps = [[StateUpdate(None, END)], [update]] if snapshot.tasks else [[update]]
         writer = with_detached_node(self.graph, _WRITER)
-        yield from method(writer, "bulk_update_state", self.config, supersteps)
-        return (yield from self.output())
+        if snapshot.tasks:
+            yield from method(writer, "bulk_update_state", self.config, [[StateUpdate(None, END)]])
+        config = {**self.config, "metadata": {**self.config.get("metadata", {}), APPLIED_KEY: mark}}
+        yield from method(writer, "bulk_update_state", config, [[StateUpdate(commands, _WRITER)]])
+
+    def has_added(self, mark: str) -> Flow[bool]:
+        """The mark is saved with the update, in one write, so no failure comes between them."""
+        saver, search = self.thread.saver, {"filter": {APPLIED_KEY: mark}, "limit": 1}
+        root: RunnableConfig = {"configurable": {"thread_id": self.thread.id, "checkpoint_ns": ""}}
+
+        async def alist() -> list[object]:
+            return [saved async for saved in saver.alist(root, **search)]
+
+        return bool((yield from perform(lambda: list(saver.list(root, **search)), alist)))
 
     def output(self) -> Flow[Any]:
-        values = (yield from self.snapshot()).values
-        return {key: values[key] for key in self.graph.output_channels if key in values}
+        """What `invoke` would return."""
+        state, keys = (yield from self.snapshot()), self.graph.output_channels
+        values = {key: state.values[key] for key in keys if key in state.values}
+        return {**values, "__interrupt__": list(state.interrupts)} if state.interrupts else values
 
-    def _paused_requests(self, only: str | None = None) -> Flow[list[OpenRequest]]:
-        open_requests: list[OpenRequest] = []
-        for id, payload in (yield from self._pauses((yield from self.snapshot()))).items():
-            if only in (None, id):
-                record = yield from self.thread.claims(id).read()
-                terms = record.get(TERMS) or _foreign_terms(payload)
-                if VERDICT in record or not has_expired(terms):
-                    position = record.get(POSITION, [])
-                    open_requests.append(
-                        OpenRequest(id, payload, terms, record.get(VERDICT), position=position)
-                    )
-        # A subgraph reports the pauses of its parallel tasks in no fixed order.
-        return sorted(open_requests, key=lambda opened: tuple(opened.position))
+    def _apart_from_any_run(
+        self, listing: Listing, latest: LatestCheckpoint
+    ) -> Flow[OpenRequest | None]:
+        """A filed request, or an approved one that a run left unfinished before it moved on."""
+        if (yield from self.requests.close_if_expired(listing)):
+            return None
+        record = yield from self.thread.claims(listing["id"]).read()
+        entry, verdict = entry_in(record), record.get(VERDICT)
+        is_approved = verdict and lets_it_run(verdict["decision"])
+        if listing["paused_at"] and (listing["paused_at"] == latest.id or not is_approved):
+            return None
+        return entry and OpenRequest(entry, verdict)
 
-    def _pauses(self, snapshot: StateSnapshot) -> Flow[dict[str, Any]]:
-        """The payload of each request that the thread's last run stopped at, by id."""
-        if snapshot.tasks and not snapshot.interrupts:
-            # A retry of a decided action may have failed.
-            checkpoint_id = snapshot.config["configurable"]["checkpoint_id"]
-            return (yield from self.thread.claims(checkpoint_id).read())
-        return {
-            pause.id: pause.value
-            for pause in snapshot.interrupts
-            if isinstance(pause.value, dict) and pause.value.get("type") == APPROVAL_PAYLOAD
-        }
-
-
-def _as_open(filed: Filed) -> OpenRequest:
-    return OpenRequest(
-        filed.request["key"], filed.request, filed.request["terms"], filed.verdict, filed
-    )
-
-
-def _foreign_terms(payload: dict[str, Any]) -> Terms:
-    """For a pause of LangChain's middleware or a remote graph, which checks the answer itself."""
-    return Terms(allowed=list(DECISION_TYPES), name=payload["name"], editable=None, expires_at=None)
-
-
-@dataclass(frozen=True)
-class Resolution:
-    """One call of `resolve_approval`."""
-
-    review: ThreadReview
-    request_id: str
-    answer: object
-    by: Any
-    context: Any
-    retry: bool
-    give_up: bool
-
-    def run(self) -> Flow[Any]:
-        require_instance("request_id", self.request_id, str, "a request's id")
-        opened = yield from self._opened()
-        mine = new_verdict(opened.id, read_decision(self.answer, opened.terms), self.by)
-        if opened.verdict and opened.verdict["decision"] != mine["decision"]:
-            raise StaleApprovalError(
-                f"Request {opened.id!r} was decided as {opened.verdict['decision']}, and that "
-                "stands. To run it again or give it up, pass that decision."
+    def _as_recorded(self, asked: OpenRequest, is_indexed: bool) -> Flow[OpenRequest | None]:
+        """The request that a pause shows, with what its claims say."""
+        record = yield from self.thread.claims(asked.id).read()
+        entry, verdict = entry_in(record), record.get(VERDICT)
+        if SET_ASIDE in record:
+            return None
+        if entry is None and TERMS in record:  # version 0.1 asked for it
+            request, listing = {**asked.request, "terms": record[TERMS]}, asked.entry["listing"]
+            entry = new_entry(
+                asked.id, request, paused_at=listing["paused_at"], at=listing["created_at"]
             )
-        if self.give_up and (self.retry or not (opened.filed and opened.verdict)):
-            raise MisuseError(
-                "give_up=True closes a filed request that is decided, in place of retry=True. "
-                "Reject one that still waits. A new message cancels one that a run is paused at."
-            )
-        return (
-            yield from holding_thread(
-                self.review.thread, self.review.config, partial(self._decide, mine)
-            )
+            entry["position"] = record.get(POSITION, [])
+            yield from self.requests.open(entry)
+        elif entry and not (is_indexed or verdict):  # a new message failed before it cancelled it
+            yield from self.requests.open(entry)
+        if entry and (yield from self.requests.close_if_expired(entry["listing"])):
+            return None
+        return OpenRequest(entry or asked.entry, verdict, asked.pause, asked.batch)
+
+
+def _asked_for(pause: str, payload: Any, latest: LatestCheckpoint) -> Iterator[OpenRequest]:
+    """The requests in an interrupt's value. A foreign graph checks the answers itself."""
+
+    def entry(id: str, shown: Mapping[str, Any], allowed: Iterable[str]) -> Entry:
+        terms = Terms(allowed=list(allowed), name=shown["name"], editable=None, expires_at=None)
+        request = Request(
+            key=id,
+            name=shown["name"],
+            args=shown["args"],
+            description=shown.get("description", ""),
+            terms=terms,
         )
+        return new_entry(id, request, paused_at=latest.id, at=latest.created_at)
 
-    def _decide(self, mine: Verdict, config: RunnableConfig) -> Flow[Any]:
-        self.review.hold(config)
-        opened = yield from self._opened()  # it may have been resolved in the meantime
-        filed_requests = self.review.filed_requests
-        if not (opened.filed and filed_requests):
-            return (yield from self._resume(opened, mine))
-        if self.give_up:
-            yield from filed_requests.remove(opened.id)
-            return (yield from self.review.output())
-        return (yield from self._carry_out(opened, mine, filed_requests, opened.filed))
-
-    def _opened(self) -> Flow[OpenRequest]:
-        opened = yield from self.review.opened(self.request_id)
-        if opened is None:
-            raise self._not_open()
-        if opened.verdict and not (self.retry or self.give_up):
-            raise self._decided()
-        return opened
-
-    def _claim(self, opened: OpenRequest, mine: Verdict) -> Flow[Verdict]:
-        if opened.verdict:
-            return opened.verdict
-        standing = yield from self.review.thread.claims(opened.id).claim(VERDICT, mine)
-        if standing["nonce"] != mine["nonce"]:
-            raise self._decided()
-        return mine
-
-    def _resume(self, opened: OpenRequest, mine: Verdict) -> Flow[Any]:
-        verdict = yield from self._claim(opened, mine)
-        is_paused = not opened.verdict or (yield from self.review.snapshot()).interrupts
-        input: Any = Command(resume={opened.id: verdict["decision"]}) if is_paused else None
-        config = resuming_strictly(self.review.config)
-        try:
-            return (
-                yield from method(self.review.graph, "invoke", input, config, context=self.context)
-            )
-        except UnknownInterruptError:  # a new message has just cancelled it
-            raise self._not_open() from None
-        except Exception as error:
-            claims = self.review.thread.claims(opened.id)
-            # LangChain's middleware and remote graphs refuse an answer and know of no claim.
-            if is_invalid_resume(error) and TERMS not in (yield from claims.read()):
-                yield from claims.release(VERDICT, verdict)
-            raise
-
-    def _carry_out(
-        self, opened: OpenRequest, mine: Verdict, filed_requests: FiledRequests, filed: Filed
-    ) -> Flow[Any]:
-        review, gate_path = self.review, filed_requests.path_to(filed)
-        graphs = graphs_along(gate_path, review.graph)
-        if edited := mine["decision"].get("edited_action"):
-            state = {**gate_path[-1]["state"], **filed.request["args"]}
-            check_edit(graphs[-1].builder.spec.keys, state, edited["args"])
-        if (before := (yield from review.at_rest())) is None:
-            raise ThreadBusyError(
-                "The thread is paused or running, so nothing was changed. Resolve the request once "
-                "that run has ended (if its process died, end it with invoke(None, config))."
-            )
-        verdict = yield from self._claim(opened, mine)
-        history = identified(before.values.get("messages", []))
-        late = ApprovedReplay(review.thread, filed.request, verdict, gate_path, graphs, history)
-        config = merge_configs(review.graph.config, review.config)
-        writes = yield from late.run(config, self.context)
-        if (after := (yield from review.at_rest(wait=True))) is None:
-            raise ThreadBusyError(
-                "The decision was carried out, but the thread became busy before its update could "
-                "be added. Once that run has ended, resolve the request again with retry=True."
-            )
-        if not (yield from filed_requests.find(opened.id)):  # a retry has overtaken this run
-            raise self._not_open()
-        output = yield from review.add(after, writes)
-        yield from filed_requests.remove(opened.id)
-        return output
-
-    def _not_open(self) -> StaleApprovalError:
-        return StaleApprovalError(
-            f"Request {self.request_id!r} is not open on this thread: it has been resolved, has "
-            "expired, was cancelled by a new message, or is unknown. Nothing was changed."
-        )
-
-    def _decided(self) -> StaleApprovalError:
-        return StaleApprovalError(
-            f"Request {self.request_id!r} is already decided, so nothing was changed. If its "
-            "action raised or its process died, pass retry=True to run it again."
-        )
+    if not isinstance(payload, dict):
+        return
+    if payload.get("type") == APPROVAL_PAYLOAD:
+        yield OpenRequest(entry(pause, payload, DECISION_TYPES), None, pause)
+    elif {"action_requests", "review_configs"} <= payload.keys():
+        allowed = {it["action_name"]: it["allowed_decisions"] for it in payload["review_configs"]}
+        calls = {f"{pause}-{n}": call for n, call in enumerate(payload["action_requests"])}
+        for id, call in calls.items():
+            yield OpenRequest(entry(id, call, allowed[call["name"]]), None, pause, tuple(calls))

@@ -18,9 +18,11 @@ from agentpatterns._approval.decisions import (
     CheckedDecision,
     Request,
     details_of,
+    lets_it_run,
     refuse,
 )
-from agentpatterns._approval.pause import await_verdict
+from agentpatterns._approval.declared_arguments import DeclaredArguments
+from agentpatterns._approval.pause import await_verdict, close_request
 from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
@@ -37,7 +39,8 @@ _OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
 class CallPlan(TypedDict):
     """Plain data that goes with one call: its idempotency key and, if it needs one, its request.
 
-    `problems` are those of arguments so wrong that the policy could not be applied to them.
+    `problems` are those of arguments that the tool does not declare, or that are so wrong that
+    the policy could not be applied to them.
     """
 
     key: str
@@ -54,12 +57,19 @@ class Clearance:
         instead: The result to use without running the tool, if there is one.
         details: For `ctx.pass_up`.
         edited: Whether the arguments are the reviewer's.
+        request_id: Of the request that let the call run, if it needed one.
     """
 
     call: ToolCall
     instead: ToolMessage | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     edited: bool = False
+    request_id: str | None = None
+
+    def finish(self) -> Flow[None]:
+        """Close the request, once the call has a result for the model."""
+        if self.request_id:
+            yield from close_request(self.request_id)
 
     def annotated(self, result: ToolMessage) -> ToolMessage:
         """The tool's result, which for an edited call first tells the model what really ran."""
@@ -88,6 +98,7 @@ class ToolReview:
         if not isinstance(given, Mapping):
             raise TypeError('interrupt_on must be a dict by tool name, such as {"refund": True}.')
         self._tools = tools
+        self._declared = {name: DeclaredArguments(tool) for name, tool in tools.items()}
         self._policies: dict[str, _Policy] = {}
         for name, config in given.items():
             if name not in tools:
@@ -105,6 +116,8 @@ class ToolReview:
         `runtime` gives what the tool would get. It is called only for a tool in `interrupt_on`.
         """
         tool = self._tools[tool_call["name"]]
+        if undeclared := self._declared[tool.name].problems(tool_call["args"]):
+            return {"key": "", "problems": undeclared}
         named: ToolCall = {**tool_call, "name": tool.name}
         policy = self._policies.get(tool.name)
         description = None
@@ -142,16 +155,28 @@ class ToolReview:
             return Clearance(tool_call, error_result(tool_call, bad_arguments(plan["problems"])))
         if "request" not in plan:
             return Clearance(tool_call)
-        request, schema = plan["request"], self._tools[tool_call["name"]].tool_call_schema
-        shown = schema if isinstance(schema, dict) else schema.model_json_schema()  # type: ignore[union-attr]
-        verdict = yield from await_verdict(request, shown, partial(_check_edit, schema))
+        request, tool = plan["request"], self._tools.get(tool_call["name"])
+        schema: Any = tool.tool_call_schema if tool else {}  # a deploy may have removed the tool
+        shown = schema if isinstance(schema, dict) else schema.model_json_schema()
+        verdict = yield from await_verdict(request, shown, partial(self._check_edit, tool))
         decision, details = verdict["decision"], details_of(verdict)
-        if decision["type"] == "approve":
-            return Clearance({**tool_call, "args": request["args"]}, details=details)
-        if decision["type"] == "edit":
-            args = decision["edited_action"]["args"]
-            return Clearance({**tool_call, "args": args}, details=details, edited=True)
-        return Clearance(tool_call, _in_place_of(tool_call, decision), details)
+        if not lets_it_run(decision):
+            return Clearance(tool_call, _in_place_of(tool_call, decision), details)
+        edited = decision.get("edited_action")
+        approved: ToolCall = {**tool_call, "args": (edited or request)["args"]}
+        if tool is None or tool.name != request["name"]:
+            problems = [f"There is no longer a tool {request['name']!r}"]
+        else:  # it may no longer take an argument that the reviewer saw
+            problems = self._declared[tool.name].problems(approved["args"])
+        instead = error_result(tool_call, bad_arguments(problems)) if problems else None
+        return Clearance(approved, instead, details, bool(edited), verdict["id"])
+
+    def _check_edit(self, tool: BaseTool | None, args: dict[str, Any]) -> None:
+        problems = tool and (
+            self._declared[tool.name].problems(args) or _as_read_by(tool.tool_call_schema, args)[1]
+        )
+        if problems:
+            refuse(f"The edited arguments do not fit the tool: {'; '.join(problems)}")
 
 
 def _read_policy(argument: str, config: object) -> _Policy:
@@ -201,12 +226,6 @@ def _as_read_by(schema: object, args: dict[str, Any]) -> tuple[dict[str, Any], l
         return args, problems_of(error)
     numbers = {name: parsed[name] for name in args if isinstance(parsed.get(name), int | float)}
     return {**args, **numbers}, []
-
-
-def _check_edit(schema: object, args: dict[str, Any]) -> None:
-    _, problems = _as_read_by(schema, args)
-    if problems:
-        refuse(f"The edited arguments do not fit the tool: {'; '.join(problems)}")
 
 
 def _in_place_of(tool_call: ToolCall, decision: CheckedDecision) -> ToolMessage:

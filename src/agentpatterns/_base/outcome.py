@@ -65,6 +65,7 @@ class Outcome(TypedDict):
     steps: NotRequired[list[dict[str, str]]]
     unfinished: NotRequired[list[int]]
     unreduced: NotRequired[list[Any]]
+    unwritten: NotRequired[dict[str, Any]]
 
 
 def outcome(status: Status, reason: str | None = None, **details: Any) -> Outcome:

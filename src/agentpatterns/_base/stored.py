@@ -25,6 +25,7 @@ LASTING_NAMESPACE = "agentpatterns-lasting-"  # what nested graphs keep from tur
 CLAIMS_NAMESPACE = "agentpatterns-ledger-"
 LEASE_NAMESPACE = "agentpatterns-lease"
 WORK_NAMESPACE = "agentpatterns-work"
+REQUESTS_NAMESPACE = "agentpatterns-requests"
 
 # In the metadata of the checkpoints below a pattern. Those of version 1 have none.
 FORMAT_KEY, FORMAT_VERSION = "agentpatterns_format", 2
@@ -36,14 +37,19 @@ SECONDS_MEMO = "seconds"
 SENTENCES_MEMO = "sentences"
 TOOL_RESULTS_MEMO = "witnessed"
 
-# The titles of a thread's claims, and the slots of a request's.
-FILED_INDEX = "filed"
-TERMS, POSITION, VERDICT = "terms", "position", "verdict"
+# The slots of a request's claims, which have its id for a title, and those of its states.
+ENTRY, VERDICT, SET_ASIDE = "entry", "verdict", "set_aside"
+STATES_SUFFIX, GATE_PATH, BASELINE = "-states", "path", "baseline"
+REQUEST_VERSION = 2
+APPLIED_KEY = "agentpatterns_applied"  # in the metadata of the checkpoint with a request's update
+
+# Requests of version 1, which are only read.
+FILED_INDEX, TERMS, POSITION = "filed", "terms", "position"
+APPROVALS_NAMESPACE = ("agentpatterns", "approvals")
 
 # In the store.
-APPROVALS_NAMESPACE = ("agentpatterns", "approvals")
+INBOX_NAMESPACE = ("agentpatterns", "inbox")
 BUDGET_NAMESPACE = ("agentpatterns", "budget")
-FILED_VERSION = 1
 
 # Marks on messages and pauses.
 FEEDBACK_ID = "feedback-"  # begins the id of a rejected draft, and of the message with its problems

@@ -10,6 +10,7 @@ from langgraph.constants import END, START
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
 from langgraph.types import Overwrite
 
 from agentpatterns._base.values import typed_dict
@@ -84,6 +85,24 @@ def is_reserved_node_name(name: str) -> bool:
 def saver_of(graph: Any, config: RunnableConfig) -> Any:
     """The saver that a root graph would run with, which knows the types of its state."""
     return None if graph.checkpointer is True else graph._resolve_checkpointer(config)
+
+
+def saver_for_all_of(graph: Any, config: RunnableConfig) -> Any:
+    """`saver_of`, which under a strict serializer also knows the types of the graphs inside."""
+    saver = saver_of(graph, config)
+    if saver and graph._serde_allowlist is not None:
+        for _, below in graph.get_subgraphs(recurse=True):
+            saver = (
+                below._apply_checkpointer_allowlist(saver) if isinstance(below, Pregel) else saver
+            )
+    return saver
+
+
+def store_of(graph: Any, config: Any) -> BaseStore | None:
+    """The store that a graph would run with: its caller's, as on a graph server, or its own."""
+    runtime = config.get("configurable", {}).get("__pregel_runtime")
+    store: BaseStore | None = (runtime and runtime.store) or graph.store
+    return store
 
 
 def with_detached_node(graph: Any, name: str) -> Any:

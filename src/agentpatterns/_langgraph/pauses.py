@@ -1,14 +1,17 @@
 """How LangGraph pauses a task, and hands it the answer."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.pregel._task_status import read_task_statuses
 from langgraph.types import Command, Interrupt, interrupt
 
 from agentpatterns._base.flow import Flow, method, sleep
 from agentpatterns._base.scope import setting
 from agentpatterns._base.values import same
 from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.records import Thread
+from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import task_namespace
 
 NO_ANSWER: Any = object()
@@ -34,6 +37,11 @@ class FirstPause:
     def root_checkpoint_id(self) -> str:
         return str(self._root.checkpoint["id"])
 
+    @property
+    def was_shown(self) -> bool:
+        """Whether the thread is paused at it, as an earlier run left it."""
+        return self.id in self._root._pending_interrupts()
+
     def addressed_answer(self) -> Any:
         """The answer that was sent under this pause's id, in this run or an earlier one."""
         if self._scratchpad.resume:
@@ -47,7 +55,7 @@ class FirstPause:
         is_bare = isinstance(command, Command) and not setting(_RESUME_MAP)
         if not (is_bare and command.resume is not None):
             return NO_ANSWER
-        if self.id not in self._root._pending_interrupts():
+        if not self.was_shown:
             return NO_ANSWER
         answer = self._scratchpad.get_null_resume(True)
         return NO_ANSWER if answer is None else answer
@@ -75,6 +83,24 @@ class FirstPause:
             answers.pop()  # LangGraph offers a repeat of the first answer to the next pause
         answers[:1] = [answer]
         interrupt(None)
+
+
+class LatestCheckpoint(NamedTuple):
+    """`pauses` has the value of each interrupt that waits for an answer, by id."""
+
+    id: str
+    created_at: str
+    pauses: dict[str, Any]
+
+
+def latest_checkpoint(thread: Thread) -> Flow[LatestCheckpoint]:
+    """Unlike `get_state`, it also finds the pauses of nodes that the graph no longer has."""
+    address = {"configurable": {"thread_id": thread.id, "checkpoint_ns": ""}}
+    if (saved := (yield from storage_call(thread.saver, "get_tuple", address))) is None:
+        return LatestCheckpoint("", "", {})
+    tasks = read_task_statuses(saved.pending_writes or ()).values()
+    pauses = {pause.id: pause.value for task in tasks for pause in task.pending_interrupts}
+    return LatestCheckpoint(saved.checkpoint["id"], saved.checkpoint["ts"], pauses)
 
 
 def resuming_strictly(config: RunnableConfig) -> RunnableConfig:

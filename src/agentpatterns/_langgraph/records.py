@@ -30,7 +30,12 @@ from agentpatterns._base.flow import Flow, perform
 from agentpatterns._base.scope import ScopeKey, current_config, setting
 from agentpatterns._base.stored import CLAIMS_NAMESPACE
 from agentpatterns._langgraph.savers import from_storage, storage_call
-from agentpatterns._langgraph.tasks import checkpointer_of, effective_config, task_origin
+from agentpatterns._langgraph.tasks import (
+    CHECKPOINTER,
+    checkpointer_of,
+    effective_config,
+    task_origin,
+)
 
 _CHECKPOINT_ID = "00000000-0000-6000-8000-000000000000"
 _METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
@@ -93,7 +98,8 @@ class Thread:
     def adopt(self, config: RunnableConfig) -> RunnableConfig:
         """Have a run that is not checkpointed keep its records with this thread."""
         scope = _THREAD.setting(self, effective_config(config))
-        return {**config, "configurable": {**config.get("configurable", {}), **scope}}
+        given = {k: v for k, v in config.get("configurable", {}).items() if k != CHECKPOINTER}
+        return {**config, "configurable": {**given, **scope}}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langchain_core.tracers.log_stream import LogStreamCallbackHandler
+from langgraph.channels import LastValue
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.types import Command
@@ -138,6 +139,14 @@ class RootRun:
         """As they are in this superstep, or None if the graph has no such key."""
         channel = self._loop.channels.get("messages")
         return channel and (channel.get() if channel.is_available() else [])
+
+    def values(self) -> dict[str, Any]:
+        """The keys that have a value, as they are in this superstep."""
+        channels, keys = self._loop.channels, self._loop.stream_keys
+        return {key: channels[key].get() for key in keys if channels[key].is_available()}
+
+    def reduces(self, key: str) -> bool:
+        return not isinstance(self._loop.channels[key], LastValue)
 
     def shared(self, make: Callable[[], T]) -> T:
         """One `make()` for all the tasks of the run."""

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Literal, Unpack
 
 from langgraph.constants import END
-from langgraph.runtime import get_runtime
 
 from agentpatterns._approval.decisions import Request, Terms, details_of
-from agentpatterns._approval.filing import FiledRequests
+from agentpatterns._approval.filing import ThreadRequests
 from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here
+from agentpatterns._approval.identity import GateIdentity
+from agentpatterns._approval.late_update import note_baseline
 from agentpatterns._approval.pause import (
     approved_args,
     await_verdict,
     check_edit,
+    close_request,
+    has_finished,
     rejection_in,
     run_action,
 )
@@ -26,22 +29,22 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.validation import require_choice, require_number
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.node import ENDING, Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import lasting_identity
 from agentpatterns._core.turns.idempotency import key_in_task
-from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import checkpoints_saved
 
 REVIEW, ON_PENDING = "review", "on_pending"
 
 _KEY = Var[Any]("_key", None)
 _REQUEST = Var[Request | None]("_request", None)  # None if the action needs no approval
-# The name of the gate whose `when` said so.
-_EXEMPTED_BY = Var[str | None]("_exempted_by", None)
+# The gate whose `when` said so: its name and code or, from version 0.1, only its name.
+_EXEMPTED_BY = Var[dict[str, Any] | str | None]("_exempted_by", None)
+_LIBRARY_KEYS = ("messages", "outcome", "outcomes", "active_agent")
 
 
 def make_approval_gate(
@@ -57,20 +60,20 @@ def make_approval_gate(
 ) -> Graph[Context]:
     """Run `action` only after a person approves it, with exactly what they saw or edited.
 
-    List requests with `pending_approvals`, and decide them with `resolve_approval`. A paused run
-    also takes `Command(resume=decision)`, which cannot detect a repeat. The pause has the
-    `per_call` payload of LangChain's `HumanInTheLoopMiddleware`. A decision is `approve`, `reject`
-    or, if the request has `args`, `edit`. Anything else raises `InvalidDecisionError` and leaves
-    the request open. Nothing that the user writes is ever a decision.
+    List requests with `pending_approvals` or `list_approvals`. Decide them with `resolve_approval`,
+    or with `Command(resume={request_id: decision})`, which also resolves a filed request when the
+    outermost graph is a pattern. The pause has the `per_call` payload of LangChain's
+    `HumanInTheLoopMiddleware`. A decision is `approve`, `reject` or, if the request has `args`,
+    `edit`. Anything else raises `InvalidDecisionError` and leaves the request open. Nothing that
+    the user writes is ever a decision.
 
     An approved action can run more than once, if it raises or its process dies. It has the same
     `idempotency_key()` each time: pass that to whatever has the effect.
 
-    LangGraph tells apart the graphs that one node invokes by the order in which they start. The
-    library tells apart the patterns that a `ToolNode`'s tools invoke. Otherwise, if that order can
-    change, give each gate a node or a `Send` of its own. A gate that is resumed where a gate of
-    another `name` stopped raises and runs nothing. Gates of one name, such as two with a lambda for
-    an action and no `name`, may swap their requests. A filed request goes by its node alone.
+    A decision runs only the gate that asked for it. A gate is known by its `name` or, if it was
+    given none, by its action's name and code. If a deploy or a resume puts another gate in its
+    place, an approval raises and runs nothing. If one node invokes several gates in an order that
+    can change, give each a node or a `Send` of its own.
 
     Args:
         action: The step to guard.
@@ -78,22 +81,24 @@ def make_approval_gate(
         describe: `state -> str`, the text for the reviewer; or `state -> dict`, the request's
             `args`. Those are state keys, laid over the state that the action gets. An edit may
             change any of them, and nothing else; its values must fit their keys' types.
+            Without it, `args` has all the state's own keys, and the text has the user's message.
         mode: `"interrupt"` pauses the run, and a new user message cancels the request.
             `"pending"` files the request and ends the turn, so that the conversation goes on. It
             needs a store too, and a gate that `get_graph(xray=True)` shows. An open request of
-            this thread and gate with equal, non-empty `args` is reused. The action of a filed
-            request cannot pause, but may hold a pending gate of its own.
+            this thread and gate with equal `args` and text is reused, unless `describe` gives a
+            string. The action of a filed request cannot pause, but may hold a pending gate.
         expires_after: Seconds after which the request is no longer listed and decisions are stale.
             Resuming a run that is paused at it then runs `on_rejected`, with the reason `expired`.
         on_rejected: Runs in place of the action.
         on_pending: Runs when a request has been filed.
         **options: See `GraphOptions`. `name` is also the name in the request, and is by default
-            the action's. Keep it while runs are paused.
+            the action's. Keep it while requests are open.
 
     Returns:
         A graph that ends as the action does, or `rejected` (the reason is the reviewer's message),
         or `pending` (with the detail `request_id`). The detail `approvals` lists each decision as
-        `{"id", "type", "by", "at"}`, and passes up through enclosing patterns.
+        `{"id", "type", "by", "at"}`, and passes up through enclosing patterns. A request that a
+        new message cancelled is listed in that turn's outcome, with the type `cancelled`.
 
     Example:
         >>> from langgraph.checkpoint.memory import InMemorySaver
@@ -109,10 +114,11 @@ def make_approval_gate(
         ...     checkpointer=InMemorySaver(),
         ... )
         >>> config = {"configurable": {"thread_id": "1"}}
-        >>> gate.invoke({"amount": 1200}, config)["__interrupt__"][0].value["args"]
+        >>> [pause] = gate.invoke({"amount": 1200}, config)["__interrupt__"]
+        >>> pause.value["args"]
         {'amount': 1200}
         >>> edit = {"type": "edit", "edited_action": {"args": {"amount": 600}}}
-        >>> gate.invoke(Command(resume=edit), config)["messages"][-1].text
+        >>> gate.invoke(Command(resume={pause.id: edit}), config)["messages"][-1].text
         'Refunded Rs 600.'
     """
     condition = UserFunction.optional("when", when, "state -> bool")
@@ -120,26 +126,29 @@ def make_approval_gate(
     require_choice("mode", mode, ("interrupt", "pending"))
     require_number("expires_after", expires_after, above=0)
     pattern = Pattern(GATE, **options)
-    name = options.get("name") or _name_of(action)
-    review = _Review(name, condition, description, expires_after, files=mode == "pending")
+    gate = GateIdentity.of(action, options.get("name"))
+    review = _Review(gate, condition, description, expires_after, files=mode == "pending")
     pattern.declare(_KEY, _REQUEST, _EXEMPTED_BY)
     pattern.node(REVIEW, review.begin, to=[ACTION, ON_PENDING] if review.files else [ACTION])
     steps = [
-        pattern.step(ACTION, action, partial(_act, name), to=[ON_REJECTED, END]),
+        pattern.step(
+            ACTION, action, partial(_act, gate, describe is not None), to=[ON_REJECTED, END]
+        ),
         pattern.closing(ON_REJECTED, on_rejected),
     ]
     if review.files:
-        steps.append(pattern.closing(ON_PENDING, on_pending))
+        steps.append(pattern.closing(ON_PENDING, on_pending, _tell_of_filing))
     else:
         as_child(ON_PENDING, on_pending)  # unused in this mode, but a wrong one is still wrong
-    return pattern.compile(bound=any_of(*(step.bound for step in steps)), supersteps=3)
+    bound = any_of(*(step.bound for step in steps))
+    return pattern.compile(bound=bound, supersteps=3, handle=gate)
 
 
 @dataclass(frozen=True)
 class _Review:
     """Makes the request in a superstep of its own, so that a resume cannot change it."""
 
-    name: str
+    gate: GateIdentity
     when: UserFunction | None
     describe: UserFunction | None
     expires_after: float | None
@@ -150,32 +159,44 @@ class _Review:
         ctx.pass_up({"approvals": []})
         if self.when and (yield from self.when(ctx.view())) is False:
             ctx[_KEY] = yield from _key(ctx)
-            ctx[_EXEMPTED_BY] = self.name
+            ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
-        request = yield from self._request(ctx)
+        description, args, shown = yield from self._described(ctx)
+        request = yield from self._request(ctx, description, args)
         if self.files:
             yield from checkpoints_saved()  # or a crash would file it again, under another key
-            request_id = yield from _filed_requests().file(request, path_to_here())
+            request_id = yield from _requests_to_file_in().file(request, path_to_here(), shown)
             return ctx.close_with(ON_PENDING, outcome("pending", request_id=request_id))
         ctx[_KEY] = request["key"]
         ctx[_REQUEST] = request
         return ACTION
 
-    def _request(self, ctx: NodeContext) -> Flow[Request]:
-        description, args = yield from self._described(ctx)
+    def _request(self, ctx: NodeContext, description: str, args: dict[str, Any]) -> Flow[Request]:
+        name, code = self.gate.name, self.gate.code
         terms = Terms(
             allowed=["approve", "edit", "reject"] if args else ["approve", "reject"],
-            name=None if self.files else self.name,  # a filed request has no payload to match
+            name=None if self.files else name,  # a filed request has no payload to match
             editable=list(args),
             expires_at=self.expires_after and time.time() + self.expires_after,
         )
         key = yield from _key(ctx, description, args)
-        return Request(key=key, name=self.name, args=args, description=description, terms=terms)
+        return Request(
+            key=key, name=name, code=code, args=args, description=description, terms=terms
+        )
 
-    def _described(self, ctx: NodeContext) -> Flow[tuple[str, dict[str, Any]]]:
-        described = (yield from self.describe(ctx.view())) if self.describe else {}
+    def _described(self, ctx: NodeContext) -> Flow[tuple[str, dict[str, Any], object]]:
+        """The description, the args, and what an equal request has too, if there can be one."""
+        heading = f"Action requires approval\n\nAction: {self.gate.name}"
+        if self.describe is None:
+            args = {k: v for k, v in ctx.keys.typed(ctx.state).items() if k not in _LIBRARY_KEYS}
+            if args.get("structured_response") is None:  # one that a step parsed is the user's data
+                args.pop("structured_response", None)
+            asked = last_user_message(ctx.messages)
+            message = f"\nMessage: {asked.text}" if asked else ""
+            return heading + message + _args_line(args), args, [args, asked and asked.content]
+        described = yield from self.describe(ctx.view())
         if isinstance(described, str):
-            return described, {}
+            return described, {}, None
         if not isinstance(described, Mapping):
             raise MisuseError(
                 f"describe returned a {type(described).__name__}. "
@@ -183,37 +204,66 @@ class _Review:
             )
         if unknown := [key for key in described if key not in ctx.keys.hints]:
             raise ctx.keys.unknown(unknown[0])
-        shown = f"\nArgs: {dict(described)}" if described else ""
-        return f"Action requires approval\n\nAction: {self.name}{shown}", dict(described)
+        args = dict(described)
+        return heading + _args_line(args), args, [args]
 
 
-def _act(name: str, ctx: NodeContext) -> Flow[Next]:
-    # The pause and the action share a task, so the request is listed until the action has ended,
-    # and a rewind finds no checkpoint that is approved and not yet paid.
+def _args_line(args: dict[str, Any]) -> str:
+    return f"\nArgs: {args}" if args else ""
+
+
+def _tell_of_filing(ctx: NodeContext) -> Flow[Next]:
+    result = yield from ctx.run()
+    ctx.keep(result)
+    if ending := ctx[ENDING]:
+        note_baseline(_requests_to_file_in(), ending["request_id"], ctx.state, dict(result.writes))
+    return ending
+
+
+def _act(gate: GateIdentity, is_described: bool, ctx: NodeContext) -> Flow[Next]:
+    # The pause and the action share a task, so a rewind finds no checkpoint that is approved and
+    # not yet paid.
     args: dict[str, Any] = {}
+    verdict = None
     if request := ctx[_REQUEST]:
+        _require_same_gate(request, gate)
         schema = _schema_of(request["args"])
         check = partial(check_edit, ctx.keys, {**ctx.state, **request["args"]})
         verdict = yield from await_verdict(request, schema, check)
-        _require_same_gate(request["name"], name)
         ctx.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
             return ctx.close_with(ON_REJECTED, rejection)
         args = approved_args(ctx.keys, request["args"], verdict["decision"])
-    elif exempted_by := ctx[_EXEMPTED_BY]:  # not every stored run has it
-        _require_same_gate(exempted_by, name)
-    result = yield from run_action(ctx, name, ctx[_KEY], args, args)
+        yield from _keep_path(verdict["id"])
+    elif by := ctx[_EXEMPTED_BY]:  # not every stored run has it
+        _require_same_gate({"name": by} if isinstance(by, str) else by, gate)
+    # A model may be shown the call, and so only the keys that `describe` chose.
+    result = yield from run_action(ctx, gate.name, ctx[_KEY], args, args if is_described else {})
+    if verdict and has_finished(result):
+        yield from close_request(verdict["id"])
     ctx.keep(result)
     return result.ending()
 
 
-def _require_same_gate(stopped_in: str, resumed_in: str) -> None:
-    if stopped_in != resumed_in:
+def _keep_path(request_id: str) -> Flow[None]:
+    """If the action fails and the thread moves on, it can then be retried like a filed one."""
+    try:
+        gate_path = path_to_here()
+    except MisuseError:  # x-ray does not show the gate
+        return
+    if requests := ThreadRequests.current():
+        yield from requests.keep_path(request_id, gate_path)
+
+
+def _require_same_gate(stopped_in: Mapping[str, Any], resumed_in: GateIdentity) -> None:
+    if not resumed_in.made(stopped_in):
+        name = stopped_in["name"]
+        other = "one with another action" if name == resumed_in.name else repr(resumed_in.name)
         raise MisuseError(
-            f"The run stopped in the gate {stopped_in!r} but resumed in {resumed_in!r}, so nothing "
-            "ran. A resumed node must invoke the same graphs in the same order: give each gate a "
-            f"node of its own. If you renamed the gate or its action, pass name={stopped_in!r}. "
-            "Then resume again, with retry=True if you use resolve_approval."
+            f"The run stopped in the gate {name!r} but resumed in {other}, so nothing ran. A "
+            "resumed node must invoke the same graphs in the same order: give each gate a node of "
+            f"its own. If you renamed the gate or changed its action, pass name={name!r}. Then "
+            "resume again, with retry=True if you use resolve_approval."
         )
 
 
@@ -224,21 +274,16 @@ def _key(ctx: NodeContext, *shown: object) -> Flow[str]:
     return lasting_identity([shown, state, asked and asked.text], key_in_task())
 
 
-def _filed_requests() -> FiledRequests:
-    thread, store = Thread.current(), get_runtime().store
-    if thread is None or store is None:
+def _requests_to_file_in() -> ThreadRequests:
+    requests = ThreadRequests.current()
+    if requests is None or requests.store is None:
         raise MisuseError(
             'A gate with mode="pending" needs a checkpointer and a store. Pass '
-            f"{'checkpointer=' if thread is None else 'store='} to the outermost graph."
+            f"{'checkpointer=' if requests is None else 'store='} to the outermost graph."
         )
-    return FiledRequests(store, thread)
+    return requests
 
 
 def _schema_of(args: Mapping[str, Any]) -> dict[str, Any]:
     properties = {key: {"title": key} for key in args}
     return {"type": "object", "properties": properties, "additionalProperties": False}
-
-
-def _name_of(action: Step) -> str:
-    name = getattr(action, "name", None) or getattr(action, "__name__", None)
-    return name if isinstance(name, str) and name.isidentifier() else ACTION

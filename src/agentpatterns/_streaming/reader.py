@@ -10,7 +10,7 @@ from langgraph.types import Command
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.values import fields_of
-from agentpatterns._core.limits.visibility import AUDIBLE, SPOKEN, VISIBILITY
+from agentpatterns._core.limits.visibility import ANNOUNCE_EARLY, AUDIBLE, SPOKEN, VISIBILITY
 from agentpatterns._core.messages.portable import standard
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.turns.turn import SHOWN_WORDS
@@ -40,6 +40,7 @@ class Reader:
         self._queue = ReplyQueue()
         self.config = listening(config, *more)
         self.config["configurable"].update(SHOWN_WORDS.setting(self._queue.shown, self.config))
+        self.config["configurable"].update(ANNOUNCE_EARLY.setting(self._queue.publish, self.config))
         self._visibilities: dict[Path, str | None] = {}
         self._begun: set[Path] = set()
 

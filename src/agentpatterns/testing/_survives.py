@@ -215,7 +215,8 @@ class _Trial:
         elif self.resume is None:
             return False
         elif requests := await apending_approvals(graph, config):
-            await aresolve_approval(graph, config, requests[0].id, self.resume, retry=True)
+            first = next((one for one in requests if one.decision is None), requests[0])
+            await aresolve_approval(graph, config, first.id, self.resume, retry=True)
         elif state.interrupts:
             answers = {pause.id: self.resume for pause in state.interrupts}
             await graph.ainvoke(Command(resume=answers), config)

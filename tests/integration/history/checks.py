@@ -7,6 +7,7 @@ from tests.integration.history.operations import MESSAGES, Operation
 
 # The ends that a fault explains. Any decision may be stale, and a filed one is refused in a pause.
 USUAL_ENDS = {"answered", "nothing to do", "StaleApprovalError", "ThreadBusyError"}
+REVIEWED = ("reviewed", "refund", "filed")
 ENDS_AFTER = {
     "kill": "killed",
     "storage error": "StorageError",
@@ -29,6 +30,7 @@ class ThreadHistory:
         yield from self._lost_or_doubled_messages()
         yield from self._repeated_effects()
         yield from self._forgotten_effects()
+        yield from self._unapproved_effects()
 
     def _lines(self, event):
         return [line for line in self.diary if line["event"] == event]
@@ -40,6 +42,8 @@ class ThreadHistory:
                 continue
             # An apology may be an earlier run's, which this one only found or handed up.
             if end == "apologised" and operation.action not in MESSAGES and self._model_failed():
+                continue
+            if operation.action == "carry on" and "but resumed in" in end:  # after a deploy
                 continue
             if end not in USUAL_ENDS:
                 yield f"{operation} ended with {end}"
@@ -83,9 +87,20 @@ class ThreadHistory:
                     if asker_of(intent) != line["asked"]:
                         yield f"the model of {line['asked']!r} did not see {intent!r}"
                 finished.update(line["paid"])
-        for line in self._lines("effect"):
-            if line["intent"].startswith("filed") and not self.paid[line["intent"]]:
-                yield f"{line['intent']!r} was paid, and is neither listed nor in the thread"
+        given_up = {line["intent"] for line in self._lines("given up")}
+        for intent in {line["intent"] for line in self._lines("effect")} - given_up:
+            if intent.startswith("filed") and not self.paid[intent]:
+                yield f"{intent!r} was paid, and is neither listed nor in the thread"
+
+    def _unapproved_effects(self):
+        """Whatever is deployed, an action runs only with the name and arguments that were shown."""
+        approved = set()
+        for line in self.diary:
+            name, intent = line.get("name"), line.get("intent", "")
+            if line["event"] == "approval":
+                approved.add((name, intent))
+            elif name and intent.startswith(REVIEWED) and (name, intent) not in approved:
+                yield f"{name!r} ran for {intent!r}, which nobody approved"
 
 
 def asker_of(intent):

@@ -6,6 +6,8 @@ from random import Random
 THREADS = 4
 MESSAGES = ("chat", "buy", "foreign", "reviewed", "refund", "filed")  # the shop's routes
 DECISIONS = ("approve", "reject")
+DEPLOYS = ("first", "renamed", "wrapped", "reordered")  # what each version does to the gates
+DEPLOY_RATE = 0.1  # how often a thread meets another version than at its last operation
 
 ACTIONS = {**dict.fromkeys(MESSAGES, 2), "approve": 7, "reject": 1, "carry on": 3}  # by weight
 # The weight of each fault, and about how many points a turn has at which it can strike.
@@ -27,6 +29,7 @@ class Operation:
     action: str
     fault: str | None = None
     point: int = 0
+    deploy: str = DEPLOYS[0]
 
     @property
     def text(self):
@@ -37,8 +40,12 @@ class Operation:
 def generate(seed, numbers):
     """An operation for each of `numbers`, on a few threads that no other range has."""
     random = Random(f"{seed} {numbers.start}")
+    releases, deployed = Random(f"{seed} {numbers.start} deploys"), {}
     for number in numbers:
         thread = f"{seed}-{numbers.start}-{random.randrange(THREADS)}"
         [action] = random.choices(list(ACTIONS), ACTIONS.values())
         [fault] = random.choices(list(FAULTS), [weight for weight, _ in FAULTS.values()])
-        yield Operation(number, thread, action, fault, random.randint(1, FAULTS[fault][1]))
+        if thread not in deployed or releases.random() < DEPLOY_RATE:
+            deployed[thread] = releases.choice(DEPLOYS)
+        point = random.randint(1, FAULTS[fault][1])
+        yield Operation(number, thread, action, fault, point, deployed[thread])

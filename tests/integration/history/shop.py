@@ -7,7 +7,7 @@ import re
 import threading
 from collections import Counter
 from contextlib import closing
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from itertools import islice
 
 from langchain.agents import create_agent
@@ -16,7 +16,7 @@ from langchain_core.tools import tool
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.integration import workers
-from tests.integration.history.operations import DECISIONS, MESSAGES
+from tests.integration.history.operations import DECISIONS, DEPLOYS, MESSAGES
 
 APOLOGY = "Sorry."
 
@@ -42,34 +42,39 @@ class Shop:
         ]:
             for name in names:
                 self._make_fallible(type(storage), f"a{name}" if connection.is_async else name)
-        self.graph = self._build()
+        self._graphs = {deploy: self._build(deploy) for deploy in DEPLOYS}
+        self.graph = self._graphs[DEPLOYS[0]]
 
-    def _build(self):
+    def _build(self, deploy):
         @tool
         def charge(intent: str) -> str:
             """Charge the card."""
-            return self._pay(intent)
+            return self._pay("charge", intent)
 
-        def gate(mode):
-            return ap.make_approval_gate(
-                lambda state: self._pay(state["intent"]),
-                describe=lambda state: {"intent": f"{question(state['messages'])} a"},
+        def gate(name, mode):
+            step = ap.make_approval_gate(
+                lambda state: self._pay(name, state["intent"]),
+                describe=lambda state: {"intent": f"{question(state['messages'])} {name}"},
                 mode=mode,
-                name=mode,
+                name=name,
                 state_schema=Payment,
             )
+            return ap.with_recovery(step) if deploy == "wrapped" else step
 
         def agent(**options):
             return ap.make_tool_agent_subgraph(model, [charge], **options)
 
         model = ScriptedChatModel(self._reply)
+        node = "settle" if deploy == "renamed" else "pay"
+        one, other = ("credit", "cash") if deploy == "reordered" else ("cash", "credit")
+        refunds = {node: gate(one, "interrupt"), "rest": gate(other, "interrupt")}
         steps = {
             "chat": agent(),
             "buy": ap.make_guardrails(agent()),
             "foreign": create_agent(model, [charge]),
             "reviewed": agent(interrupt_on={"charge": True}),
-            "refund": ap.make_pipeline({"pay": gate("interrupt"), "tell": agent()}),
-            "filed": gate("pending"),
+            "refund": ap.make_pipeline({**refunds, "tell": agent()}),
+            "filed": ap.make_pipeline({node: gate(one, "pending")}),
         }
         routes = {name: ap.Route(step, when=f"^{name} ") for name, step in steps.items()}
         return ap.with_recovery(
@@ -91,9 +96,9 @@ class Shop:
                 return [tool_call("charge", intent=f"{asked} {item}") for item in items]
         return "Done."
 
-    def _pay(self, intent):
+    def _pay(self, name, intent):
         self._pass_point()
-        self._note("effect", intent=intent, key=ap.idempotency_key())
+        self._note("effect", name=name, intent=intent, key=ap.idempotency_key())
         self._pass_point()
         return f"Paid <{intent}>"
 
@@ -145,17 +150,36 @@ class Shop:
     def perform(self, operation):
         """Say how it ended: "answered", "apologised", "cancelled" or "nothing to do"."""
         self._operation, self._points, self._cancel = operation, 0, None
+        self.graph = self._graphs[operation.deploy]
         config, call = on(operation.thread), self._connection.call
         if operation.action in MESSAGES:
             return self._run(self.graph, "invoke", {"messages": operation.text}, config)
         if operation.action in DECISIONS:
             for request in call(ap, "pending_approvals", self.graph, config)[:1]:
-                decision = request.decision or {"type": operation.action}
-                arguments = (self.graph, config, request.id, decision)
-                return self._run(ap, "resolve_approval", *arguments, retry=True)
+                return self._decide(request, request.decision or {"type": operation.action}, config)
         elif (state := call(self.graph, "get_state", config)).tasks and not state.interrupts:
             return self._run(self.graph, "invoke", None, config)
         return "nothing to do"
+
+    def _decide(self, request, decision, config):
+        """A request that can no longer be carried out is rejected, or given up if it is decided."""
+        resolve = partial(self._run, ap, "resolve_approval", self.graph, config, request.id)
+        if decision["type"] == "approve":
+            self._note("approval", name=request.name, intent=request.args["intent"])
+        try:
+            return resolve(decision, retry=True)
+        except ap.MisuseError:
+            if request.decision is None:
+                return resolve({"type": "reject"})
+            self._note("given up", intent=request.args["intent"])
+            return resolve(decision, give_up=True)
+        except ap.ThreadBusyError:  # the thread is paused at a later request, which goes first
+            *_, last = self._connection.call(ap, "pending_approvals", self.graph, config) or [
+                request
+            ]
+            if last.id == request.id:
+                raise
+            return self._decide(last, last.decision or {"type": self._operation.action}, config)
 
     def _run(self, owner, name, *args, **kwargs):
         if self._connection.is_async:

@@ -124,14 +124,14 @@ def test_in_order_when_sees_the_updates_before_it(run):
 def test_asking_again_for_a_rejected_call_counts_as_a_repeat(run):
     till = Till(run, cycle([pay(5)]))
     for _ in range(3):
-        till.resume(REJECT)
+        till.resume({till.pauses[0].id: REJECT})
     assert (ending(till.state), till.paid) == (("exhausted", "max_repeats"), [])
 
 
 def test_the_call_limit_holds_across_approvals(run):
     till = Till(run, map(pay, range(12)), max_model_calls=2)
     till.resume(APPROVE)
-    assert ending(till.resume(APPROVE)) == ("exhausted", "max_model_calls")
+    assert ending(till.resume({till.pauses[0].id: APPROVE})) == ("exhausted", "max_model_calls")
     assert (len(till.model.requests), till.paid) == (2, [0, 1])
 
 

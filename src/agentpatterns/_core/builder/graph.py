@@ -57,7 +57,7 @@ class PatternGraph(ReadsWholeMessages):
         invocation = Invocation(self, self.builder.spec, config, input)
         outlet = _Outlet(invocation, config)
         try:
-            input = run_sync(invocation.begin(_prepared(invocation, input)))
+            input = run_sync(invocation.begin(_prepared(invocation, input), kwargs.get("context")))
             chunks: Any = super().stream(input, invocation.own_config(input), **kwargs)
             with closing(chunks):
                 for chunk in filter(outlet.lets_out, chunks):
@@ -78,7 +78,9 @@ class PatternGraph(ReadsWholeMessages):
         invocation = Invocation(self, self.builder.spec, config, input)
         outlet = _Outlet(invocation, config)
         try:
-            input = await run_async(invocation.begin(_prepared(invocation, input)))
+            input = await run_async(
+                invocation.begin(_prepared(invocation, input), kwargs.get("context"))
+            )
             chunks: Any = super().astream(input, invocation.own_config(input), **kwargs)
             async with aclosing(chunks):
                 async for chunk in chunks:

@@ -42,6 +42,10 @@ T = TypeVar("T")
 
 _INVOCATION: "ScopeKey[Invocation | None]" = ScopeKey(None)
 
+# For features above the core. Each gets the outermost pattern's invocation, config, input and
+# context when its run on a thread starts, and gives the input to go on with.
+ON_START: "list[Callable[[Invocation, Any, Any, Any], Flow[Any]]]" = []
+
 
 class Invocation(ExitStack):
     """Lasts for one `invoke` or `stream`, so a pause ends it and the resume begins another."""
@@ -99,7 +103,7 @@ class Invocation(ExitStack):
                 self._shared[make] = make()
             return cast(T, self._shared[make])
 
-    def begin(self, input: Any) -> Flow[Any]:
+    def begin(self, input: Any, context: Any = None) -> Flow[Any]:
         """Start the turn, or join the one that is running. Give the input for LangGraph."""
         is_resumed = input is None or isinstance(input, Command)
         converses = "messages" in self.spec.keys.public and self.spec.data is None
@@ -121,6 +125,8 @@ class Invocation(ExitStack):
                 missing = self.turn.missing_from(overwritten(input.get("messages", []))[1])
         if not self._enclosing:
             self.watcher = CallWatcher(self.turn)
+            for hook in ON_START if self.turn.thread else ():
+                input = yield from hook(self, self._caller, input, context)
         if not self.is_root:
             yield from self.turn.note_start(task_namespace(self._caller))
         return self._with_missing(input, missing) if missing else input

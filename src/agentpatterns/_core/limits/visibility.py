@@ -13,6 +13,8 @@ from agentpatterns._langgraph.callbacks import feeds_messages_stream, mark_as_st
 VISIBILITY = "agentpatterns_voice"  # in metadata: unset, "speaking", "muted" or one of the next two
 GUARDED, GUARDED_SPEAKING = "guarded", "guarded speaking"  # as the first two, but heard by a guard
 AUDIBLE = (None, "speaking")
+# Tells a listening reader of a reply that was added before the graph began to run.
+ANNOUNCE_EARLY = ScopeKey[Callable[[BaseMessage], object] | None](None)
 LISTENING = ScopeKey(False)  # whether to announce replies
 SPOKEN = "agentpatterns_spoken"  # on the custom stream: ids that are not to be announced
 _ANNOUNCE_TO_GUARD = ScopeKey[Callable[[BaseMessage], None]](lambda message: None)

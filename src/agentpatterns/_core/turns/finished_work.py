@@ -8,6 +8,7 @@ when it finishes. A turn has one page of records, which are dicts with one of th
 - `result`: it finished;
 - `words`: a reader was shown this text, and then left;
 - `edit`: a guard replaced the user's message with this one, which had not reached the thread;
+- `review`: the run paused for a reviewer or, if False, a later turn has dealt with that;
 - `failed`: whether the task `task` raised, so that it handed up nothing of the calls below it;
 - `closed`: the run finished, and all before this that did not fail is where it was meant to be.
   If it holds a checkpoint's id, the run paused there, and that is so only if it was resumed.
@@ -48,6 +49,7 @@ class WorkLog:
         self._page: str | None = None
         self._records: list[Record] = []
         self._numbers = count()
+        self._is_review_taken = False
         self._failed_earlier: set[str] = set()
         self._tasks_with_calls: set[str] = set()
 
@@ -98,6 +100,17 @@ class WorkLog:
         if aged := self._carried_on:  # it must last as long as the checkpoints of this run
             self._carried_on = None
             yield from self._pages.keep(aged)
+
+    def take_review(self) -> Flow[bool]:
+        """Whether the page that was read ends in a pause for a reviewer that nobody dealt with."""
+        if self._found is None or self._is_review_taken:
+            return False
+        self._is_review_taken, records = True, _records_on(self._found)
+        marks = [r.get("review") for r in records if "review" in r or r.get("closed") == ""]
+        if is_paused := bool(marks and marks[-1]):
+            taken = {"review": False, "number": records[-1]["number"] + 1}
+            yield from self._pages.write(self._found.id, "review", taken)
+        return is_paused
 
     def note_failure(self, task: str) -> Flow[None]:
         if task in self._tasks_with_calls:

@@ -97,6 +97,11 @@ class Lease:
         """The scope of `config`, from inside which a run on this thread would wait for itself."""
         return _OWNERS.setting((*_OWNERS.get(), self._owner), config)
 
+    def lending(self, config: RunnableConfig) -> RunnableConfig:
+        """A config whose runs have the thread without waiting."""
+        inside = {"configurable": self.setting(effective_config(config))}
+        return {**config, "configurable": {**config["configurable"], **_LENT.setting(self, inside)}}
+
     def take(self, config: Mapping[str, Any]) -> Flow[None]:
         """Wait for the thread. Release it even if this raises, as a write may have landed."""
         patience = config["configurable"].get("max_thread_wait", _DEFAULT_WAIT)
@@ -152,6 +157,12 @@ class Lease:
         tail = (yield from self._read()) if self._may_have_moved else self._tail
         if tail and tail.last["owner"] == self._owner:
             yield from self._write(tail, None)
+
+    def end_with(self, deletion: Flow[None]) -> Flow[None]:
+        """Delete the thread, and the lease with it. A renewal or a release would be left behind."""
+        self._is_over = True
+        yield from deletion
+        self._tail, self._may_have_moved = None, False
 
     def beat(self) -> Flow[None]:
         """An unread stream's renewal is dated back, so it lapses as a dead process's would."""
@@ -239,11 +250,9 @@ def holding_thread(
     """Take the thread for `work`, which gets a config whose runs have it without waiting."""
     if (lease := Lease.wanted(thread, config)) is None:
         return (yield from work(config))
-    inside = {"configurable": lease.setting(effective_config(config))}
-    lending = {**config["configurable"], **_LENT.setting(lease, inside)}
     try:
         yield from lease.take(config)
-        return (yield from work({**config, "configurable": lending}))
+        return (yield from work(lease.lending(config)))
     finally:
         yield from to_the_end(lease.release())
 

@@ -52,11 +52,11 @@ class Turn:
     def __init__(self, saver: Any, config: Mapping[str, Any], *, has_messages: bool) -> None:
         self.lease: Lease | None = None
         self.saver: InterceptedSaver | None = None
-        self._thread: Thread | None = None
+        self.thread: Thread | None = None
         self._work: WorkLog | None = None
         if saver:
-            self._thread = Thread(saver, str(config["configurable"]["thread_id"]))
-            self._work = WorkLog(self._thread) if has_messages else None
+            self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
+            self._work = WorkLog(self.thread) if has_messages else None
             reading = InterceptedSaver(saver, READS, lambda call, _: from_storage(call))
             self.saver = NestingSaver(InterceptedSaver(reading, ALL_WRITES, self._write))
         self._shown = SHOWN_WORDS.get(config)
@@ -65,6 +65,7 @@ class Turn:
         self._setting_up = Slots(1)
         self._missing: list[BaseMessage] | None = None
         self._asked: str | None = None
+        self._started_from: str | None = None
         self._failure: Exception | None = None
         self._owns_lease = self._is_resumed = self._is_below_root = False
         self._is_stopped = self._has_ended = self._is_finished = self._paused_inside = False
@@ -87,10 +88,10 @@ class Turn:
     ) -> Flow[list[BaseMessage]]:
         """Wait for the thread, and give the messages that an earlier turn failed to add to it."""
         self._is_resumed, self.lease = is_resumed, Lease.lent(config)
-        if self._thread and not self.lease and (lease := Lease.wanted(self._thread, config)):
+        if self.thread and not self.lease and (lease := Lease.wanted(self.thread, config)):
             self.lease, self._owns_lease = lease, True
             yield from lease.take(config)
-        if not (self._thread and self._work):
+        if not (self.thread and self._work):
             return []
         was_settled = self.lease is not None and self.lease.is_settled
         if self.lease:
@@ -99,8 +100,12 @@ class Turn:
             return []
         if not (left_open := self._work.left_open()):
             return []
-        history = yield from committed_messages(graph, self._thread.saver, config)
+        history = yield from committed_messages(graph, self.thread.saver, config)
         return self._work.take_over(left_open, marked(history))
+
+    def lending(self, config: Any) -> Any:
+        """`config`, for work that is done before the run's own, while it has the thread."""
+        return self.lease.lending(config) if self.lease else config
 
     def stop(self) -> None:
         """Start no further call."""
@@ -110,7 +115,7 @@ class Turn:
         """Give the thread back. Raise a saver's error that LangGraph hid while it paused."""
         if error:
             self.stop()
-        if self._thread:
+        if self.thread:
             yield from to_the_end(self._wind_up(error, replacements))
         self._root = None
         if self._failure and (error is None or isinstance(error, Abandoned)):
@@ -150,6 +155,7 @@ class Turn:
         if self._missing is not None:
             return
         self._is_below_root, self.lease = True, Lease.lent(config)
+        self._is_resumed, self._started_from = root.is_resumed, root.started_from
         missing: list[BaseMessage] = []
         if self._work:
             has_page = yield from self._work.read()
@@ -172,11 +178,22 @@ class Turn:
     def note_pause(self) -> None:
         self._paused_inside = True
 
+    # When new input has discarded a pause.
+
+    def follows_review(self) -> Flow[bool | None]:
+        """Whether the run before paused for a reviewer, said once. None if no record is kept."""
+        if self._is_resumed:
+            return False
+        return self._work and (yield from self._work.take_review())
+
+    def came_after(self, checkpoint_id: str) -> bool:
+        return not self._is_below_root or checkpoint_id <= (self._started_from or "")
+
     # While it runs.
 
     def enter_node(self) -> None:
         self.raise_if_over()
-        if self._root is None and self._thread and not (self._is_below_root or self._has_ended):
+        if self._root is None and self.thread and not (self._is_below_root or self._has_ended):
             with self._lock:
                 if self._root is None:
                     self._follow(RootRun())

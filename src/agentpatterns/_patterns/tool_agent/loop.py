@@ -58,6 +58,8 @@ from agentpatterns._patterns.tool_agent.transcript import (
 MODEL, TOOLS, ON_EXHAUSTED = "model", "tools", "on_exhausted"
 SAY_IT = "Your reply was empty. Give your answer now, even if that repeats what you said."
 TIMED_OUT = "This call timed out after {:g} seconds. It may have run, or may still be running."
+CUT_OFF = "This call began, but the time ran out before it reported. It may have run."
+_TIME_LIMITS = ("seconds", "timeout")
 BEGUN = Var("_begun", False)  # whether the transcript is this turn's
 
 
@@ -106,32 +108,40 @@ class Loop:
         def state() -> dict[str, Any]:
             return Transcript(entries).laid_over(ctx.state)
 
+        has_begun = False
         try:
             cleared = yield from self.review.clear(call, plan)
             ctx.pass_up(cleared.details)
             output = cleared.instead
             if output is None:
                 yield from begin_call(plan["key"], call)
+                has_begun = True
                 with using_key(plan["key"], call["id"]), RESULT_LIMIT.set(self.max_result_chars):
                     run = self.toolbox.run(cleared.call, lambda: ctx.keys.view(state()))
-                    output = yield from self._in_time(ctx, call, run)
+                    output = yield from self._in_time(ctx, run)
         except Stop as stop:
-            write_entries(ctx, {"stopped": stop.reason})
+            is_cut_off = has_begun and stop.reason in _TIME_LIMITS
+            unknown = [with_id(error_result(call, CUT_OFF))] if is_cut_off else []
+            write_entries(ctx, *unknown, {"stopped": stop.reason})
             return MODEL
         except GraphInterrupt:
             yield from remember(TRANSCRIPT_MEMO, entries)
             raise
+        if has_timed_out := output is None:
+            output = error_result(call, TIMED_OUT.format(self.tool_timeout))
         result, changes = read_output(output, call, ctx.keys, state)
         result = cleared.annotated(safe_result(result, self.max_result_chars))
         if cleared.instead is None:
             yield from finish_call(plan["key"], result)
+        if not has_timed_out:  # or its effect is unknown, and its request stays listed
+            yield from cleared.finish()
         added = {"call": call["id"], "added": changes.messages, "edits": changes.edits}
         write_entries(ctx, result, *([added] if changes.messages or changes.edits else []))
         hold_updates(ctx, call["name"], changes.writes)
         return MODEL
 
-    def _in_time(self, ctx: NodeContext, call: ToolCall, run: Flow[Any]) -> Flow[Any]:
-        """A timeout gives an error result, after which a repeat of the call has the same key."""
+    def _in_time(self, ctx: NodeContext, run: Flow[Any]) -> Flow[Any]:
+        """The tool's output, or None after a timeout. A repeat then has the same key."""
         if self.tool_timeout is None:
             return (yield from run)
         deadline = Deadline(time.monotonic() + self.tool_timeout, StopFlag(), "tool_timeout")
@@ -141,7 +151,7 @@ class Loop:
             if deadline.stop_flag.reason is None:
                 raise
         ctx.pass_up(deadline.details)
-        return error_result(call, TIMED_OUT.format(self.tool_timeout))
+        return None
 
     def _ending(self, ctx: NodeContext, transcript: Transcript) -> Next:
         """How the loop ends after the round that has just finished, if it does."""
