@@ -11,6 +11,7 @@ from langchain_core.tools import tool
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.approval.kit import chain
 from tests.core.turns.kit import PLACES, saved
 from tests.support import reply, thread, user
 
@@ -125,3 +126,26 @@ def test_an_outcome_says_that_sync_work_is_still_running(run, limited):
     )
     may_end.set()
     assert state["outcome"]["abandoned"] is True
+
+
+@pytest.mark.parametrize("hangs", ["tool", "next node"])
+def test_so_does_it_for_a_foreign_agents_sync_tool_unless_that_has_ended(hangs):
+    @tool
+    def mail() -> str:
+        """Send a mail."""
+        return str(hangs == "tool" and may_end.wait(20))
+
+    async def wait_for_ever(state):
+        await asyncio.Future()
+
+    async def main():
+        state = await ap.with_recovery(graph, timeout=2, on_error="Sorry.").ainvoke(user("Go"))
+        may_end.set()
+        return state["outcome"].get("abandoned", False)
+
+    may_end = threading.Event()
+    graph = chain(
+        mail=create_agent(ScriptedChatModel([tool_call("mail"), "Sent."]), [mail]),
+        wait=wait_for_ever,
+    )
+    assert asyncio.run(main()) == (hangs == "tool")

@@ -88,6 +88,12 @@ def raise_if_abandoned() -> None:
         raise deadline.expire()
 
 
+def count_as_running() -> Future[None] | None:
+    """For sync work on a thread that no deadline started. Finish the future when the work ends."""
+    threads = threads_in_use()
+    return threads.counted() if isinstance(threads, _DaemonThreads) else None
+
+
 def _cut_off(deadline: Deadline, effect: Effect) -> Effect:
     if (enclosing := _cut_off_by.get()) and enclosing.at <= deadline.at:
         return effect
@@ -149,12 +155,17 @@ class _DaemonThreads(Executor):
     def is_busy(self) -> bool:
         return any(not future.done() for future in self._running.copy())
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
+    def counted(self) -> Future[Any]:
+        """A future that keeps these threads busy until it is done."""
+        future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
         for running in self._counted_in:
             running.add(future)
             future.add_done_callback(running.discard)
+        return future
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future = self.counted()
 
         def work() -> None:
             try:

@@ -1,6 +1,7 @@
 """What happens around each call that may have an effect, the library's own and anyone else's."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -11,8 +12,9 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.types import Command
 
-from agentpatterns._base.flow import Flow
+from agentpatterns._base.flow import Flow, in_event_loop
 from agentpatterns._base.values import fields_of
+from agentpatterns._core.limits.deadline import count_as_running
 from agentpatterns._core.messages.results import safe_result, value_text
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.turns.idempotency import asked_for, is_own_call, key_of_foreign_call
@@ -51,6 +53,7 @@ class CallWatcher(BaseCallbackHandler):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._keys: dict[UUID, str] = {}
+        self._on_threads: dict[UUID, Future[None]] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -75,7 +78,11 @@ class CallWatcher(BaseCallbackHandler):
         self, tool: Any, text: str, *, run_id: UUID, **details: Any
     ) -> Flow[None] | None:
         call_id, turn = details.get("tool_call_id"), self._turn
-        if not (call_id and turn.saver and Turn.around() is turn) or is_own_call(call_id):
+        if not call_id or is_own_call(call_id):
+            return self._check()
+        if not in_event_loop() and (running := count_as_running()):
+            self._on_threads[run_id] = running
+        if not (turn.saver and Turn.around() is turn):
             return self._check()
         self._keys[run_id] = key = key_of_foreign_call(call_id)
         call = asked_for(call_id) or {"id": call_id, "name": tool["name"], "args": {}}
@@ -83,10 +90,18 @@ class CallWatcher(BaseCallbackHandler):
 
     @FlowCallback
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> Flow[None] | None:
+        self._note_end(run_id)
         if key := self._keys.pop(run_id, None):
             result = next(results_of_tool(output), None) or ToolMessage("Done.", tool_call_id="")
             return on_graphs_event_loop(finish_call(key, safe_result(result, _MAX_RESULT_CHARS)))
         return None
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._note_end(run_id)
+
+    def _note_end(self, run_id: UUID) -> None:
+        if running := self._on_threads.pop(run_id, None):
+            running.set_result(None)
 
     def _check(self) -> Flow[None] | None:
         self._turn.raise_if_over()
