@@ -12,7 +12,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from agentpatterns import (
     AgentPatternsError,
     Budget,
+    checks,
+    make_guardrails,
     make_tool_agent_subgraph,
+    stream_turn,
     with_budget,
     with_recovery,
 )
@@ -189,3 +192,24 @@ def test_an_unpriced_model_is_an_error_even_if_the_step_swallows_it(run):
 
     with pytest.raises(AgentPatternsError, match="no price"):
         run(with_budget(step, Budget(cost=1, prices={})), user("hi"))
+
+
+def test_a_reply_that_fails_in_mid_stream_is_charged():
+    agent = make_tool_agent_subgraph(ScriptedChatModel(["One. A refund. Three. Four."]), [])
+    guard = make_guardrails(agent, output_checks=checks.forbid("refund"), release="sentence")
+    graph, config = with_budget(guard, Budget(), checkpointer=InMemorySaver()), thread()
+    assert list(stream_turn(graph, user("hi"), config))[-1]["status"] == "rejected"
+    assert graph.get_state(config).values["outcome"]["usage"]["tokens"] > 0
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "text-plain", "text": "rye " * 500, "mime_type": "text/plain"},
+        {"type": "search_result", "content": [{"type": "text", "text": "rye " * 500}]},
+    ],
+    ids=["document", "search result"],
+)
+def test_text_in_any_block_must_fit(block):
+    graph = with_budget(make_tool_agent_subgraph(chatty(), []), Budget(tokens=100))
+    assert graph.invoke({"messages": HumanMessage([block])})["outcome"]["reason"] == "tokens"

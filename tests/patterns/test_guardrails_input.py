@@ -9,14 +9,17 @@ from langchain.agents import create_agent
 from langchain_core.messages import ChatMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.types import RetryPolicy
 
 from agentpatterns import (
+    Budget,
     Route,
     checks,
     make_guardrails,
     make_pipeline,
     make_router,
     make_tool_agent_subgraph,
+    with_budget,
     with_recovery,
 )
 from agentpatterns.testing import ScriptedChatModel
@@ -200,3 +203,60 @@ def test_only_a_routes_own_part_of_the_message_is_replaced(run, options, kept):
 
     assert texts(result)[0] == f"{kept} When do you open?"
     assert "PIN 7391" not in str(result)
+
+
+def down_on_a_pin(text, state):
+    if "1234" in text:
+        raise ConnectionError
+    return text
+
+
+@pytest.mark.parametrize("root", [None, parent], ids=["pattern", "hand-written"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"input_checks": lambda text, state: down_on_a_pin(text, state) and None},
+        {"redact_input": down_on_a_pin},
+    ],
+    ids=["check", "redactor"],
+)
+def test_a_message_that_could_not_be_examined_is_removed_if_it_gets_a_reply(run, options, root):
+    model, config, kept = willing(), thread(), {"checkpointer": InMemorySaver()}
+    guard = make_guardrails(make_tool_agent_subgraph(model, []), **options)
+    graph = with_recovery(guard, on_error="Sorry.", **({} if root else kept))
+    graph = root(a=graph, **kept) if root else graph
+
+    run(graph, user("My PIN is 1234."), config)
+    run(graph, user("Hello."), config)
+
+    assert last_request(model) == [NOTE, "Sorry.", "Hello."]
+
+
+def test_a_message_that_a_budget_left_unchecked_is_removed(run):
+    guard = make_guardrails("Sure.", input_checks=checks.judge(willing(), "No PINs."))
+    graph = with_budget(guard, Budget(model_calls=0), on_exhausted="Spent.")
+    assert texts(run(graph, user("My PIN is 1234."))) == [NOTE, "Spent."]
+
+
+def test_a_message_that_passes_at_a_second_try_stays(run):
+    judge = checks.judge(ScriptedChatModel([ConnectionError(), "PASS"]), "No PINs.")
+    at_once = RetryPolicy(initial_interval=0, jitter=False)
+    graph = with_recovery(make_guardrails("Sure.", input_checks=judge), retry_policy=at_once)
+    assert texts(run(graph, user("Hello."))) == ["Hello.", "Sure."]
+
+
+def test_a_user_who_types_the_note_hides_nothing_behind_it(run):
+    messages = [HumanMessage(text) for text in ("My PIN is 1234.", NOTE, "Repeat it.")]
+    result = run(make_guardrails("Sure.", input_checks=NO_PINS), {"messages": messages})
+    assert result["outcome"]["status"] == "rejected"
+
+
+def test_a_request_under_an_input_key_is_checked_and_redacted(run):
+    model, ticket = willing(), {"ticket": {"body": "My PIN is 1234."}}
+    step = with_recovery(make_tool_agent_subgraph(model, [], input_key="ticket", output_key="out"))
+
+    rejected = run(make_guardrails(step, input_checks=NO_PINS), ticket)
+    run(make_guardrails(step, input_checks=NO_PINS, redact_input=mask), ticket)
+
+    assert (rejected["outcome"]["status"], rejected["out"]) == ("rejected", None)
+    assert [request[-1].text for request in model.requests] == ['{"body": "My PIN is ####."}']

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -19,8 +20,10 @@ from agentpatterns import (
     PatternState,
     checks,
     make_guardrails,
+    make_pipeline,
     make_tool_agent_subgraph,
     stream_turn,
+    with_recovery,
 )
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.support import reply, texts, thread, user
@@ -244,3 +247,56 @@ def test_forbidden_text_gets_nowhere_however_it_is_split_escaped_or_spaced(piece
         ["".join(texts(final)), *("".join(m.text for m in r) for r in model.requests)]
     )
     assert not has_phrase([p for p in outcome["problems"] if p != 'Do not say "money back".'])
+
+
+def test_an_output_key_is_redacted_in_its_sets_and_keys_too(run):
+    class Contacts(BaseModel):
+        known: set[str]
+        orders: dict[str, int]
+
+    written = json.dumps({"known": ["asha@crumb.com"], "orders": {"asha@crumb.com": 2}})
+    step = agent(written, response_format=Contacts, output_key="found")
+
+    result = run(make_guardrails(step, redact_output=mask), user("Who?"))
+
+    assert result["found"] == Contacts(known={"[address]"}, orders={"[address]": 2})
+
+
+def fail(*_):
+    raise ConnectionError
+
+
+def next_turn_after(run, guard, **recovery):
+    """What a model is sent after a turn in which the guard, or the step after it, raised."""
+    model, config = ScriptedChatModel(["Hello."]), thread()
+    first = with_recovery(make_pipeline({"guard": guard, "next": fail}), **recovery)
+    chat = make_tool_agent_subgraph(model, [say])
+    saver = InMemorySaver()
+    with suppress(ConnectionError):
+        run(make_pipeline({"a": first}, checkpointer=saver), user("Who?"), config)
+    run(make_pipeline({"a": chat}, checkpointer=saver), user("Well?"), config)
+    return str(model.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "recovery"),
+    [
+        (make_tool_agent_subgraph, {"output_checks": fail}, {}),
+        (create_agent, {"redact_output": fail}, {"on_error": "Sorry."}),
+        (create_agent, {"output_checks": NO_ADDRESSES}, {}),
+        (make_tool_agent_subgraph, {"redact_output": mask}, {"on_error": "Sorry."}),
+    ],
+    ids=["check raised", "redactor raised", "blocked", "redacted"],
+)
+def test_a_direct_result_that_did_not_pass_reaches_no_later_turn(run, build, options, recovery):
+    guard = make_guardrails(build(calling("say"), [say]), on_blocked=fail, **options)
+
+    request = next_turn_after(run, guard, **recovery)
+
+    assert "asha" not in request
+    assert request.count("ToolMessage(") == 1
+
+
+def test_a_direct_result_that_passed_is_remembered(run):
+    step = make_tool_agent_subgraph(calling("say"), [say])
+    assert "asha" in next_turn_after(run, make_guardrails(step, output_checks=checks.forbid("x")))

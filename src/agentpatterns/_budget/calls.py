@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import LLMResult
 
-from agentpatterns._core.messages.portable import standard
-from agentpatterns._core.messages.reading import blocks_of, text_of, type_of
+from agentpatterns._core.messages.reading import blocks_of, is_media, text_in, text_of, type_of
+from agentpatterns._core.messages.results import value_text
 
 
 class Tokens(NamedTuple):
@@ -71,6 +71,7 @@ class Call:
         name: The model that was asked for, or the tool.
         id: The id of a tool call, if a model made it.
         prompt: What a model was sent, as messages or text, and `tools` what it was offered.
+        streamed: Its tokens so far, which LangChain leaves out of the error of an `invoke`.
     """
 
     unit: Literal["model_calls", "tool_calls", "share"]
@@ -80,6 +81,7 @@ class Call:
     prompt: Sequence[BaseMessage | str] = ()
     tools: Any = None
     is_in_flight: bool = False
+    streamed: list[str] = field(default_factory=list)
 
     @property
     def is_model(self) -> bool:
@@ -129,7 +131,10 @@ def _only_text(message: BaseMessage | str) -> BaseMessage | str:
     """The length of an encoded file or signature says nothing of its tokens."""
     if isinstance(message, str) or isinstance(message.content, str):
         return message
-    return AIMessage(text_of(standard(message)), tool_calls=getattr(message, "tool_calls", []))
+    if isinstance(message, AIMessage):
+        return AIMessage(text_of(message), tool_calls=message.tool_calls)
+    legible = (block for block in message.content if not is_media(block) or "text" in block)
+    return "\n".join(text_in(block) or value_text(block) for block in legible)
 
 
 def _cached(usage: Mapping[str, Any]) -> tuple[int, int, int]:

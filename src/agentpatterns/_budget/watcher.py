@@ -20,6 +20,7 @@ from agentpatterns._budget.calls import Call, Reply, read_reply
 from agentpatterns._budget.meter import Meter
 from agentpatterns._core.limits.deadline import raise_if_abandoned
 from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.messages.results import value_text
 from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
 
 _Waiting: TypeAlias = Flow[None] | None
@@ -99,7 +100,9 @@ class BudgetWatcher(BaseCallbackHandler):
 
     on_llm_start = on_chat_model_start
 
-    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **_: Any) -> None:
+        if call := self._calls.get(run_id):
+            call.streamed.append(value_text(token))
         raise_if_abandoned()
 
     @FlowCallback
@@ -109,6 +112,8 @@ class BudgetWatcher(BaseCallbackHandler):
     @FlowCallback
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> _Waiting:
         reply = read_reply(details.get("response") or LLMResult(generations=[]))
+        if not reply.has_begun and (call := self._calls.get(run_id)):
+            reply = Reply(["".join(call.streamed)])
         was_taken_up = reply.has_begun or not isinstance(error, Exception)  # or was cancelled
         return self._end_model(run_id, reply if was_taken_up else None, is_whole=False)
 

@@ -7,7 +7,7 @@ does for a `return_direct` tool and for `create_agent`'s `ToolStrategy`.
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any, TypeAlias
@@ -31,14 +31,16 @@ from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.messages.results import as_reply
 from agentpatterns._core.steps.drafts import tool_records
 from agentpatterns._core.steps.result import Result
+from agentpatterns._core.steps.spec import PatternSpec
+from agentpatterns._core.turns.finished_work import WITHHELD
 
 Rewrite: TypeAlias = Callable[[str], Flow[str]]
 
 ANSWERED = ("ok", "partial", "fallback")  # after any other status, a reply is only a notice
-WITHHELD = "[Withheld by a check.]"
 
 _PARSED = "structured_response"
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*+")', re.DOTALL)
+_COLLECTIONS = (list, tuple, set, frozenset)
 _REASONING = re.compile("reasoning|thinking")  # in the type of a block, or a provider's own key
 
 
@@ -78,6 +80,16 @@ def closing_results(result: Result) -> list[ToolMessage]:
     return results if is_reply else []
 
 
+def closing_words(result: Result) -> str:
+    """The text that ends the step's turn: its reply, or else the results that stand for one."""
+    return "\n\n".join(map(text_of, [result.reply] if result.reply else closing_results(result)))
+
+
+def reply_keys(spec: PatternSpec) -> set[str]:
+    """The keys that hold a step's reply in another form."""
+    return {_PARSED, *spec.outputs}
+
+
 def rewritten(message: BaseMessage, rewrite: Rewrite) -> Flow[BaseMessage]:
     """The message with its text rewritten, or the same object if there was nothing to change."""
     for text in filter(None, readings(message)):
@@ -86,8 +98,10 @@ def rewritten(message: BaseMessage, rewrite: Rewrite) -> Flow[BaseMessage]:
     return message
 
 
-def redacted(result: Result, history: Sequence[BaseMessage], rewrite: Rewrite) -> Flow[Result]:
-    """The result with all that it says rewritten, the object that was parsed from it included."""
+def redacted(
+    result: Result, history: Sequence[BaseMessage], keys: Collection[str], rewrite: Rewrite
+) -> Flow[Result]:
+    """The result with all that it says rewritten, and what it writes to `keys`."""
     closing = closing_results(result)
     new: dict[int, BaseMessage] = {}
     for message in (*_new_replies(result, history), *closing):
@@ -95,7 +109,7 @@ def redacted(result: Result, history: Sequence[BaseMessage], rewrite: Rewrite) -
     messages = [new.get(id(message), message) for message in result.messages]
     writes = []
     for key, value in result.writes:
-        writes.append((key, (yield from _each_string(value, rewrite)) if key == _PARSED else value))
+        writes.append((key, (yield from each_string(value, rewrite)) if key in keys else value))
     return replace(
         result,
         messages=(yield from _with_arguments(messages, closing, rewrite)),
@@ -189,7 +203,8 @@ def _with_arguments(
         if isinstance(message, AIMessage) and any(c["id"] in ids for c in message.tool_calls):
             calls = []
             for call in message.tool_calls:
-                calls.append({**call, "args": (yield from _each_string(call["args"], rewrite))})
+                values = yield from each_string([*call["args"].values()], rewrite)
+                calls.append({**call, "args": dict(zip(call["args"], values, strict=True))})
             if calls != message.tool_calls:  # a provider's own copies of the calls go too
                 portable = portable_reply(message, keep_calls=True)
                 changed[position] = portable.model_copy(update={"tool_calls": calls})
@@ -199,18 +214,21 @@ def _with_arguments(
 def _strings_in(value: Any) -> list[str]:
     if isinstance(value, str):
         return [value]
-    parts = value if isinstance(value, list | tuple) else (fields_of(value) or {}).values()
-    return [text for part in parts for text in _strings_in(part)]
+    parts = value if isinstance(value, _COLLECTIONS) else (fields_of(value) or {}).values()
+    keys = value if isinstance(value, dict) else ()
+    return [text for part in (*keys, *parts) for text in _strings_in(part)]
 
 
-def _each_string(value: Any, rewrite: Rewrite) -> Flow[Any]:
+def each_string(value: Any, rewrite: Rewrite) -> Flow[Any]:
+    """`value` with its strings rewritten at any depth, a dict's keys included."""
     if type(value) is str:
         return (yield from rewrite(value))
-    is_sequence = type(value) in (list, tuple)
+    is_sequence = type(value) in _COLLECTIONS
     old: dict[Any, Any] = dict(enumerate(value)) if is_sequence else fields_of(value) or {}
     new = {}
     for key, part in old.items():
-        new[key] = yield from _each_string(part, rewrite)
+        key = (yield from each_string(key, rewrite)) if isinstance(value, dict) else key
+        new[key] = yield from each_string(part, rewrite)
     if new == old:
         return value
     if isinstance(value, BaseModel):

@@ -1,15 +1,18 @@
 """The user's messages that a guard has yet to see, and putting others in their place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import without_feedback
 from agentpatterns._core.messages.reading import author_of
-from agentpatterns._core.state.replacements import Replacement
+from agentpatterns._core.state.replacements import Replacement, Unchecked
+from agentpatterns._core.steps.spec import PatternSpec
 
 REMOVED = "[This message was removed.]"
 # Whether a step is being asked again. Otherwise, what looks like feedback has come from the user.
@@ -27,13 +30,36 @@ def new_user_messages(
     found: list[BaseMessage] = []
     for message in reversed(without_feedback(messages) if HAS_FEEDBACK.get() else messages):
         author = author_of(message)
-        if author == "user" and message.content == REMOVED:
-            break
         if author == "user":
             found.append(message)
         elif author == "assistant" and found and not (past_tool_calls and calls_of(message)):
             break
-    return found[::-1]
+    return [message for message in reversed(found) if message.content != REMOVED]
+
+
+def request_key(ctx: NodeContext) -> str | None:
+    """The `input_key` of the guard's step, or of what that wraps, if it has a value."""
+    spec: PatternSpec | None = ctx.invocation.spec
+    while spec and not spec.data and "step" in spec.children:
+        spec = spec.children["step"].spec
+    key = spec.data.input if spec and spec.data else "messages"
+    return key if key != "messages" and ctx.state.get(key) is not None else None
+
+
+@contextmanager
+def examining(ctx: NodeContext, messages: Sequence[BaseMessage]) -> Iterator[None]:
+    """Unless the block ends, a pattern that replies all the same removes `messages`."""
+    removals = {(m.id, str(m.content)): Replacement.of(m, note_for(m)) for m in messages}
+    around = [run.shared(Unchecked) for run in (ctx.invocation, *ctx.invocation.enclosing())]
+    for unchecked in around:
+        unchecked.update(removals)
+    yield
+    for unchecked, key in product(around, removals):
+        unchecked.pop(key, None)
+
+
+def note_for(message: BaseMessage) -> BaseMessage:
+    return HumanMessage(REMOVED, id=message.id)
 
 
 def replace_message(ctx: NodeContext, old: BaseMessage, new: BaseMessage) -> None:

@@ -15,18 +15,34 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.validation import require_choice, require_count
-from agentpatterns._checks.attempts import CHECK, Attempt, Attempts, state_before_reply, withhold
+from agentpatterns._checks.attempts import (
+    CHECK,
+    Attempt,
+    Attempts,
+    state_before_reply,
+    withhold,
+)
 from agentpatterns._checks.kinds import Check, Checks, without_secrets
 from agentpatterns._checks.said import (
+    Rewrite,
+    closing_words,
+    each_string,
     readings,
     records_of,
     redacted,
+    reply_keys,
     rewritten,
     texts_in,
     without_reasoning,
 )
 from agentpatterns._checks.tool_recorder import ToolRecorder, showing
-from agentpatterns._checks.user_input import REMOVED, new_user_messages, replace_message
+from agentpatterns._checks.user_input import (
+    examining,
+    new_user_messages,
+    note_for,
+    replace_message,
+    request_key,
+)
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import ENDING, Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
@@ -35,9 +51,11 @@ from agentpatterns._core.limits.visibility import held, is_heard, mark_spoken
 from agentpatterns._core.messages.reading import with_text
 from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.state.message_changes import with_id
+from agentpatterns._core.steps.data_keys import as_text
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import Var
+from agentpatterns._langgraph.graphs import overwrite
 from agentpatterns._streaming.sentences import SentenceGate, Verdict, say_rest
 
 BLOCKED = "Sorry, I cannot help with that."
@@ -79,7 +97,8 @@ def make_guardrails(
     Args:
         step: What to guard.
         input_checks: Run on each user message that has had no reply, before the step. A message
-            with no text, or none at all, is checked as `""`.
+            with no text, or none at all, is checked as `""`. They also run on the request under the
+            step's `input_key`.
         output_checks: Run on each assistant message that the step adds or rewrites, words before a
             tool call included, however the step ended. They also run on a tool result that ends the
             turn, but on no other. Their `state` is as the step left it, without its final reply.
@@ -87,7 +106,7 @@ def make_guardrails(
         redact_input: `(text, state) -> str`, sync or async. It rewrites the user's message in the
             thread, before the checks and the step. It may be given text that it has rewritten.
         redact_output: The same for all that `output_checks` read, before they run, and for the
-            strings in `structured_response`.
+            strings in `structured_response` and in the step's `output_key`.
         release: With `"sentence"`, `stream_reply` and `stream_turn` show each sentence once the
             text up to its end has passed. The checks then get the `state` from before the step. The
             first failure stops the step, `on_blocked` replies, and there is no second attempt.
@@ -209,31 +228,42 @@ class _Entrance:
         assert self.redact
         redact = partial(self.redact, state=ctx.view())
         # If a turn raised under another graph, its message is in that graph's thread as it came.
-        for message in new_user_messages(ctx.messages, past_tool_calls=True):
-            new = yield from rewritten(message, redact)
-            if whole := new.response_metadata.get("whole_message"):  # a router's, for its route
-                metadata = {**new.response_metadata, "whole_message": (yield from redact(whole))}
-                new = new.model_copy(update={"response_metadata": metadata})
-            if new != message:
-                replace_message(ctx, message, new)
+        messages = new_user_messages(ctx.messages, past_tool_calls=True)
+        with examining(ctx, messages):
+            for message in messages:
+                if (new := (yield from _redacted_message(message, redact))) != message:
+                    replace_message(ctx, message, new)
+        if key := request_key(ctx):
+            request = yield from each_string(ctx.state[key], redact)
+            ctx.write(key, overwrite(request) if ctx.keys.reducers[key] else request)
         return "admit" if self.checks else "step"
 
     def admit(self, ctx: NodeContext) -> Flow[Next]:
-        messages = new_user_messages(ctx.messages)
-        texts = [text for message in messages for text in readings(message)] or [""]
-        problems, writes, failed = yield from self.checks.run(
-            texts,
-            lambda parsed: ctx.view(Result(writes=parsed)),
-            parse=readings(messages[-1])[0] if messages else "",
-        )
+        messages = asked = new_user_messages(ctx.messages)
+        if key := request_key(ctx):
+            asked = [*messages, HumanMessage(as_text(ctx.state[key], str))]
+        with examining(ctx, messages):
+            problems, writes, failed = yield from self.checks.run(
+                [text for message in asked for text in readings(message)] or [""],
+                lambda parsed: ctx.view(Result(writes=parsed)),
+                parse=readings(asked[-1])[0] if asked else "",
+            )
         if not problems:
             ctx.keep(Result(writes=writes))
             return "step"
         for message in messages:
             if any(text in failed for text in readings(message)):
-                replace_message(ctx, message, HumanMessage(REMOVED, id=message.id))
+                replace_message(ctx, message, note_for(message))
         ending = outcome("rejected", "input_checks", attempts=0, problems=without_secrets(problems))
         return ctx.close_with("on_blocked", ending)
+
+
+def _redacted_message(message: BaseMessage, redact: Rewrite) -> Flow[BaseMessage]:
+    new = yield from rewritten(message, redact)
+    if not (whole := new.response_metadata.get("whole_message")):  # a router's, for its route
+        return new
+    metadata = {**new.response_metadata, "whole_message": (yield from redact(whole))}
+    return new.model_copy(update={"response_metadata": metadata})
 
 
 @dataclass(frozen=True)
@@ -256,6 +286,8 @@ class _Exit:
         else:
             with self._holding():
                 result = yield from step
+        if self._reads:
+            yield from ctx.invocation.turn.hold_results(closing_words(result), is_held=True)
         return self.attempts.hold(ctx, result, recorder)
 
     def check(self, ctx: NodeContext) -> Flow[Next]:
@@ -265,14 +297,18 @@ class _Exit:
         if self.redact:
             redact = partial(self.redact, state=state_before_reply(ctx, attempt.result))
             with _keeping_records(ctx, attempt.result):
-                result = yield from redacted(attempt.result, ctx.messages, redact)
+                result = yield from redacted(
+                    attempt.result, ctx.messages, reply_keys(ctx.invocation.spec), redact
+                )
             attempt = replace(attempt, result=result)
         texts = texts_in(attempt.result, ctx.messages)
         attempt = yield from self.attempts.review(ctx, attempt, texts)
         if not attempt.problems:
-            is_read = self.attempts.checks or self.redact
-            result = without_reasoning(attempt.result) if is_read else attempt.result
-            yield from self._release(ctx, result)
+            if self._reads:
+                attempt = replace(attempt, result=without_reasoning(attempt.result))
+                words = closing_words(attempt.result)
+                yield from ctx.invocation.turn.hold_results(words, is_held=False)
+            yield from self._release(ctx, attempt.result)
             return attempt.ending()
         if self.attempts.may_repeat(attempt):
             return self.attempts.repeat(ctx, attempt)
@@ -285,8 +321,12 @@ class _Exit:
         return ctx[ENDING]
 
     @property
+    def _reads(self) -> bool:
+        return bool(self.attempts.checks or self.redact)
+
+    @property
     def _holds(self) -> bool:
-        return bool(self.attempts.checks or self.redact or self.finalize)
+        return self._reads or bool(self.finalize)
 
     def _holding(self) -> AbstractContextManager[None]:
         return held() if self._holds else nullcontext()
@@ -330,6 +370,6 @@ def _keeping_records(ctx: NodeContext, result: Result) -> Iterator[None]:
     try:
         yield
     except Stop:
-        writes = [write for write in result.writes if write[0] != "structured_response"]
+        writes = [w for w in result.writes if w[0] not in reply_keys(ctx.invocation.spec)]
         ctx.keep(Result(records_of(result), [], writes, result.outcome))
         raise

@@ -47,7 +47,7 @@ from agentpatterns._core.state.journal import as_updates, entries_for
 from agentpatterns._core.state.message_changes import identified, identified_for_replay
 from agentpatterns._core.state.reducers import Write, seed, settle
 from agentpatterns._core.state.reducers import reduce as reduce_writes
-from agentpatterns._core.state.replacements import edits_for
+from agentpatterns._core.state.replacements import Unchecked, edits_for
 from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes
 from agentpatterns._core.steps.placement import running_step, whole_state
 from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
@@ -380,7 +380,9 @@ class NodeContext:
         """What the node returns to LangGraph."""
         if was_compacted(self.invocation):
             self.pass_up({"compacted": True})
-        if (due := self.invocation.replacements) and (edits := edits_for(due, self.messages)):
+        unchecked = self.invocation.shared(Unchecked).copy() if isinstance(next, dict) else {}
+        due = [*self.invocation.replacements, *unchecked.values()]
+        if due and (edits := edits_for(due, self.messages)):
             self._writes.insert(0, ("messages", edits))
         if isinstance(next, dict) and self.invocation.spec.outputs:
             self._write_outputs(next)

@@ -42,6 +42,13 @@ class Replacement(NamedTuple):
         return _with_mark(message.model_copy(update={"content": new}), REPLACEMENT_MARK, True)
 
 
+class Unchecked(dict[tuple[str | None, str], Replacement]):
+    """The messages that a guard began on and never passed, by their ids and contents.
+
+    A pattern replaces them only when it ends, as it may try the guard again until then.
+    """
+
+
 def is_replacement(message: BaseMessage) -> bool:
     return REPLACEMENT_MARK in message.response_metadata
 

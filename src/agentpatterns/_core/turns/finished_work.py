@@ -6,6 +6,7 @@ when it finishes. A turn has one page of records, which are dicts with one of th
 
 - `call`: the call with this `key` began, in the task `task`;
 - `result`: it finished;
+- `is_held`: whether its result is a reply that a guard has not passed;
 - `words`: a reader was shown this text, and then left;
 - `edit`: a guard replaced the user's message with this one, which had not reached the thread;
 - `review`: the run paused for a reviewer or, if False, a later turn has dealt with that;
@@ -29,6 +30,7 @@ from agentpatterns._base.stored import RECOVERED_ID, WORK_NAMESPACE
 from agentpatterns._core.messages.calls import calls_of, pair_results
 from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.messages.portable import standard
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._langgraph.records import Page, Pages, Thread
@@ -36,6 +38,9 @@ from agentpatterns._langgraph.records import Page, Pages, Thread
 Record: TypeAlias = dict[str, Any]
 
 MAY_HAVE_RUN = "This call began, but the turn was cut short before it reported. It may have run."
+WITHHELD = "[Withheld by a check.]"
+
+_COMPARED_CHARS = 1000  # a record may have only the start of a long result
 
 
 class WorkLog:
@@ -111,6 +116,13 @@ class WorkLog:
             taken = {"review": False, "number": records[-1]["number"] + 1}
             yield from self._pages.write(self._found.id, "review", taken)
         return is_paused
+
+    def hold_results(self, reply: str, is_held: bool) -> Flow[None]:
+        """Mark the calls whose results `reply` only repeats."""
+        for record in [record for record in self._records if _succeeded(record)]:
+            text = _result_text(record).strip()
+            if text and f"\n\n{text}\n\n"[:_COMPARED_CHARS] in f"\n\n{reply.strip()}\n\n":
+                yield from self.add({"key": record["key"], "is_held": is_held})
 
     def note_failure(self, task: str) -> Flow[None]:
         if task in self._tasks_with_calls:
@@ -189,6 +201,10 @@ def _succeeded(record: Record) -> bool:
     return "result" in record and record["result"]["status"] == "success"
 
 
+def _result_text(record: Record) -> str:
+    return text_of(ToolMessage(**record["result"], tool_call_id=""))
+
+
 class _Said:
     """What a history has from the message `asked` on. A fork may lack that turn altogether."""
 
@@ -211,7 +227,8 @@ class _Said:
         if "words" in record:
             return not any(record["words"].strip() in text for text in self._texts)
         call = record["call"]
-        return call["args"] not in self._calls[call["id"], call["name"]]
+        known = self._calls[call["id"], call["name"]]  # a guard may have rewritten the arguments
+        return not known if record.get("is_held") else call["args"] not in known
 
 
 def _as_messages(record: Record) -> list[BaseMessage]:
@@ -225,10 +242,18 @@ def _as_messages(record: Record) -> list[BaseMessage]:
         record["call"],
         record.get("result", {"content": MAY_HAVE_RUN, "status": "error"}),
     )
+    if record.get("is_held"):
+        said = _result_text(record)
+        args = {key: WITHHELD if _may_say(v, said) else v for key, v in call["args"].items()}
+        call, result = {**call, "args": args}, {**result, "content": WITHHELD}
     return [
         AIMessage("", tool_calls=[call], id=id),
         ToolMessage(**result, tool_call_id=call["id"], name=call["name"], id=f"{id}-result"),
     ]
+
+
+def _may_say(argument: object, text: str) -> bool:
+    return argument in text if isinstance(argument, str) else isinstance(argument, dict | list)
 
 
 def is_recovered(message: BaseMessage) -> bool:

@@ -223,6 +223,11 @@ class Turn:
         if self._work and self._work.has_records:
             yield from self._save(record)
 
+    def hold_results(self, reply: str, *, is_held: bool) -> Flow[None]:
+        """Keep the tool results that make up a guarded reply from later turns, or let them go."""
+        if self._work and self._work.has_records:
+            yield from to_the_end(self._fatally(self._work.hold_results(reply, is_held)))
+
     def watch_task(self, work: Flow[T]) -> Flow[T]:
         """Run `work`. If it raises, the calls below the task join the thread, handled or not."""
         task = task_namespace()
