@@ -94,6 +94,7 @@ nav:
       - guides/approvals.md
       - guides/streaming.md
       - guides/models.md
+      - guides/mcp.md
       - guides/testing.md
       - guides/authoring.md
       - guides/tracing.md
