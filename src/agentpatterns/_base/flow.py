@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, wait
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -125,7 +125,7 @@ def with_each_effect(flow: Flow[T], change: Callable[[Effect], Effect]) -> Flow[
 
 def running_out(flow: Flow[T]) -> Flow[T]:
     """A flow that a deadline does not cut off, such as the bookkeeping that comes after one."""
-    return with_each_effect(flow, partial(replace, runs_out=True))
+    return with_each_effect(flow, lambda effect: Effect(effect.run, effect.arun, runs_out=True))
 
 
 def to_the_end(flow: Flow[T]) -> Flow[T]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import EnumType
+from functools import cached_property
 from typing import Any, Literal, Unpack, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -138,6 +139,10 @@ class _Fields:
         self.lenient: type[BaseModel] = create_model(schema.__name__, **optional)
         self.required = [name for name, field in schema.model_fields.items() if field.is_required()]
 
+    @cached_property
+    def described(self) -> str:
+        return json.dumps(self.schema.model_json_schema(), ensure_ascii=False)
+
     def as_json(self, values: Mapping[str, Any]) -> str:
         return json.dumps({self._keys[n]: value for n, value in values.items()}, ensure_ascii=False)
 
@@ -236,7 +241,7 @@ class _Form:
             return self.fields.lenient.model_validate(to_jsonable_python(said or {}))
         assert self.model is not None
         instructions = _INSTRUCTIONS.format(
-            schema=json.dumps(self.fields.schema.model_json_schema(), ensure_ascii=False),
+            schema=self.fields.described,
             known=self.fields.as_json(known),
         )
         # Earlier messages are left out: they may hold the fields of a form that is finished.

@@ -167,7 +167,8 @@ def with_content(message: MessageT, content: Content) -> MessageT:
 
 def join_contents(contents: Sequence[Content], separator: str) -> Content:
     """Plain text if that is all there is, else blocks."""
-    contents = [content for content in contents if content]
+    if len(contents := [*filter(None, contents)]) == 1 and isinstance(contents[0], str):
+        return contents[0]
     texts = [content for content in contents if isinstance(content, str)]
     if len(texts) == len(contents):
         return separator.join(texts)

@@ -96,6 +96,8 @@ def settle(writes: Iterable[Write], channels: Mapping[str, object]) -> list[Writ
 
 
 def _settled(channel: object, writes: list[Any]) -> list[Any]:
+    if len(writes) == 1 and not overwritten(writes[0])[0]:  # as most are
+        return writes
     reducer = reducer_of(channel)
     if reducer is None:
         return [overwritten(writes[-1])[1]]

@@ -92,6 +92,10 @@ class Round:
     calls: dict[str | None, Call] = field(default_factory=dict)
     results: dict[str | None, ToolMessage] = field(default_factory=dict)
     added: dict[str | None, list[BaseMessage]] = field(default_factory=dict)
+    kinds: list[tuple[str, Any]] = field(init=False)  # each call's name and arguments
+
+    def __post_init__(self) -> None:
+        self.kinds = [(call["name"], call["args"]) for call in self.reply.tool_calls]
 
     def open_calls(self) -> list[ToolCall]:
         return [call for call in self.reply.tool_calls if call["id"] not in self.results]
@@ -154,7 +158,8 @@ class Transcript:
 
     def key_of(self, call: ToolCall) -> CallKey:
         """For a call of the latest reply."""
-        replies = [Asked(round.reply.tool_calls, round.results) for round in self.rounds]
+        kind = (call["name"], call["args"])  # rounds with no equal call have no say in it
+        replies = [Asked(r.reply.tool_calls, r.results) for r in self.rounds if kind in r.kinds]
         return key_in_loop(self.notes["place"], call, replies)
 
     def repeats(self) -> int:
