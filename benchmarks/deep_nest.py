@@ -7,6 +7,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.channels import DeltaChannel
 from langgraph.graph.message import _messages_delta_reducer
+from langgraph.types import Overwrite
 
 import agentpatterns as ap
 from agentpatterns import checks
@@ -59,7 +60,10 @@ def earlier_turns(count):
 
 def more_turns(build, age, turns, trial):
     graph = build(checkpointer=trial.saver())
-    graph.invoke({"messages": [*earlier_turns(age - 2), HumanMessage(QUESTION)]}, trial.config)
+    history = [*earlier_turns(age - 2), HumanMessage(QUESTION)]
+    graph.invoke(
+        {"messages": Overwrite(history)}, trial.config
+    )  # a `DeltaChannel` takes a snapshot
     graph.invoke({"messages": [HumanMessage(QUESTION)]}, trial.config)
     with trial.measured():
         for _ in range(turns):
