@@ -93,6 +93,7 @@ nav:
       - guides/budgets.md
       - guides/approvals.md
       - guides/streaming.md
+      - guides/long-conversations.md
       - guides/models.md
       - guides/mcp.md
       - guides/testing.md
