@@ -125,7 +125,26 @@ def test_a_budget_and_a_pending_gate_use_the_servers_store(client, remote, run):
 
     filing = wrapped(remote("filing"))
     assert run(filing, user("Refund me", amount=5))["outcome"]["status"] == "pending"
-    assert client.store.search_items(["agentpatterns", "approvals"])["items"]
+    assert client.store.search_items(["agentpatterns", "inbox"])["items"]
+
+
+@pytest.mark.parametrize("graph", ["gate", "filing"])
+def test_a_client_with_only_the_sdk_lists_and_approves_a_request(client, graph):
+    def waiting():
+        found = client.store.search_items(["agentpatterns", "inbox"], filter={"thread_id": thread})
+        return [item["value"]["id"] for item in found["items"]]
+
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, graph, input=user("Refund me", amount=5))
+    [id] = waiting()
+    with pytest.raises(Exception, match="InvalidDecisionError"):
+        client.runs.wait(thread, graph, command={"resume": {id: "yes"}})
+
+    state = client.runs.wait(thread, graph, command={"resume": {id: APPROVE}})
+
+    assert (state["messages"][-1]["content"], waiting()) == ("Paid 5.", [])
+    with pytest.raises(Exception, match="StaleApprovalError"):
+        client.runs.wait(thread, graph, command={"resume": {id: APPROVE}})
 
 
 def contents(values):

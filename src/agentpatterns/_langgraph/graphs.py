@@ -2,9 +2,11 @@
 
 import copy
 import os
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar, get_type_hints
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._serde import build_serde_allowlist
 from langgraph.channels import BaseChannel
 from langgraph.constants import END, START
 from langgraph.graph import StateGraph
@@ -96,6 +98,19 @@ def saver_for_all_of(graph: Any, config: RunnableConfig) -> Any:
                 below._apply_checkpointer_allowlist(saver) if isinstance(below, Pregel) else saver
             )
     return saver
+
+
+def allow_results_of(graph: GraphT, *workers: object) -> GraphT:
+    """Have a strict serializer rebuild what these graphs hold, or these functions say they give."""
+    if graph._serde_allowlist is not None:
+        for worker in workers:
+            graph._serde_allowlist |= getattr(worker, "_serde_allowlist", None) or set()
+            with suppress(NameError, TypeError):  # it has no annotations, or none that resolve
+                returned = getattr(worker, "OutputType", None) or get_type_hints(worker).get(
+                    "return"
+                )
+                graph._serde_allowlist |= build_serde_allowlist(schemas=[returned])
+    return graph
 
 
 def store_of(graph: Any, config: Any) -> BaseStore | None:

@@ -13,6 +13,7 @@ from agentpatterns._base.bounds import in_sequence, repeated
 from agentpatterns._base.validation import require_choice, require_count, require_instance
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._langgraph.graphs import allow_results_of
 from agentpatterns._patterns.map_reduce.batch import Job
 from agentpatterns._patterns.map_reduce.cache import ItemKeys
 from agentpatterns._patterns.map_reduce.nodes import (
@@ -177,11 +178,12 @@ def make_map_reduce(
     if tree:
         pattern.declare(SHORTFALL)
         tree.stage.add_to(pattern, then="reduce")
-    return pattern.compile(
+    graph = pattern.compile(
         bound=in_sequence(*bounds),
         supersteps=3 + 2 * len(levels),
         max_concurrency=width(max_concurrency),
     )
+    return allow_results_of(graph, mapper, reducer)
 
 
 def _level_sizes(count: int, fan_in: int | None) -> list[int]:

@@ -1,0 +1,46 @@
+"""With `LANGGRAPH_STRICT_MSGPACK`, a saver rebuilds only the classes that a graph declares."""
+
+import pytest
+from langgraph._internal import _serde
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import MessagesState
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
+from pydantic import BaseModel
+
+import agentpatterns as ap
+from tests.approval.kit import Chat, chain
+from tests.support import reply, user
+
+
+class Order(BaseModel):
+    id: int
+
+
+class Shop(ap.PatternState):
+    order: Order
+
+
+@pytest.fixture
+def storage(monkeypatch):
+    monkeypatch.setattr(_serde, "STRICT_MSGPACK_ENABLED", True)
+    strict = JsonPlusSerializer(allowed_msgpack_modules=None)
+    return {"checkpointer": InMemorySaver(serde=strict), "store": InMemoryStore()}
+
+
+def test_a_resumed_reducer_gets_the_class_that_the_mapper_returns(storage):
+    def find(id: int) -> Order:
+        return Order(id=id if id == 1 else interrupt("Which?"))
+
+    chat = Chat(ap.make_map_reduce(find, batch_size=1, **storage))
+    chat.send({"items": [1, 2]})
+    assert chat.resume(3)["result"] == [Order(id=1), Order(id=3)]
+
+
+def test_a_filed_action_gets_a_class_that_only_a_nested_graph_declares(storage):
+    gate = ap.make_approval_gate(lambda s: repr(s["order"]), mode="pending", state_schema=Shop)
+    steps = ap.make_pipeline({"find": lambda _: {"order": Order(id=1)}, "pay": gate})
+    chat = Chat(chain(MessagesState, shop=steps, **storage))
+    chat.send(user("Hi"))
+    assert reply(chat.resolve()) == "Order(id=1)"
