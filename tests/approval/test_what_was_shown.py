@@ -2,9 +2,11 @@
 
 from decimal import Decimal
 from functools import partial
+from typing import Annotated
 
 import pytest
 from langchain_core.tools import StructuredTool
+from langgraph.channels import UntrackedValue
 from pydantic import BaseModel, ConfigDict
 
 import agentpatterns as ap
@@ -109,6 +111,18 @@ def test_by_default_the_reviewer_sees_the_states_own_keys_and_the_message(mode):
     assert "Refund my Rs 20" in chat.request.description
     chat.resolve(edit(amount=20))
     assert till.paid == [20]
+
+
+class WithClient(Shop):
+    client: Annotated[object, UntrackedValue]
+
+
+@both_modes
+def test_a_key_that_is_never_checkpointed_is_neither_shown_nor_kept(mode):
+    chat = Chat(Till().gate(mode, describe=None, state_schema=WithClient, **saved()))
+    chat.ask(client="a secret")
+    assert "client" not in chat.request.args
+    assert reply(chat.resolve()) == "Paid 1200."
 
 
 def test_filed_requests_are_one_exactly_when_the_message_and_the_args_are_equal():

@@ -80,7 +80,7 @@ class ThreadRequests:
     @staticmethod
     def current() -> "ThreadRequests | None":
         thread = Thread.current()
-        return thread and ThreadRequests(thread, get_runtime().store)
+        return ThreadRequests(thread, get_runtime().store) if thread else None
 
     @property
     def index(self) -> RequestIndex:

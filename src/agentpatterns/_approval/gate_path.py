@@ -46,14 +46,20 @@ def path_to_here() -> GatePath:
             "A pending gate is inside an @entrypoint, which has no state to add a late update to. "
             'Use a StateGraph, or mode="interrupt".'
         )
-    levels = levels[depth:]
+    levels, unsaved = levels[depth:], unsaved_keys()
     wraps = [_is_wrapper(level) for level in levels]
     gate_path: GatePath = list(before)
     for i, level in enumerate(levels):
         is_needed = any(wraps[max(i - 1, 0) : i + 1]) or level is levels[-1]
-        state = {k: v for k, v in level.state().items() if is_needed or k != "messages"}
+        left_out = unsaved if is_needed else {*unsaved, "messages"}
+        state = {key: value for key, value in level.state().items() if key not in left_out}
         gate_path.append({"node": level.node, "state": state})
     return gate_path
+
+
+def unsaved_keys() -> set[str]:
+    """The keys that some graph around this task keeps out of its checkpoints."""
+    return {key for level in enclosing_levels() for key in level.unsaved_keys}
 
 
 def continuing(gate_path: GatePath) -> AbstractContextManager[None]:

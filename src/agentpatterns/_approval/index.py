@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import count
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.stored import REQUESTS_NAMESPACE
@@ -53,6 +53,8 @@ class RequestIndex:
             if page is None:
                 yield from self._pages.open({"number": 0, "open": {}}, 0)
                 continue
+            if self._pages.may_expire:
+                yield from self._pages.keep(page)
             # Tasks that add equal requests at once choose the same label, and the first keeps it.
             labels = (f"{listing['subject']}#{number}" for number in count())
             taken = page.head["open"].keys() | page.entries.keys()
@@ -94,7 +96,7 @@ class RequestIndex:
 def _open_on(page: Page | None) -> dict[str, Listing]:
     entries = {**page.head["open"], **page.entries} if page else {}
     return {
-        label: entry
+        label: cast(Listing, entry)
         for label, entry in entries.items()
         if isinstance(entry, dict) and f"{label}#closed" not in entries
     }

@@ -268,7 +268,7 @@ def _still_open(graph: Graph, notices: list[Notice]) -> Flow[list[ApprovalReques
     by_thread: dict[str, set[str]] = {}
     for notice in notices:
         by_thread.setdefault(notice["thread_id"], set()).add(notice["id"])
-    found = []
+    found: list[ApprovalRequest] = []
     for thread_id, ids in by_thread.items():
         review = ThreadReview(graph, {"configurable": {"thread_id": thread_id}})
         listed = yield from review.open_requests(ids)

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot, StateUpdate
@@ -163,13 +164,14 @@ class ThreadReview:
 
     def has_added(self, mark: str) -> Flow[bool]:
         """The mark is saved with the update, in one write, so no failure comes between them."""
-        saver, search = self.thread.saver, {"filter": {APPLIED_KEY: mark}, "limit": 1}
+        saver, marked = self.thread.saver, {APPLIED_KEY: mark}
         root: RunnableConfig = {"configurable": {"thread_id": self.thread.id, "checkpoint_ns": ""}}
 
-        async def alist() -> list[object]:
-            return [saved async for saved in saver.alist(root, **search)]
+        async def alist() -> list[CheckpointTuple]:
+            return [saved async for saved in saver.alist(root, filter=marked)]
 
-        return bool((yield from perform(lambda: list(saver.list(root, **search)), alist)))
+        found = yield from perform(lambda: list(saver.list(root, filter=marked)), alist)
+        return any(saved.metadata.get(APPLIED_KEY) == mark for saved in found)
 
     def output(self) -> Flow[Any]:
         """What `invoke` would return."""
@@ -197,7 +199,8 @@ class ThreadReview:
         if SET_ASIDE in record:
             return None
         if entry is None and TERMS in record:  # version 0.1 asked for it
-            request, listing = {**asked.request, "terms": record[TERMS]}, asked.entry["listing"]
+            request: Request = {**asked.request, "terms": record[TERMS]}
+            listing = asked.entry["listing"]
             entry = new_entry(
                 asked.id, request, paused_at=listing["paused_at"], at=listing["created_at"]
             )

@@ -83,7 +83,7 @@ def _take_decisions(review: ThreadReview, command: Command[Any], context: Any) -
         yield from resolution.decide(verdict, review.config)
     resolved = {resolution.request_id for resolution, _ in resolutions}
     rest = replace(command, resume={k: v for k, v in answers.items() if k not in resolved} or None)
-    return None if rest == Command() else rest
+    return rest if rest.resume or rest.update or rest.goto else None
 
 
 def _refuse_bare(review: ThreadReview, *, is_paused: bool) -> Flow[None]:

@@ -109,7 +109,7 @@ def allow_results_of(graph: GraphT, *workers: object) -> GraphT:
                 returned = getattr(worker, "OutputType", None) or get_type_hints(worker).get(
                     "return"
                 )
-                graph._serde_allowlist |= build_serde_allowlist(schemas=[returned])
+                graph._serde_allowlist |= build_serde_allowlist(schemas=[returned or object])
     return graph
 
 

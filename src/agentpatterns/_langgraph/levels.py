@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import UntrackedValue
 from langgraph.pregel._write import ChannelWrite
 
 from agentpatterns._base.scope import current_config
@@ -100,6 +101,11 @@ class Level:
     def state(self) -> dict[str, Any]:
         """Its public keys, as that node found them."""
         return read_state(self._task, self._loop.stream_keys)
+
+    @property
+    def unsaved_keys(self) -> set[str]:
+        """Those that LangGraph keeps out of checkpoints, such as one for a client or a secret."""
+        return {k for k, it in self._loop.channels.items() if isinstance(it, UntrackedValue)}
 
     def is_run_of(self, graph: Any) -> bool:
         """Also of a copy, such as `with_config` makes."""

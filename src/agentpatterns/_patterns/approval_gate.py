@@ -10,7 +10,7 @@ from langgraph.constants import END
 
 from agentpatterns._approval.decisions import Request, Terms, details_of
 from agentpatterns._approval.filing import ThreadRequests
-from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here
+from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here, unsaved_keys
 from agentpatterns._approval.identity import GateIdentity
 from agentpatterns._approval.late_update import note_baseline
 from agentpatterns._approval.pause import (
@@ -188,7 +188,8 @@ class _Review:
         """The description, the args, and what an equal request has too, if there can be one."""
         heading = f"Action requires approval\n\nAction: {self.gate.name}"
         if self.describe is None:
-            args = {k: v for k, v in ctx.keys.typed(ctx.state).items() if k not in _LIBRARY_KEYS}
+            left_out = {*_LIBRARY_KEYS, *unsaved_keys()}
+            args = {k: v for k, v in ctx.keys.typed(ctx.state).items() if k not in left_out}
             if args.get("structured_response") is None:  # one that a step parsed is the user's data
                 args.pop("structured_response", None)
             asked = last_user_message(ctx.messages)
