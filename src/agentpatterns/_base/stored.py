@@ -24,6 +24,7 @@ ATTEMPTS_CHANNEL = "__agentpatterns_attempts"
 LASTING_NAMESPACE = "agentpatterns-lasting-"  # what nested graphs keep from turn to turn
 CLAIMS_NAMESPACE = "agentpatterns-ledger-"
 LEASE_NAMESPACE = "agentpatterns-lease"
+CUTS_NAMESPACE = "agentpatterns-cuts-"  # what requests leave out of a long conversation
 WORK_NAMESPACE = "agentpatterns-work"
 REQUESTS_NAMESPACE = "agentpatterns-requests"
 

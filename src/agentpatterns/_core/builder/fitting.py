@@ -12,6 +12,7 @@ from langchain_core.messages.utils import count_tokens_approximately
 
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.scope import current_config
+from agentpatterns._base.stored import CUTS_NAMESPACE
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.messages.cuts import Cut, Material
 from agentpatterns._core.messages.replies import too_long
@@ -20,8 +21,6 @@ from agentpatterns._core.models.trimming import Compact, TrimHistory, summarized
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._langgraph.records import Pages, Thread
 from agentpatterns._langgraph.tasks import node_path
-
-CUTS_NAMESPACE = "agentpatterns-cuts-"
 
 # The threads in which this process has met a cut, and how long each was then. Others are spared the
 # read. One that is missing here finds its cut once the request proves too long.
