@@ -11,7 +11,8 @@ def article(name):
     return {"paragraphs": [{"context": name, "qas": qas}]}
 
 
-ADD = {"name": "math.add", "description": "Add.", "parameters": {"type": "dict", "properties": {}}}
+PARAMETERS = {"type": "dict", "properties": {"n": {"type": "integer"}}}
+ADD = {"name": "math.add", "description": "Add.", "parameters": PARAMETERS}
 ASKED = {"id": "m0", "question": [[{"role": "user", "content": "Add 1."}]], "function": [ADD]}
 FILES = {
     "clinc150/domains.json": {"shop": ["pay", "ship"], "home": ["cook"]},

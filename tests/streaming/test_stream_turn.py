@@ -181,7 +181,7 @@ def test_a_map_reports_its_progress_and_a_steps_own_events_stay_out(watch):
         runtime.stream_writer({"type": "text", "text": "secret"})
         return 1 / number
 
-    graph = make_map_reduce(invert, on_error="collect", max_concurrency=1)
+    graph = make_map_reduce(invert, on_error="collect", max_concurrency=1, batch_size=2)
 
     *progress, done = watch(graph, {"items": [1, 0]})
 

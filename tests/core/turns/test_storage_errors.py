@@ -22,7 +22,7 @@ class Blipping(InMemorySaver):
         super().put_writes(*args, **kwargs)
 
 
-@pytest.mark.parametrize("nth", range(1, 10, 2))
+@pytest.mark.parametrize("nth", range(1, 8))
 @pytest.mark.parametrize("kind", ["agent", "foreign_agent"])
 def test_on_error_does_not_answer_for_it(run, kind, nth):
     graph = ap.with_recovery(getattr(Shop(), kind)(), on_error="Sorry.", checkpointer=Blipping(nth))
