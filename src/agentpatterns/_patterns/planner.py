@@ -88,6 +88,7 @@ def make_planner(
         | `partial` | `unfinished` | the model replied, but some of the work was not done |
         | `exhausted` | `max_replans` | no plan could be used, so nothing ran |
         | `failed` | `cut_off`, `refused`, `empty` | the model's last reply was no answer |
+        | `failed` | `too_long` | the user's message cannot fit in the model's window |
 
     Raises:
         AgentPatternsError: In a run, if steps that run together set a key that has no reducer.

@@ -147,6 +147,7 @@ def make_supervisor(
         | `ok` | | the model replied, however its agents ended: see `outcomes` for those |
         | `exhausted` | `max_hops`, `max_repeats` | it kept delegating |
         | `failed` | `cut_off`, `refused`, `empty` | its reply was |
+        | `failed` | `too_long` | the user's message cannot fit in the model's window |
 
     Raises:
         AgentPatternsError: In a run, if two agents of one hop set a key that has no reducer.

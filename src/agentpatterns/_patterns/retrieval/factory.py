@@ -112,6 +112,7 @@ def make_retrieval_branch(
         | `abstained` | `not_in_notes` | the model said that they do not settle it, or nothing |
         | `abstained` | `unknown_citation`, `no_citation` | see `require_citations` |
         | `failed` | `cut_off`, `refused` | the answer was; `on_abstain` replies in its place |
+        | `failed` | `too_long` | the user's message cannot fit in the model's window |
 
     Raises:
         ValueError: If a vector store has no `model`, `min_score` or `grade` to judge what it finds.
