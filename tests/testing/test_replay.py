@@ -82,6 +82,9 @@ def test_a_recording_saved_again_by_an_editor_replays(path, encoding):
         ("{", "not valid JSON"),
         ("[]", "not a recording"),
         ('{"format": "agentpatterns-recording", "version": 2}', "version 2"),
+        ('{"format": "agentpatterns-recording", "version": "1"}', 'without quotes.* is "1"'),
+        ('{"format": "agentpatterns-recording", "version": true}', "whole number.* is true"),
+        ('{"format": "agentpatterns-recording"}', '"version" .* is missing'),
         ('{"format": "agentpatterns-recording", "version": 1, "calls": [1]}', "call 1"),
     ],
 )

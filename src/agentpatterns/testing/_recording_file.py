@@ -34,9 +34,15 @@ def read_calls(path: Path) -> list[Call]:
         ) from error
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise ValueError(f'{path} is not a recording: it has no "format": "{_FORMAT}".')
-    if document.get("version") != _VERSION:
+    version = document.get("version")
+    if type(version) is not int or version < 1:
         raise ValueError(
-            f"{path} has format version {document.get('version')!r}, and this release reads "
+            f'{path} is damaged: its "version" must be a whole number without quotes, such as '
+            f"{_VERSION}, and is {json.dumps(version) if 'version' in document else 'missing'}."
+        )
+    if version != _VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads "
             f"version {_VERSION}. Upgrade agentpatterns, or delete the file and record again."
         )
     calls = document.get("calls")
