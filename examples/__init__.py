@@ -1,1 +1,1 @@
-"""Runnable examples. Run each from the repository root: `python -m examples.NAME`."""
+"""Runnable examples. Each file or folder also works when it is copied out by itself."""

@@ -5,21 +5,22 @@
 The agent is a thermostat in a simulated room. Each function takes the state and returns what
 changed, and does nothing else: `reason` is handed the model, and the room is part of the state.
 
-    python -m examples.agent_loop
-    python -m examples.agent_loop --room 26 --target 20 --model openai:NAME
+    python agent_loop.py
+    python agent_loop.py --room 26 --target 20 --model openai:NAME
 """
 
+import argparse
 import operator
+import re
 from functools import partial
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import make_pipeline
-from examples._command import Parser, run
-from examples._model import model_or_stand_in
-from examples.stand_ins import agent_loop as stand_in
+from agentpatterns.testing import ScriptedChatModel
 
 MAX_ROUNDS = 20
 EFFECTS = {"heat": +1, "cool": -1, "wait": 0, "stop": 0}
@@ -71,12 +72,35 @@ def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     )
 
 
+def stand_in(messages: list[BaseMessage]) -> str:
+    """Plays the model when there is no real one.
+
+    The reasoning compares the two temperatures.
+    """
+    room, target = map(int, re.findall(r"-?\d+", messages[-1].text))
+    return "stop" if room == target else "heat" if room < target else "cool"
+
+
+def chosen_model(args: argparse.Namespace) -> BaseChatModel:
+    if not args.model:
+        print("Scripted: a rule compares the temperatures. For a real model, pass --model.\n")
+        return ScriptedChatModel(stand_in)
+    from langchain.chat_models import init_chat_model  # the stand-in needs no `langchain`
+
+    server = {"base_url": args.base_url} if args.base_url else {}
+    return init_chat_model(args.model, **server)
+
+
 def main() -> None:
-    parser = Parser("agent_loop", __doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", metavar="PROVIDER:NAME", help="a real chat model to use")
+    parser.add_argument("--base-url", metavar="URL", help="the model's server, if it is your own")
     parser.add_argument("--room", type=int, default=17, help="in whole degrees; default: 17")
     parser.add_argument("--target", type=int, default=21, help="in whole degrees; default: 21")
     args = parser.parse_args()
-    agent = build(model_or_stand_in(args, stand_in))
+    agent = build(chosen_model(args))
     state = agent.invoke({"room": args.room, "target": args.target})
     print(*state["log"], sep="\n")
     outcome = state["outcome"]
@@ -84,4 +108,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run(main)
+    try:
+        main()
+    except Exception as error:  # the providers' packages share no base class
+        raise SystemExit(f"error: {error}") from None

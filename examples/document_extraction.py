@@ -160,7 +160,7 @@ def run_job(job: CompiledStateGraph[Any], documents: dict[str, str]) -> list[str
     print(file=sys.stderr)
     for name, document in documents.items():
         if document in state["result"]:
-            print(f"{name!a}: {state['result'][document]}")
+            print(f"{name!a}: {plain(state['result'][document])}")
     names = list(documents)
     return [f"{names[e['index']]!a} failed: {e['message']}" for e in state["outcome"]["errors"]]
 
@@ -247,6 +247,11 @@ def extract_folder(args: argparse.Namespace) -> list[str]:
     return unread + run_job(build_job(model, SqliteCache(path=args.cache)), documents)
 
 
+def plain(text: object) -> str:
+    """Escape the characters with which a user's or a model's text could control the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -268,7 +273,7 @@ def main() -> None:
     except Exception as error:  # the providers' packages share no base class
         failures = [" ".join(str(error).split())]
     if failures:
-        raise SystemExit("\n".join(f"error: {failure}" for failure in failures))
+        raise SystemExit("\n".join(f"error: {plain(failure)}" for failure in failures))
 
 
 if __name__ == "__main__":

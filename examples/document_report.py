@@ -4,31 +4,50 @@
 
 It reads UTF-8 text in the folder and its subfolders, leaving out hidden names. A file that cannot
 be read is named, and the rest go on. After Ctrl-C, run the same command to carry on: until the
-report is done, progress is kept in .document_report.db in the current directory.
+report is done, progress is kept in .document_report.db in the current directory. That needs
+`langgraph-checkpoint-sqlite`. With no folder, it runs on samples and keeps nothing.
 
-    python -m examples.document_report
-    python -m examples.document_report FOLDER --model openai:NAME
+    python document_report.py
+    python document_report.py FOLDER --model openai:NAME
 """
 
+import argparse
 import os
+import re
+import sys
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import shorten
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, RetryPolicy
-from tqdm import tqdm
 
 from agentpatterns import make_map_reduce
-from examples._command import Parser, run, text
-from examples._model import model_or_stand_in
-from examples.stand_ins import document_report as stand_in
+from agentpatterns.testing import ScriptedChatModel
 
-SAMPLES = Path(__file__).with_name("minutes")
+SAMPLES = {
+    "february.txt": b"Rent rises from 40 to 45 pounds a plot. "
+    b"The rise pays for the water bill, which doubled last year.",
+    "january.txt": b"The allotment society has 64 plots and a waiting list of 19. "
+    b"Plots left untended for a season will be offered to the list.",
+    "spring/april.txt": b"The fence was repaired for 820 pounds. "
+    b"The reserve now stands at 1,150 pounds.",
+    "spring/march.txt": b"The north fence fell in the storm. "
+    b"Two quotes for the repair are due next month.",
+    "spring/may.txt": b"The plant sale raised 310 pounds. "
+    b"Tomato seedlings sold out within the hour.",
+    "summer/june.txt": b"Hoses may be used only after 7 pm. "
+    b"The rule holds until the rain tanks are half full again.",
+    "summer/july.png": b"\x89PNG",
+}
 PROGRESS = ".document_report.db"
 MAX_CHARS = 200_000
 SUMMARISE = "Summarise this document in one sentence."
@@ -95,51 +114,99 @@ def version_of(files: list[Path]) -> str:
     return sha256(ascii([files, stamps]).encode()).hexdigest()
 
 
-def report_on(files: list[Path], model: BaseChatModel, thread: str) -> dict[str, Any]:
+def summarise_all(files: list[Path], graph: CompiledStateGraph[Any], thread: str) -> dict[str, Any]:
     """Carry on the thread's unfinished run if its files are as they were, or else start afresh."""
     version = version_of(files)
     config: RunnableConfig = {"configurable": {"thread_id": thread}, "metadata": {"files": version}}
+    saved = graph.get_state(config).metadata
+    if saved and saved.get("files") == version:
+        print("Carrying on where the last run stopped.")
+        start = None
+    else:
+        if saved:
+            print("The folder has changed since the last run stopped. Starting again.")
+        graph.checkpointer.delete_thread(thread)
+        start = {"items": [*map(os.fsencode, files)]}  # not every file name is valid text
 
-    with SqliteSaver.from_conn_string(PROGRESS) as saver:
-        graph = build(model, saver)
-        saved = graph.get_state(config).metadata
-        if saved and saved.get("files") == version:
-            print("Carrying on where the last run stopped.")
-            start = None
-        else:
-            if saved:
-                print("The folder has changed since the last run stopped. Starting again.")
-            saver.delete_thread(thread)
-            start = {"items": [*map(os.fsencode, files)]}  # not every file name is valid text
-
-        with tqdm(total=len(files), unit="file", disable=None) as bar:
-            for progress in graph.stream(start, config, stream_mode="custom"):
-                bar.update(progress["done"] - bar.n)
-        state = graph.get_state(config).values
-        saver.delete_thread(thread)
-        return state
+    for progress in graph.stream(start, config, stream_mode="custom"):
+        bar = "#" * (20 * progress["done"] // len(files))
+        print(f"\r[{bar:20}] {progress['done']}/{len(files)}", end="", file=sys.stderr, flush=True)
+    print(file=sys.stderr)
+    state = graph.get_state(config).values
+    graph.checkpointer.delete_thread(thread)
+    return state
 
 
-def main() -> None:
-    parser = Parser("document_report", __doc__)
-    parser.add_argument("folder", nargs="?", type=text, default=SAMPLES, metavar="FOLDER")
-    args = parser.parse_args()
-    folder = Path(args.folder).resolve()
+def report_on(folder: Path, args: argparse.Namespace, saver: BaseCheckpointSaver[Any]) -> None:
     if not (files := list(files_in(folder))):
         raise SystemExit(f"error: there are no files in {printable(str(folder))}.")
-
-    model = model_or_stand_in(args, stand_in, max_retries=0)  # the map retries
-    state = report_on(files, model, ascii((folder, args.model)))
-    print(state["result"], end="\n\n")
+    state = summarise_all(files, build(chosen_model(args), saver), ascii((folder, args.model)))
+    print(plain(state["result"]), end="\n\n")
     errors = state["outcome"]["errors"]
     for error in errors:
         name = printable(str(files[error["index"]].relative_to(folder)))
-        is_not_text = error["type"] == "UnicodeDecodeError"
-        print(f"Left out {name}: {'it is not UTF-8 text' if is_not_text else error['message']}")
+        why = "it is not UTF-8 text" if error["type"] == "UnicodeDecodeError" else error["message"]
+        print(f"Left out {name}: {plain(why)}")
     if state["outcome"]["status"] == "failed":
-        raise SystemExit(f"error: no file could be summarised: {errors[0]['message']}")
+        raise SystemExit(f"error: no file could be summarised: {plain(errors[0]['message'])}")
     print(f"Summarised {len(files) - len(errors)} of {len(files)} files.")
 
 
+def stand_in(messages: list[BaseMessage]) -> str:
+    """Plays the model when there is no real one.
+
+    A file's summary is its first sentence, and merging only joins the summaries.
+    """
+    task, material = (message.text for message in messages)
+    if task.startswith("Merge"):
+        return material.replace("\n\n", "\n")
+    first_sentence = re.split(r"(?<=[.!?])\s", material.strip(), maxsplit=1)[0]
+    return shorten(first_sentence[:1000], 200)
+
+
+def chosen_model(args: argparse.Namespace) -> BaseChatModel:
+    if not args.model:
+        print("Scripted: a summary is the first sentence. For a real model, pass --model.\n")
+        return ScriptedChatModel(stand_in)
+    from langchain.chat_models import init_chat_model  # the stand-in needs no `langchain`
+
+    server = {"base_url": args.base_url} if args.base_url else {}
+    return init_chat_model(args.model, max_retries=0, **server)  # the map retries
+
+
+def plain(text: object) -> str:
+    """Escape the characters with which a user's or a model's text could control the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", metavar="PROVIDER:NAME", help="a real chat model to use")
+    parser.add_argument("--base-url", metavar="URL", help="the model's server, if it is your own")
+    parser.add_argument("folder", nargs="?", metavar="FOLDER")
+    args = parser.parse_args()
+    if args.folder is None:
+        with TemporaryDirectory() as folder:
+            for name, content in SAMPLES.items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            report_on(Path(folder), args, InMemorySaver())
+        return
+    if not os.path.isdir(args.folder):  # noqa: PTH112 (Path would take "" for ".")
+        parser.error(f"{args.folder!a} is not a folder")
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    with SqliteSaver.from_conn_string(PROGRESS) as saver:
+        report_on(Path(args.folder).resolve(), args, saver)
+
+
 if __name__ == "__main__":
-    run(main)
+    sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a character
+    try:
+        main()
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except Exception as error:  # the providers' packages share no base class
+        raise SystemExit(f"error: {plain(error)}") from None

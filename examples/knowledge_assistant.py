@@ -103,6 +103,11 @@ def quote_first_note(request: list[BaseMessage]) -> str:
     return request[-1].text.rpartition("<message>")[2].removesuffix("</message>")
 
 
+def plain(text: object) -> str:
+    """Escape the characters with which a user's or a model's text could control the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -121,7 +126,7 @@ def main() -> None:
     except ValueError as error:  # the model's name, package or key
         parser.error(str(error))
     for tenant, question in [(arguments.tenant, arguments.question)] if arguments.tenant else TOUR:
-        print(f"\n{tenant}> {question}\n{ask(assistant, tenant, 'guest', question)}")
+        print(plain(f"\n{tenant}> {question}\n{ask(assistant, tenant, 'guest', question)}"))
 
 
 if __name__ == "__main__":

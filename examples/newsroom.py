@@ -6,21 +6,22 @@
 
 The fact-checker works on one tip's claims while the researcher reads the next.
 
-    python -m examples.newsroom
-    python -m examples.newsroom "A TIP" "ANOTHER" --record "WHAT IS KNOWN" --model openai:NAME
+    python newsroom.py
+    python newsroom.py "A TIP" "ANOTHER" --record "WHAT IS KNOWN" --model openai:NAME
 """
 
+import argparse
 import operator
 import re
+import sys
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import Route, make_blackboard
-from examples._command import Parser, run, text
-from examples._model import model_or_stand_in
-from examples.stand_ins import newsroom as stand_in
+from agentpatterns.testing import ScriptedChatModel
 
 TIPS = [
     "The river bridge closes on 3 May. The repairs will cost 9 million.",
@@ -89,22 +90,70 @@ def is_yes(verdict: str) -> bool:
     return re.fullmatch(r"\W*yes\W*", verdict, re.IGNORECASE) is not None
 
 
+def stand_in(messages: list[BaseMessage]) -> str:
+    """Plays the model when there is no real one.
+
+    Each sentence of a tip is a claim, which is confirmed only if the record has the same
+    sentence. The article joins the confirmed claims.
+    """
+    task, material = (message.text for message in messages)
+    if task.startswith("List"):
+        return "\n".join(_sentences(material))
+    if task.startswith("Write"):
+        return " ".join(material.splitlines())
+    record = task.partition("\n\n")[2]
+    return "yes" if _plain(material) in map(_plain, _sentences(record)) else "no"
+
+
+def _sentences(text: str) -> list[str]:
+    return re.split(r"(?<=[.!?])\s+", " ".join(text.split()))
+
+
+def _plain(sentence: str) -> str:
+    return sentence.casefold().rstrip(".!")
+
+
+def chosen_model(args: argparse.Namespace) -> BaseChatModel:
+    if not args.model:
+        print("Scripted: claims are matched word for word. For a real model, pass --model.\n")
+        return ScriptedChatModel(stand_in)
+    from langchain.chat_models import init_chat_model  # the stand-in needs no `langchain`
+
+    server = {"base_url": args.base_url} if args.base_url else {}
+    return init_chat_model(args.model, **server)
+
+
+def plain(text: object) -> str:
+    """Escape the characters with which a user's or a model's text could control the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def main() -> None:
-    parser = Parser("newsroom", __doc__)
-    parser.add_argument("tips", nargs="*", type=text, default=TIPS, metavar="TIP")
-    parser.add_argument("--record", type=text, default=RECORD, help="default: %(default)s")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", metavar="PROVIDER:NAME", help="a real chat model to use")
+    parser.add_argument("--base-url", metavar="URL", help="the model's server, if it is your own")
+    parser.add_argument("tips", nargs="*", default=TIPS, metavar="TIP")
+    parser.add_argument("--record", default=RECORD, help="default: %(default)s")
     args = parser.parse_args()
+    if not all(map(str.strip, [*args.tips, args.record])):
+        parser.error("a tip or the record is empty")
     if len(args.tips) > MAX_TIPS:
         parser.error(f"give at most {MAX_TIPS} tips")
 
-    newsroom = build(model_or_stand_in(args, stand_in))
+    newsroom = build(chosen_model(args))
     board = newsroom.invoke({"tips": args.tips, "record": args.record})
-    print("On record:", args.record, end="\n\n")
+    print("On record:", plain(args.record), end="\n\n")
     for claim, holds in board["verdicts"].items():
-        print("confirmed:  " if holds else "unconfirmed:", claim)
-    print(f"\n{board.get('article', 'Nothing was confirmed, so there is no article.')}")
+        print("confirmed:  " if holds else "unconfirmed:", plain(claim))
+    print(f"\n{plain(board.get('article', 'Nothing was confirmed, so there is no article.'))}")
     print(f"[rounds: {board['outcome']['rounds']}]")
 
 
 if __name__ == "__main__":
-    run(main)
+    sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a character
+    try:
+        main()
+    except Exception as error:  # the providers' packages share no base class
+        raise SystemExit(f"error: {plain(error)}") from None

@@ -4,21 +4,22 @@
 
 The search covers the few sources in this file: bees, honey and compost.
 
-    python -m examples.research_report
-    python -m examples.research_report compost --model openai:NAME
+    python research_report.py
+    python research_report.py compost --model openai:NAME
 """
 
+import argparse
 import re
+import sys
 from typing import Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import PatternState, Route, make_pipeline, make_retry_loop, wrap_foreign_subgraph
-from examples._command import Parser, run, text
-from examples._model import model_or_stand_in
-from examples.stand_ins import research_report as stand_in
+from agentpatterns.testing import ScriptedChatModel
 
 LONG_NOTES = 500
 SUMMARISE = "Shorten these notes by half. Keep each source's [name] beside what it says."
@@ -109,12 +110,49 @@ def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     )
 
 
+def stand_in(messages: list[BaseMessage]) -> str:
+    """Plays the model when there is no real one.
+
+    The summary keeps each note's first sentence. The draft lists the notes, and at first
+    forgets its conclusion, so that you see it sent back.
+    """
+    task, request, *retries = (message.text for message in messages)
+    if task.startswith("Shorten"):
+        return "\n".join(note.partition(". ")[0] + "." for note in request.splitlines())
+    notes = re.findall(r"^(\[.+?\]) (.+)", task, re.MULTILINE)
+    findings = "## Findings\n" + "\n".join(f"- {fact} {source}" for source, fact in notes)
+    return (
+        f"{findings}\n\n## Conclusion\nThat is all that the sources say." if retries else findings
+    )
+
+
+def chosen_model(args: argparse.Namespace) -> BaseChatModel:
+    if not args.model:
+        print("Scripted: the first draft fails on purpose. For a real model, pass --model.\n")
+        return ScriptedChatModel(stand_in)
+    from langchain.chat_models import init_chat_model  # the stand-in needs no `langchain`
+
+    server = {"base_url": args.base_url} if args.base_url else {}
+    return init_chat_model(args.model, **server)
+
+
+def plain(text: object) -> str:
+    """Escape the characters with which a user's or a model's text could control the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def main() -> None:
-    parser = Parser("research_report", __doc__)
-    parser.add_argument("topic", nargs="?", type=text, default="How bees live", metavar="TOPIC")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", metavar="PROVIDER:NAME", help="a real chat model to use")
+    parser.add_argument("--base-url", metavar="URL", help="the model's server, if it is your own")
+    parser.add_argument("topic", nargs="?", default="How bees live", metavar="TOPIC")
     args = parser.parse_args()
-    result = build(model_or_stand_in(args, stand_in)).invoke({"messages": args.topic})
-    print(result["messages"][-1].text)
+    if not args.topic.strip():
+        parser.error("the topic is empty")
+    result = build(chosen_model(args)).invoke({"messages": args.topic})
+    print(plain(result["messages"][-1].text))
     if draft := result["outcomes"].get("draft"):
         print(f"\n[notes: {len(result['notes'])} characters | attempts: {draft['attempts']}]")
     else:
@@ -122,4 +160,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run(main)
+    sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a character
+    try:
+        main()
+    except Exception as error:  # the providers' packages share no base class
+        raise SystemExit(f"error: {plain(error)}") from None

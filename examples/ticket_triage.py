@@ -2,20 +2,23 @@
 
 ticket -> {intent, priority, requires_human} -> human | on_call | billing | technical | general
 
-python -m examples.ticket_triage
-python -m examples.ticket_triage "I was charged twice" --model openai:NAME
+python ticket_triage.py
+python ticket_triage.py "I was charged twice" --model openai:NAME
 """
 
+import argparse
+import json
+import re
+import sys
 from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import BaseModel, Field
 
 from agentpatterns import PatternState, Route, make_router
-from examples._command import Parser, run, text
-from examples._model import model_or_stand_in
-from examples.stand_ins import ticket_triage as stand_in
+from agentpatterns.testing import ScriptedChatModel
 
 TICKETS = [
     "My invoice shows the wrong address.",
@@ -58,17 +61,72 @@ def build(model: BaseChatModel) -> CompiledStateGraph[Any]:
     )
 
 
+_INTENTS = {
+    "billing": r"invoice|charg|refund|bill|pa(y|id)|subscription|receipt",
+    "technical": r"error|crash|bug|down\b|outage|log ?in|password|broken|slow|not work",
+    "general": r"hours|open\b|address|feedback|thank|hello",
+}
+_URGENT = r"urgent|asap|down\b|outage|nobody can|immediately|emergency"
+_HUMAN = r"lawyer|legal|sue\b|human|person\b|manager|unsafe|injur|hacked|fraud"
+
+
+def stand_in(messages: list[BaseMessage]) -> str:
+    """Plays the model when there is no real one.
+
+    English keywords classify each ticket. One that has none of them is left to a person.
+    """
+
+    def mentions(words: str) -> bool:
+        return re.search(rf"\b({words})", messages[-1].text, re.IGNORECASE) is not None
+
+    intents = [intent for intent, words in _INTENTS.items() if mentions(words)]
+    if not (intents or mentions(_HUMAN)):
+        return "I cannot tell."
+    return json.dumps(
+        {
+            "intent": intents[0] if intents else "general",
+            "priority": "urgent" if mentions(_URGENT) else "normal",
+            "requires_human": mentions(_HUMAN),
+        }
+    )
+
+
+def chosen_model(args: argparse.Namespace) -> BaseChatModel:
+    if not args.model:
+        print("Scripted: keywords classify each ticket. For a real model, pass --model.\n")
+        return ScriptedChatModel(stand_in)
+    from langchain.chat_models import init_chat_model  # the stand-in needs no `langchain`
+
+    server = {"base_url": args.base_url} if args.base_url else {}
+    return init_chat_model(args.model, **server)
+
+
+def plain(text: object) -> str:
+    """Escape the characters with which a user's or a model's text could control the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def main() -> None:
-    parser = Parser("ticket_triage", __doc__)
-    parser.add_argument("tickets", nargs="*", type=text, default=TICKETS, metavar="TICKET")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", metavar="PROVIDER:NAME", help="a real chat model to use")
+    parser.add_argument("--base-url", metavar="URL", help="the model's server, if it is your own")
+    parser.add_argument("tickets", nargs="*", default=TICKETS, metavar="TICKET")
     args = parser.parse_args()
-    triage = build(model_or_stand_in(args, stand_in))
+    if not all(map(str.strip, args.tickets)):
+        parser.error("a ticket is empty")
+    triage = build(chosen_model(args))
     for ticket in args.tickets:
         result = triage.invoke({"messages": ticket})
-        print(">", ticket)
+        print(">", plain(ticket))
         print(f"[{result['structured_response'] or 'not classified'}]")
         print(result["messages"][-1].text, end="\n\n")
 
 
 if __name__ == "__main__":
-    run(main)
+    sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a character
+    try:
+        main()
+    except Exception as error:  # the providers' packages share no base class
+        raise SystemExit(f"error: {plain(error)}") from None

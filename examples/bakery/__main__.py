@@ -1,4 +1,4 @@
-from examples._command import run
-from examples.bakery.chat import main
+from .chat import main
+from .command import run
 
 run(main)

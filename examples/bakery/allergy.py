@@ -9,8 +9,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from agentpatterns import PatternState, Route, make_guardrails, make_retrieval_branch, make_router
-from examples.bakery import limits, policy
-from examples.bakery.shop import STORES
+
+from . import limits, policy
+from .shop import STORES
 
 DESCRIPTION = "Ingredients, allergens and diets: what is in a product, and who can eat it"
 EXAMPLES = [

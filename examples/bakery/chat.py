@@ -6,9 +6,9 @@ from itertools import takewhile
 from langchain_core.messages import AIMessage
 
 from agentpatterns import stream_reply
-from examples._command import Parser
-from examples._model import chosen_model
-from examples.bakery.terminal import (
+
+from .command import Parser, chosen_model, echo
+from .terminal import (
     Bot,
     add_db_option,
     add_thread_option,
@@ -27,10 +27,10 @@ def answer(bot: Bot, thread: str, message: str) -> None:
     """Print the reply, and under it the route taken and the outcome."""
     with ending_on_ctrl_c():
         for text in stream_reply(bot, {"messages": message}, config_of(thread)):
-            print(text, end="", flush=True)
+            echo(text, end="", flush=True)
     state = bot.get_state(config_of(thread)).values
     routes = state["outcomes"].get("step/step", {}).get("routes")  # exit / budget / router
-    print(f"\n[route: {' + '.join(routes or ['human'])} | outcome: {state['outcome']['status']}]")
+    echo(f"\n[route: {' + '.join(routes or ['human'])} | outcome: {state['outcome']['status']}]")
 
 
 def catch_up(bot: Bot, thread: str) -> None:
@@ -38,16 +38,16 @@ def catch_up(bot: Bot, thread: str) -> None:
     messages = bot.get_state(config_of(thread)).values.get("messages", [])
     replies = takewhile(lambda m: isinstance(m, AIMessage) and not m.tool_calls, reversed(messages))
     for late in list(replies)[::-1][1:]:
-        print(f"Since we last spoke: {late.text}\n")
+        echo(f"Since we last spoke: {late.text}\n")
 
 
 def chat(bot: Bot, thread: str) -> None:
-    print("Ask about an order, an allergy, a refund or a store. Ctrl-D leaves.")
+    echo("Ask about an order, an allergy, a refund or a store. Ctrl-D leaves.")
     while True:
         try:
             message = input("\n> ").strip()
         except EOFError:
-            print()
+            echo()
             return
         if message:
             catch_up(bot, thread)
@@ -57,7 +57,7 @@ def chat(bot: Bot, thread: str) -> None:
 def main() -> None:
     parser = Parser("bakery", __doc__)
     parser.add_argument("words", nargs="*", metavar="MESSAGE", help="without one, it chats")
-    parser.epilog = "See also: python -m examples.bakery.demo, .manager, .turns and .score"
+    parser.epilog = "See also: python -m bakery.demo, .manager, .turns and .score"
     add_thread_option(parser)
     add_db_option(parser)
     args = parser.parse_intermixed_args()
@@ -66,7 +66,7 @@ def main() -> None:
         raise SystemExit("error: the message is empty. Leave it out to chat.")
 
     model = chosen_model(args)
-    print(f"Using {args.model}." if model else NO_MODEL, file=sys.stderr)
+    echo(f"Using {args.model}." if model else NO_MODEL, file=sys.stderr)
     with open_bot(args.db, model) as bot:
         if message:
             catch_up(bot, args.thread)

@@ -6,7 +6,7 @@ missed request costs one more message and a false one costs money, so only plain
 
 import re
 
-from examples.bakery.shop import ORDER_ID, ORDERS, order_ids_in
+from .shop import ORDER_ID, ORDERS, order_ids_in
 
 _MONEY_BACK = (
     r"(?:refund(?:ed)?|reimburse(?:d|ment)?|(?:money|pay\ me)\ back"

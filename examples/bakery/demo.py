@@ -4,11 +4,10 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from examples._command import Parser, run
-from examples._model import chosen_model
-from examples.bakery import manager
-from examples.bakery.chat import NO_MODEL, answer, chat
-from examples.bakery.terminal import open_bot
+from . import manager
+from .chat import NO_MODEL, answer, chat
+from .command import Parser, chosen_model, echo, run
+from .terminal import open_bot
 
 CONVERSATIONS = {
     "Allergies": [
@@ -34,24 +33,24 @@ CONVERSATIONS = {
 def main() -> None:
     args = Parser("bakery.demo", __doc__).parse_args()
     model = chosen_model(args)
-    print(f"Using {args.model}." if model else NO_MODEL)
+    echo(f"Using {args.model}." if model else NO_MODEL)
 
     with TemporaryDirectory() as folder:
         db = Path(folder, "demo.db")
         with open_bot(db, model) as bot:
             for thread, messages in CONVERSATIONS.items():
-                print(f"\n=== {thread} ===")
+                echo(f"\n=== {thread} ===")
                 for message in messages:
-                    print(f"\n> {message}")
+                    echo(f"\n> {message}")
                     answer(bot, thread, message)
 
-            print("\n=== The manager approves ===\n")
-            manager.show(requests := manager.waiting(bot, db))
-            for _, request in requests:
-                manager.decide(bot, requests, request.id, "approve")
+            echo("\n=== The manager approves ===\n")
+            manager.show(requests := manager.waiting(bot))
+            for request in requests:
+                manager.decide(bot, request, "approve")
 
         if sys.stdin.isatty():
-            print("\n=== Your turn: the orders are CR-1042 and CR-1043, not yet refunded ===\n")
+            echo("\n=== Your turn: the orders are CR-1042 and CR-1043, not yet refunded ===\n")
             with open_bot(Path(folder, "chat.db"), model) as bot:
                 chat(bot, "you")
 

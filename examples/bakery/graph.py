@@ -10,15 +10,16 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import GraphOptions, make_guardrails, make_router, with_budget
-from examples.bakery import limits, policy
-from examples.bakery.allergy import allergy_route
-from examples.bakery.greeting import greeting_route
-from examples.bakery.handover import handover_route
-from examples.bakery.ledger import Ledger
-from examples.bakery.orders import orders_route
-from examples.bakery.refund import ApprovalMode, refund_route
-from examples.bakery.stand_in import RuleBasedModel
-from examples.bakery.store_info import store_info_route
+
+from . import limits, policy
+from .allergy import allergy_route
+from .greeting import greeting_route
+from .handover import handover_route
+from .ledger import Ledger
+from .orders import orders_route
+from .refund import ApprovalMode, refund_route
+from .stand_in import RuleBasedModel
+from .store_info import store_info_route
 
 
 def build_router(

@@ -3,7 +3,8 @@
 import re
 
 from agentpatterns import PatternState, Route, with_budget
-from examples.bakery import limits
+
+from . import limits
 
 _HELLO = r"hi+|hiya|he+y+|hel+o+|howdy|yo|namaste|greetings|morning|afternoon|evening|how\ are\ you"
 _THANKS = (

@@ -7,8 +7,9 @@ Where a mistake would hurt someone or cost money, a rule decides before the rout
 import re
 
 from agentpatterns import PatternState, Route
-from examples.bakery import policy
-from examples.bakery.consent import is_about_an_earlier_refund, is_for_less_than_an_order
+
+from . import policy
+from .consent import is_about_an_earlier_refund, is_for_less_than_an_order
 
 DESCRIPTION = (
     "New orders, prices, delivery areas, changes to an order, partial or earlier refunds, "

@@ -1,40 +1,51 @@
 """List, approve and reject the refunds that wait for a manager, in every conversation."""
 
 import argparse
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
-from agentpatterns import pending_approvals
-from examples._command import run
-from examples._reviewing import SHORT_ID, Waiting, carry_out, if_unfinished
-from examples.bakery.shop import ORDERS
-from examples.bakery.terminal import Bot, add_db_option, config_of, open_bot
+from agentpatterns import ApprovalRequest, list_approvals, resolve_approval
 
+from .command import echo, run
+from .shop import ORDERS
+from .terminal import Bot, add_db_option, config_of, open_bot
 
-def waiting(bot: Bot, db: Path) -> Waiting:
-    # A checkpointer cannot list its threads without loading every checkpoint, so ask SQLite.
-    with closing(sqlite3.connect(db.absolute())) as connection:
-        rows = connection.execute("SELECT DISTINCT thread_id FROM checkpoints").fetchall()
-    return [(t, request) for (t,) in rows for request in pending_approvals(bot, config_of(t))]
+SHORT_ID = 8
 
 
-def show(requests: Waiting) -> None:
-    for thread, request in requests:
-        order = ORDERS[request.args["order_id"]]
-        short_id, note = request.id[:SHORT_ID], if_unfinished(request)
-        print(f"{short_id}  {order.id}  Rs {order.price:,}  thread {thread!r}{note}")
+def waiting(bot: Bot) -> list[ApprovalRequest]:
+    """Every open request, oldest first."""
+    requests: list[ApprovalRequest] = []
+    while page := list_approvals(bot, after=requests[-1] if requests else None):
+        requests += page
+    return requests
+
+
+def show(requests: list[ApprovalRequest]) -> None:
+    for request in requests:
+        order, short_id = ORDERS[request.args["order_id"]], request.id[:SHORT_ID]
+        note = f"  (unfinished: {request.decision['type']} it again)" if request.decision else ""
+        echo(f"{short_id}  {order.id}  Rs {order.price:,}  thread {request.thread_id!r}{note}")
     if not requests:
-        print("No refund is waiting.")
+        echo("No refund is waiting.")
 
 
-def decide(bot: Bot, requests: Waiting, short_id: str, verdict: str) -> None:
-    thread, state = carry_out(bot, requests, short_id, verdict, by="manager", kind="refund")
-    print(f"Sent to thread {thread!r}: {state['messages'][-1].text}")
+def find(bot: Bot, typed_id: str) -> ApprovalRequest:
+    found = [r for r in waiting(bot) if typed_id.strip().lower() in (r.id[:SHORT_ID], r.id)]
+    if len(found) != 1:
+        raise SystemExit(f"error: no waiting refund has the id {typed_id!r}. `list` shows the ids.")
+    return found[0]
+
+
+def decide(bot: Bot, request: ApprovalRequest, verdict: str) -> None:
+    # One that is decided and still listed was cut short. It runs again under the same
+    # idempotency key, so it is not paid twice.
+    retry = request.decision is not None
+    config = config_of(request.thread_id)
+    state = resolve_approval(bot, config, request.id, {"type": verdict}, by="manager", retry=retry)
+    echo(f"Sent to thread {request.thread_id!r}: {state['messages'][-1].text}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m examples.bakery.manager", description=__doc__)
+    parser = argparse.ArgumentParser("python -m bakery.manager", description=__doc__)
     add_db_option(parser)
     parser.add_argument("action", nargs="?", choices=["list", "approve", "reject"], default="list")
     parser.add_argument("id", nargs="?", help="a request's id, as listed")
@@ -44,9 +55,9 @@ def main() -> None:
 
     with open_bot(args.db, create=False) as bot:
         if args.action == "list":
-            show(waiting(bot, args.db))
+            show(waiting(bot))
         else:
-            decide(bot, waiting(bot, args.db), args.id, args.action)
+            decide(bot, find(bot, args.id), args.action)
 
 
 if __name__ == "__main__":

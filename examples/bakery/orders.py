@@ -6,8 +6,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import ToolException, tool
 
 from agentpatterns import Route, checks, make_guardrails, make_tool_agent_subgraph
-from examples.bakery import limits, policy
-from examples.bakery.shop import ORDERS, STORES, order_ids_in, stores_in
+
+from . import limits, policy
+from .shop import ORDERS, STORES, order_ids_in, stores_in
 
 DESCRIPTION = "Where an order is, when it will arrive, swapping it, and what is in stock"
 EXAMPLES = [

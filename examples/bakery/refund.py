@@ -10,11 +10,12 @@ from agentpatterns import (
     with_budget,
     wrap_foreign_subgraph,
 )
-from examples.bakery import limits
-from examples.bakery.consent import asks_for_refund
-from examples.bakery.ledger import Ledger
-from examples.bakery.refund_desk import WHICH_ORDER, refund_desk, requested_order
-from examples.bakery.shop import ORDER_ID, Order, order_ids_in
+
+from . import limits
+from .consent import asks_for_refund
+from .ledger import Ledger
+from .refund_desk import WHICH_ORDER, refund_desk, requested_order
+from .shop import ORDER_ID, Order, order_ids_in
 
 DESCRIPTION = "Refunds: asking for money back, and questions about the refund policy"
 EXAMPLES = [

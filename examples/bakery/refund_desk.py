@@ -7,10 +7,11 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import idempotency_key
-from examples.bakery import limits, policy
-from examples.bakery.consent import asks_for_refund, has_doubts, is_for_less_than_an_order
-from examples.bakery.ledger import Ledger
-from examples.bakery.shop import ORDERS, Order, order_ids_in
+
+from . import limits, policy
+from .consent import asks_for_refund, has_doubts, is_for_less_than_an_order
+from .ledger import Ledger
+from .shop import ORDERS, Order, order_ids_in
 
 WHICH_ORDER = "Which order should I refund in full? Please send one order number from your receipt."
 POLICY = (

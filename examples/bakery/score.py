@@ -7,11 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentpatterns import evaluate_router
-from examples._command import Parser, run
-from examples._model import chosen_model
-from examples.bakery.graph import build_router
-from examples.bakery.ledger import Ledger
-from examples.embeddings import LocalEmbeddings
+
+from .command import Parser, chosen_model, echo, run
+from .embeddings import LocalEmbeddings
+from .graph import build_router
+from .ledger import Ledger
 
 ROUTING_SET = Path(__file__).with_name("routing.csv")
 
@@ -64,7 +64,7 @@ def main() -> None:
 
     with TemporaryDirectory() as folder:
         router = build_router(Ledger(Path(folder, "unused.db")), LocalEmbeddings(), model)
-        print(evaluate_router(router, examples))
+        echo(evaluate_router(router, examples))
 
 
 if __name__ == "__main__":

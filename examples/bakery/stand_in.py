@@ -14,7 +14,7 @@ from langchain_core.messages import (
 )
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from examples.bakery.shop import ORDER_ID, STORES, Store, stores_in
+from .shop import ORDER_ID, STORES, Store, stores_in
 
 _SWAP = re.compile(
     r"\b(?:instead|else|swap|switch|change|exchange|replace|substitut|alternativ|different|other"

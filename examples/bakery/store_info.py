@@ -1,8 +1,9 @@
 """Store information: a plain function, as no model is needed to read out a table."""
 
 from agentpatterns import PatternState, Route, with_budget
-from examples.bakery import limits
-from examples.bakery.shop import STORES, stores_in
+
+from . import limits
+from .shop import STORES, stores_in
 
 DESCRIPTION = "Opening hours, holidays, addresses and phone numbers of the stores"
 EXAMPLES = [

@@ -1,21 +1,24 @@
 """What the commands share: their options, and the bot on its database."""
 
 import argparse
+import random
 import signal
 import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.sqlite import SqliteStore
 
-from examples.bakery.graph import build_bakery
-from examples.bakery.ledger import Ledger
-from examples.embeddings import LocalEmbeddings
-from examples.storage import open_storage
+from .embeddings import LocalEmbeddings
+from .graph import build_bakery
+from .ledger import Ledger
 
 Bot: TypeAlias = CompiledStateGraph[Any]
 
@@ -41,10 +44,23 @@ def open_bot(db: Path, model: BaseChatModel | None = None, *, create: bool = Tru
             if not (create or db.exists()):
                 raise SystemExit(f"error: there is no database {db}. Name the chat's with --db.")
             ledger = Ledger(path)
-            storage = stack.enter_context(open_storage(str(path)))
-        except (OSError, sqlite3.Error, RuntimeError) as error:
-            raise SystemExit(f"error: cannot use --db {db}: {error.__cause__ or error}.") from None
-        yield build_bakery(ledger, LocalEmbeddings(), model, **storage)
+            saver = stack.enter_context(SqliteSaver.from_conn_string(str(path)))
+            store = stack.enter_context(SqliteStore.from_conn_string(str(path)))
+            _create_missing_tables(saver)
+            _create_missing_tables(store)
+        except (OSError, sqlite3.Error) as error:
+            raise SystemExit(f"error: cannot use --db {db}: {error}.") from None
+        yield build_bakery(ledger, LocalEmbeddings(), model, checkpointer=saver, store=store)
+
+
+def _create_missing_tables(part: Any) -> None:
+    """`setup()` takes no lock, so of processes that start at once some lose and must try again."""
+    for seconds in (0.02, 0.1, 0.3, 1):
+        with suppress(Exception):  # the last try reports it
+            part.setup()
+            return
+        time.sleep(random.uniform(seconds, 2 * seconds))
+    part.setup()
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from textwrap import shorten
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from examples._command import run
-from examples.bakery.terminal import Bot, add_db_option, add_thread_option, config_of, open_bot
+from .command import echo, run
+from .terminal import Bot, add_db_option, add_thread_option, config_of, open_bot
 
 
 def turns_of(bot: Bot, thread: str) -> list[list[BaseMessage]]:
@@ -29,7 +29,7 @@ def rewind(bot: Bot, thread: str, last: BaseMessage) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m examples.bakery.turns", description=__doc__)
+    parser = argparse.ArgumentParser("python -m bakery.turns", description=__doc__)
     add_db_option(parser)
     add_thread_option(parser)
     parser.add_argument("--rewind", type=int, metavar="TURN", help="forget the turns after TURN")
@@ -44,7 +44,7 @@ def main() -> None:
             rewind(bot, args.thread, turns[args.rewind - 1][-1])
         for number, (asked, *rest) in enumerate(turns_of(bot, args.thread), start=1):
             reply = rest[-1].text if rest else "(no reply)"
-            print(f"{number:>3}  > {shorten(asked.text, 90)}\n     {shorten(reply, 92)}")
+            echo(f"{number:>3}  > {shorten(asked.text, 90)}\n     {shorten(reply, 92)}")
 
 
 if __name__ == "__main__":

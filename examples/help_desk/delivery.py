@@ -7,8 +7,9 @@ from langchain_core.messages import AIMessage
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import make_approval_gate, make_pipeline
-from examples.help_desk.limits import Limits, calls_no_model
-from examples.help_desk.state import Ticket
+
+from .limits import Limits, calls_no_model
+from .state import Ticket
 
 BEING_CHECKED = "A technician is checking my answer. It will appear here."
 WITHHELD = "A technician has withheld my answer. Please call the help desk."

@@ -10,10 +10,11 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import GraphOptions, Route, make_pipeline, make_router
-from examples.help_desk.delivery import build_delivery
-from examples.help_desk.knowledge import build_knowledge
-from examples.help_desk.limits import Limits
-from examples.help_desk.tool import build_tool
+
+from .delivery import build_delivery
+from .knowledge import build_knowledge
+from .limits import Limits
+from .tool import build_tool
 
 UNSURE = "I can answer how-to questions, check a service, reset a password or grant access."
 

@@ -6,9 +6,10 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
 
 from agentpatterns import make_retrieval_branch, wrap_foreign_subgraph
-from examples.help_desk.limits import Limits
-from examples.help_desk.state import Ticket
-from examples.help_desk.systems import search_articles
+
+from .limits import Limits
+from .state import Ticket
+from .systems import search_articles
 
 NO_ARTICLE = "I could not find an article about that."
 

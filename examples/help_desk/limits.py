@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentpatterns import Budget, with_budget, worst_case
-from examples.help_desk.state import Ticket
+
+from .state import Ticket
 
 
 @dataclass(frozen=True)

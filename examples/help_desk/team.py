@@ -18,8 +18,9 @@ from agentpatterns import (
     make_handoff_team,
     make_tool_agent_subgraph,
 )
-from examples.help_desk.limits import Limits
-from examples.help_desk.systems import READ_ONLY, TOOLS, search_articles
+
+from .limits import Limits
+from .systems import READ_ONLY, TOOLS, search_articles
 
 LIBRARIAN = "You answer an IT help desk's questions, only from the articles that you find."
 TECHNICIAN = "You carry out an IT help desk's requests with your tools."

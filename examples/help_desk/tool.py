@@ -13,9 +13,10 @@ from agentpatterns import (
     make_retry_loop,
     wrap_foreign_subgraph,
 )
-from examples.help_desk.limits import Limits, calls_no_model
-from examples.help_desk.state import Ticket
-from examples.help_desk.systems import READ_ONLY, TOOLS, Service
+
+from .limits import Limits, calls_no_model
+from .state import Ticket
+from .systems import READ_ONLY, TOOLS, Service
 
 PLANNER = "Choose the tool that does what the user last asked for. If none does, give null."
 NO_PLAN = "I can check a service's status, reset a password or grant access. Name the service."

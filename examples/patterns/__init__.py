@@ -1,4 +1,4 @@
-"""One short program for each of the six basic patterns: `python -m examples.patterns.router`.
+"""One short program for each pattern: `python examples/patterns/router.py`.
 
-The part of each file between the `--8<--` comments is shown in the docs, and runs by itself.
+Each pattern's page in the docs has a copy of its file, and a test keeps the two the same.
 """

@@ -1,10 +1,8 @@
 """A pattern of your own: write several drafts, and have a judge keep the best.
 
-The models' replies are scripted, so this needs no key. The file imports nothing from its
-neighbours, so it can be copied out.
+The models' replies are scripted, so this needs no key.
 """
 
-# --8<-- [start:example]
 import json
 
 from agentpatterns.authoring import Pattern, outcome
@@ -34,7 +32,6 @@ def make_best_of(writer, judge, *, n=3, **options):
     pattern.node("draft", draft, step=writer, to=["draft", "pick"], max_runs=n, limit="n")
     pattern.node("pick", pick, model_calls=1)
     return pattern.compile()
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Take a booking over several turns, with a change of subject in between.
 
 The model's replies are scripted, so this needs no key. For a real model, pass its name to `build`,
-such as "openai:NAME". The file imports nothing from its neighbours, so it can be copied out.
+such as "openai:NAME".
 """
 
-# --8<-- [start:example]
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
@@ -39,7 +38,6 @@ def show(desk):
     for message in ["A table for twelve.", "Six, then.", "When do you open?", "Asha."]:
         state = desk.invoke({"messages": message}, thread)
         print(f"> {message}\n{state['messages'][-1].text} [{state['outcome']['status']}]")
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":

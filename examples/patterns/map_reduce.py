@@ -1,9 +1,9 @@
 """Label reviews in parallel and count the labels, although one review cannot be read.
 
-Without --model, a keyword stands in for the model's judgement.
+A keyword stands in for the model's judgement.
+For a real model, pass a chat model to `build`.
 """
 
-# --8<-- [start:example]
 from collections import Counter
 
 from agentpatterns import make_map_reduce
@@ -35,10 +35,8 @@ def show(tally):
     state = tally.invoke({"items": REVIEWS})
     print(state["result"])
     print(state["outcome"]["status"], state["outcome"]["errors"])
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import main
-
-    main("map_reduce", __doc__, scripted(), lambda model: show(build(model)))
+    print("Scripted: the model's replies.\n")
+    show(build(scripted()))

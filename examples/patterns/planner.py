@@ -1,10 +1,9 @@
 """Plan three steps, two of which run together, and answer from their results.
 
 The model's replies are scripted, so this needs no key. For a real model, pass its name to `build`,
-such as "openai:NAME". The file imports nothing from its neighbours, so it can be copied out.
+such as "openai:NAME".
 """
 
-# --8<-- [start:example]
 import json
 
 from agentpatterns import Route, make_planner
@@ -43,7 +42,6 @@ def scripted():
 def show(planner):
     state = planner.invoke({"messages": "I will take all the rye and scones."})
     print(state["messages"][-1].text, state["outcome"]["status"])
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":

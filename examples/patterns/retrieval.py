@@ -1,9 +1,9 @@
 """Answer allergy questions from notes, with a citation, or abstain.
 
-Without --model, the answer is scripted. The search and the check of citations really run.
+The answer is scripted. The search and the check of citations really run.
+For a real model, pass a chat model to `build`.
 """
 
-# --8<-- [start:example]
 from agentpatterns import make_retrieval_branch
 from agentpatterns.testing import ScriptedChatModel
 
@@ -38,10 +38,8 @@ def show(allergy):
         sources = [source.page_content for source in outcome["sources"]]
         print(f"> {question}\n{state['messages'][-1].text}")
         print(outcome["status"], outcome["reason"], sources, end="\n\n")
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import main
-
-    main("retrieval", __doc__, scripted(), lambda model: show(build(model)))
+    print("Scripted: the model's replies.\n")
+    show(build(scripted()))

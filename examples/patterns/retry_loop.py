@@ -1,9 +1,9 @@
 """Have a model rewrite a slogan until it passes two checks.
 
-Without --model, the drafts are scripted. The checks really run.
+The drafts are scripted. The checks really run.
+For a real model, pass a chat model to `build`.
 """
 
-# --8<-- [start:example]
 from agentpatterns import checks, make_retry_loop
 from agentpatterns.testing import ScriptedChatModel
 
@@ -38,10 +38,8 @@ def show(writer):
     state = writer.invoke({"messages": "Write a slogan for a bakery."})
     print([message.text for message in state["messages"]])
     print(state["outcome"])
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import main
-
-    main("retry_loop", __doc__, scripted(), lambda model: show(build(model)))
+    print("Scripted: the model's replies.\n")
+    show(build(scripted()))

@@ -1,9 +1,9 @@
 """Route each message by a rule or a model, and answer two questions asked at once.
 
-Without --model, the labels are scripted. The routes are fixed replies either way.
+The labels are scripted. The routes are fixed replies either way.
+For a real model, pass a chat model to `build`.
 """
 
-# --8<-- [start:example]
 from agentpatterns import Route, make_router
 from agentpatterns.testing import ScriptedChatModel
 
@@ -33,10 +33,8 @@ def show(router):
     ]:
         state = router.invoke({"messages": message})
         print(f"> {message}\n{state['messages'][-1].text}\n{state['outcome']}\n")
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import main
-
-    main("router", __doc__, scripted(), lambda model: show(build(model)))
+    print("Scripted: the model's replies.\n")
+    show(build(scripted()))

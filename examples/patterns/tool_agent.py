@@ -1,9 +1,9 @@
 """Let a model call a tool, and correct its own mistake.
 
-Without --model, the model's calls and answer are scripted. The tool really runs.
+The model's calls and answer are scripted. The tool really runs.
+For a real model, pass a chat model to `build`.
 """
 
-# --8<-- [start:example]
 from langchain_core.tools import ToolException, tool
 
 from agentpatterns import make_tool_agent_subgraph
@@ -46,10 +46,8 @@ def show(agent):
         calls = [call["args"] for call in getattr(message, "tool_calls", [])]
         print(f"{message.type}:", *calls or [message.text])
     print(state["outcome"])
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import main
-
-    main("tool_agent", __doc__, scripted(), lambda model: show(build(model)))
+    print("Scripted: the model's replies.\n")
+    show(build(scripted()))

@@ -1,9 +1,9 @@
 """Use a graph that knows nothing of `messages` as a step in a conversation.
 
-Without --model, the ticket's title is scripted.
+The ticket's title is scripted.
+For a real model, pass a chat model to `build`.
 """
 
-# --8<-- [start:example]
 from typing import TypedDict
 
 from langgraph.graph import START, StateGraph
@@ -47,10 +47,8 @@ def show(complaints):
     state = complaints.invoke({"messages": "My cake came flat as a pancake."})
     print(state["messages"][-1].text)
     print(sorted(state))
-    # --8<-- [end:example]
 
 
 if __name__ == "__main__":
-    from examples.patterns._command_line import main
-
-    main("wrapper", __doc__, scripted(), lambda model: show(build(model)))
+    print("Scripted: the model's replies.\n")
+    show(build(scripted()))

@@ -6,15 +6,16 @@ from typing import Any, Unpack
 from langchain_core.runnables import RunnableConfig
 
 from agentpatterns import GraphOptions, pending_approvals, resolve_approval
-from examples import retail_support
-from examples._command import Parser, text
-from examples._model import model_or_stand_in
-from examples._reviewing import Graph, open_thread, summary
-from examples.retail_support.graph import build_support
-from examples.retail_support.limits import Limits
-from examples.retail_support.policy import Reply
-from examples.stand_ins import retail_support as stand_in
-from examples.storage import open_storage
+from agentpatterns.testing import ScriptedChatModel
+
+from . import __doc__ as about
+from . import stand_in
+from .command import Parser, chosen_model, echo, text
+from .graph import build_support
+from .limits import Limits
+from .policy import Reply
+from .reviewing import Graph, config_of, summary
+from .storage import open_storage
 
 TOUR = [
     ["Where is order 1001? Also, my monitor shows no picture."],
@@ -33,7 +34,10 @@ def make_parser(module: str, description: str | None) -> Parser:
 def build(args: argparse.Namespace, **storage: Unpack[GraphOptions]) -> Graph:
     limits = Limits()
     # The graph retries, and a client that did so too would multiply its attempts.
-    model = model_or_stand_in(args, stand_in, max_retries=0, timeout=limits.attempt_seconds)
+    model = chosen_model(args, max_retries=0, timeout=limits.attempt_seconds)
+    if model is None:
+        echo("Scripted:", *stand_in.__doc__.split(), "For a real model, pass --model.\n")
+        model = ScriptedChatModel(stand_in.reply)
     return build_support(model, limits, **storage)
 
 
@@ -41,39 +45,39 @@ def report(support: Graph, config: RunnableConfig, state: dict[str, Any]) -> Non
     """Print the reply and how the turn ended, or else what it waits for."""
     if requests := pending_approvals(support, config):
         for request in requests:
-            print(f"[waiting for approval: {summary(request)}]")
+            echo(f"[waiting for approval: {summary(request)}]")
         return
     outcome, usage = state["outcome"], state["outcome"]["usage"]
     status = ": ".join(filter(None, [outcome["status"], outcome["reason"]]))
-    print(state["messages"][-1].text)
-    print(f"[{status} | {usage['model_calls']} model calls | {usage['tokens']:,} tokens]")
+    echo(state["messages"][-1].text)
+    echo(f"[{status} | {usage['model_calls']} model calls | {usage['tokens']:,} tokens]")
     if outcome["reason"] == "model_calls":
-        print("[This conversation's budget is spent. --thread NAME starts another.]")
+        echo("[This conversation's budget is spent. --thread NAME starts another.]")
 
 
 def ask(support: Graph, customer: str, thread: str, message: str) -> RunnableConfig:
-    config = open_thread(support, f"{customer}/{thread}")
+    config = config_of(f"{support.name}/{customer}/{thread}")
     for request in pending_approvals(support, config):
-        print(f"[this message cancels {summary(request)}]")
+        echo(f"[this message cancels {summary(request)}]")
     report(support, config, support.invoke({"messages": message, "customer": customer}, config))
     return config
 
 
 def tour(support: Graph) -> None:
     for number, messages in enumerate(TOUR, start=1):
-        print(f"--- Conversation {number}")
+        echo(f"--- Conversation {number}")
         for message in messages:
-            print(f"> {message}")
+            echo(f"> {message}")
             config = ask(support, "ana", str(number), message)
             for request in pending_approvals(support, config):
-                print("[the tour approves it]")
+                echo("[the tour approves it]")
                 state = resolve_approval(support, config, request.id, {"type": "approve"})
                 report(support, config, state)
-            print()
+            echo()
 
 
 def main() -> None:
-    parser = make_parser("retail_support", retail_support.__doc__)
+    parser = make_parser("retail_support", about)
     parser.add_argument("message", nargs="?", type=text, help="without one, it gives a tour")
     parser.add_argument("--customer", choices=["ana", "ben"], default="ana")
     parser.add_argument("--thread", type=text, default="default", help="the conversation's name")

@@ -24,11 +24,12 @@ from agentpatterns import (
     with_budget,
     with_recovery,
 )
-from examples.retail_support import policy
-from examples.retail_support.handover import hand_over
-from examples.retail_support.limits import Limits
-from examples.retail_support.shop import Conversation
-from examples.retail_support.specialists import build_specialists
+
+from . import policy
+from .handover import hand_over
+from .limits import Limits
+from .shop import Conversation
+from .specialists import build_specialists
 
 
 def build_support(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 
-from examples.retail_support.shop import Conversation
+from .shop import Conversation
 
 HANDOVERS = ("handovers",)
 HANDED_OVER = "I have passed this to a member of our team, who will get back to you."

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from agentpatterns import checks
-from examples.retail_support.shop import STATUSES
+
+from .shop import STATUSES
 
 SCOPE = (
     "The message is for a shop's customer support: it is about an order, a charge, a refund or a "

@@ -8,10 +8,11 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
 from agentpatterns import Route, make_tool_agent_subgraph, with_recovery
-from examples.retail_support.handover import hand_over
-from examples.retail_support.limits import Limits
-from examples.retail_support.shop import Conversation, find_order
-from examples.retail_support.tools import get_guide, get_order, refund
+
+from .handover import hand_over
+from .limits import Limits
+from .shop import Conversation, find_order
+from .tools import get_guide, get_order, refund
 
 PROMPT = "You are a shop's {} specialist. Do the task with your tools, and report what they said."
 

@@ -1,11 +1,11 @@
 """List refunds that wait and conversations that were handed over; approve or reject a refund."""
 
-from examples._command import run
-from examples._reviewing import decide, parse_review, show_waiting
-from examples.retail_support.chat import build, make_parser, report
-from examples.retail_support.handover import HANDOVERS
-from examples.retail_support.policy import Reply
-from examples.storage import all_items, open_storage
+from .chat import build, make_parser, report
+from .command import echo, run
+from .handover import HANDOVERS
+from .policy import Reply
+from .reviewing import decide, parse_review, show_waiting
+from .storage import all_items, open_storage
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
             return
         show_waiting(support)
         for ticket in all_items(support.store, HANDOVERS):
-            print("Handed over, as {why}: {asked!r}  [{thread}]".format(**ticket.value))
+            echo("Handed over, as {why}: {asked!r}  [{thread}]".format(**ticket.value))
 
 
 if __name__ == "__main__":

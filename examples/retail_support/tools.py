@@ -4,7 +4,8 @@ from langchain_core.tools import ToolException
 from langgraph.prebuilt import ToolRuntime
 
 from agentpatterns import idempotency_key
-from examples.retail_support.shop import GUIDES, Order, find_order
+
+from .shop import GUIDES, Order, find_order
 
 REFUNDS = ("refunds",)  # in the store, which stands in for a payment service
 

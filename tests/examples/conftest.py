@@ -3,7 +3,6 @@ from importlib import import_module
 
 import pytest
 
-from examples import _command
 from tests.wire.conftest import loopback_server, provider  # noqa: F401
 
 
@@ -14,7 +13,11 @@ def example(monkeypatch, capsys, tmp_path):
 
     def run_example(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        _command.run(import_module(f"examples.{name}").main)
+        main = import_module(f"examples.{name}").main
+        if "." in name:
+            import_module(f"examples.{name.partition('.')[0]}.command").run(main)
+        else:
+            main()
         return capsys.readouterr().out
 
     return run_example

@@ -1,10 +1,14 @@
 import io
+import re
+import runpy
 import sys
 
 import pytest
 
+from tests.support import ROOT
 from tests.wire.script import Failure
 
+ESCAPES, SHOWN_AS = "\x1b[2J\x9b1m\x07", r"\x1b[2J\x9b1m\x07"
 EXAMPLES = [
     "agent_loop",
     "document_extraction",
@@ -15,30 +19,62 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_first_says_what_is_scripted(example, name):
-    assert example(name).startswith("Scripted: ")
+@pytest.fixture
+def example(monkeypatch, capsys, tmp_path):
+    """Runs the file as a script, so that its last lines handle errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run_script(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_script
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["newsroom", f"Rain{ESCAPES}.", "--record", f"Rain{ESCAPES}."],
+        ["ticket_triage", f"My invoice{ESCAPES}"],
+        ["knowledge_assistant", "acme", f"Refunds{ESCAPES}"],
+        ["document_report", "."],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_users_text_cannot_control_the_terminal(example, tmp_path, arguments):
+    (tmp_path / "note.txt").write_text(f"Rain{ESCAPES}.", encoding="utf-8")
+    output = example(*arguments)
+    assert SHOWN_AS in output
+    assert output.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_a_models_text_cannot_control_the_terminal(example, provider, model_options):
+    provider.script(then=f"## Findings [compost/air] ## Conclusion{ESCAPES}")
+    assert SHOWN_AS in example("research_report", "compost", *model_options)
 
 
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [
-        (["ticket_triage", " "], "TICKET: it is empty"),
+        (["ticket_triage", " "], "a ticket is empty"),
         (["ticket_triage", "--loud"], "unrecognized arguments: --loud"),
-        (["ticket_triage", "--model", "gpt"], "PROVIDER:NAME"),
-        (["research_report", ""], "TOPIC: it is empty"),
+        (["ticket_triage", "--model", "nobody"], "provider"),
+        (["research_report", ""], "the topic is empty"),
         (["newsroom", *"abcdefghijk"], "at most 10 tips"),
         (["agent_loop", "--room", "warm"], "invalid int value: 'warm'"),
-        (["document_report", ""], "FOLDER: it is empty"),
-        (["document_report", "typo"], "No such file or directory.*typo"),
-        (["document_report", __file__], "Not a directory"),
+        (["document_report", ""], "'' is not a folder"),
+        (["document_report", "typo"], "'typo' is not a folder"),
+        (["document_report", __file__], "is not a folder"),
         (["document_report", "."], "there are no files"),
         (["document_extraction", "typo.txt"], "No such file or directory.*typo.txt"),
     ],
 )
-def test_a_mistake_gets_one_line(example, arguments, error):
-    with pytest.raises(SystemExit, match=rf"\Aerror: .*{error}.*\Z"):
+def test_a_mistake_is_named_with_no_traceback(example, capsys, arguments, error):
+    with pytest.raises(SystemExit) as ended:
         example(*arguments)
+    assert re.search(rf"error: .*{error}", f"{capsys.readouterr().err}{ended.value}")
 
 
 @pytest.mark.parametrize("provider", ["openai"], indirect=True)

@@ -1,24 +1,23 @@
+import io
 import os
 import signal
 import subprocess
 import sys
 import threading
-from functools import partial
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import pytest
-from tqdm import tqdm
 
 from agentpatterns.testing import ScriptedChatModel
 from examples import document_report
 from examples.document_report import MAX_CHARS, SUMMARISE, build
-from examples.stand_ins import document_report as stand_in
 from tests.wire.script import Reply
 
 ROOT = Path(__file__).parents[2]
 NOTES = [f"Note {n:02}." for n in range(30)]
 LINES = [f"{n:02}.txt: {note}" for n, note in enumerate(NOTES)]
-answer = stand_in.reply
+answer = document_report.stand_in
 
 
 @pytest.fixture
@@ -42,13 +41,10 @@ def test_summaries_are_merged_in_order_four_at_most_to_a_call(folder):
     assert max(len(merge.split("\n\n")) for merge in merges) == 4
 
 
-def test_the_samples_have_one_unreadable_file(example, monkeypatch, tmp_path):
-    with (tmp_path / "terminal").open("w+", encoding="utf-8") as terminal:
-        monkeypatch.setattr(terminal, "isatty", lambda: True)
-        monkeypatch.setattr(document_report, "tqdm", partial(tqdm, file=terminal))
+def test_the_samples_have_one_unreadable_file(example):
+    with redirect_stderr(io.StringIO()) as progress:
         output = example("document_report")
-        terminal.seek(0)
-        assert "7/7" in terminal.read()
+    assert progress.getvalue().endswith(f"[{'#' * 20}] 7/7\n")
     assert output.endswith("july.png: it is not UTF-8 text\nSummarised 6 of 7 files.\n")
 
 
@@ -104,8 +100,10 @@ def stopped(example, folder, monkeypatch):
     """A run that stopped when every file was summarised."""
     with monkeypatch.context() as patch:
         fail = ValueError("No merging today.")
-        patch.setattr(stand_in, "reply", lambda m: answer(m) if m[0].text == SUMMARISE else fail)
-        with pytest.raises(SystemExit, match="No merging today"):
+        patch.setattr(
+            document_report, "stand_in", lambda m: answer(m) if m[0].text == SUMMARISE else fail
+        )
+        with pytest.raises(ValueError, match="No merging today"):
             example("document_report", folder)
 
 

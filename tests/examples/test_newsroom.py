@@ -3,12 +3,11 @@ import threading
 import pytest
 
 from agentpatterns.testing import ScriptedChatModel
-from examples.newsroom import MAX_TIPS, RECORD, TIPS, build
-from examples.stand_ins.newsroom import reply
+from examples.newsroom import MAX_TIPS, RECORD, TIPS, build, stand_in
 
 
 def test_the_writer_sees_only_confirmed_claims():
-    model = ScriptedChatModel(reply)
+    model = ScriptedChatModel(stand_in)
     board = build(model).invoke({"tips": TIPS, "record": RECORD})
     facts = ["The river bridge closes on 3 May.", "A free ferry will run every 20 minutes."]
     assert model.requests[-1][-1].text.splitlines() == facts
@@ -22,14 +21,14 @@ def test_one_tip_is_checked_while_the_next_is_read():
     def meet(messages):
         if (messages[0].text[:4], messages[-1].text) in [("Does", "One."), ("List", "Two.")]:
             both_at_work.wait()
-        return reply(messages)
+        return stand_in(messages)
 
     board = build(ScriptedChatModel(meet)).invoke({"tips": ["One.", "Two."], "record": "Two."})
     assert board["verdicts"] == {"One.": False, "Two.": True}
 
 
 def test_a_repeated_claim_is_checked_once():
-    model = ScriptedChatModel(reply)
+    model = ScriptedChatModel(stand_in)
     build(model).invoke({"tips": ["Rain. Rain.", "Rain."], "record": "Rain."})
     assert sum(request[0].text.startswith("Does") for request in model.requests) == 1
 

@@ -1,15 +1,15 @@
 """The six basic examples, on input other than their scripts. The docs' tests check their output."""
 
 import runpy
-import sys
 
 import pytest
+from langchain.chat_models import init_chat_model
 
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from examples.patterns import map_reduce, retrieval, retry_loop, router, tool_agent, wrapper
 from tests.support import ROOT
 from tests.wire.conftest import loopback_server, provider  # noqa: F401
-from tests.wire.script import Call, Failure
+from tests.wire.script import Call
 
 EXAMPLES = [map_reduce, retrieval, retry_loop, router, tool_agent, wrapper]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda module: module.__name__)
@@ -66,15 +66,6 @@ def test_the_wrapper_gives_the_complaint_to_the_desk():
 
 
 @pytest.fixture
-def launch(monkeypatch):
-    def launch(example, *options):
-        monkeypatch.setattr(sys, "argv", [example.__file__, *options])
-        runpy.run_path(example.__file__, run_name="__main__")
-
-    return launch
-
-
-@pytest.fixture
 def hosted(provider, monkeypatch):  # noqa: F811
     for name, value in provider.environment.items():
         monkeypatch.setenv(name, value)
@@ -82,32 +73,19 @@ def hosted(provider, monkeypatch):  # noqa: F811
 
 
 @each_example
-def test_it_says_that_it_is_scripted(example, launch, capsys):
-    launch(example)
-    assert capsys.readouterr().out.startswith("Scripted: ")
-
-
-@each_example
 @one_provider
-def test_it_takes_a_real_model(example, launch, hosted, capsys):
+def test_it_takes_a_real_model(example, hosted, capsys):
     hosted.script(then="Fresh every day [1]")
-    launch(example, "--model", f"{hosted.name}:{hosted.model_name}")
+    example.show(example.build(init_chat_model(f"{hosted.name}:{hosted.model_name}")))
     assert hosted.requests
-    assert "Scripted" not in capsys.readouterr().out
+    assert capsys.readouterr().out
 
 
 @one_provider
-def test_the_agents_transcript_prints_with_a_malformed_call(launch, hosted, capsys):
+def test_the_agents_transcript_prints_with_a_malformed_call(hosted, capsys):
     hosted.script(Call("order_status", '{"order_id'), "Sorry.")
-    launch(tool_agent, "--model", f"{hosted.name}:{hosted.model_name}")
+    tool_agent.show(tool_agent.build(init_chat_model(f"{hosted.name}:{hosted.model_name}")))
     assert "ai: Sorry." in capsys.readouterr().out
-
-
-@one_provider
-def test_a_providers_error_takes_one_line(launch, hosted):
-    hosted.script(then=Failure(401, "The key is wrong."))
-    with pytest.raises(SystemExit, match=r"^error: .*The key is wrong.*$"):
-        launch(router, "--model", f"{hosted.name}:{hosted.model_name}")
 
 
 @pytest.mark.parametrize(
@@ -116,6 +94,5 @@ def test_a_providers_error_takes_one_line(launch, hosted):
 )
 def test_it_runs_by_itself_with_no_key(name, ending, capsys):
     path = ROOT / "examples" / "patterns" / f"{name}.py"
-    assert "from examples" not in path.read_text(encoding="utf-8")
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out.strip().endswith(ending)

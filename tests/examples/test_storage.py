@@ -1,12 +1,16 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from examples.storage import all_items, open_storage
+import pytest
+
+from examples.help_desk import storage as help_desk
+from examples.retail_support import storage as retail_support
 
 PROGRAMS = 3
 
 
-def test_programs_that_start_at_once_on_a_new_database_all_open_it(tmp_path):
+@pytest.mark.parametrize("open_storage", [help_desk.open_storage, retail_support.open_storage])
+def test_programs_that_start_at_once_on_a_new_database_all_open_it(tmp_path, open_storage):
     together = threading.Barrier(PROGRAMS, timeout=60)
 
     def sign_in(address, name):
@@ -19,4 +23,4 @@ def test_programs_that_start_at_once_on_a_new_database_all_open_it(tmp_path):
             for program in [pool.submit(sign_in, address, str(n)) for n in range(PROGRAMS)]:
                 program.result()
             with open_storage(address) as storage:
-                assert len(all_items(storage["store"], ("present",))) == PROGRAMS
+                assert len(storage["store"].search(("present",))) == PROGRAMS

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from examples.retail_support.handover import HANDED_OVER
-from examples.storage import all_items, open_storage
+from examples.retail_support.storage import all_items, open_storage
 from tests.support import ROOT
 
 

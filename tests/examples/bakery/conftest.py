@@ -3,11 +3,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from examples._command import run
 from examples.bakery import chat, demo, manager, score, terminal, turns
+from examples.bakery.command import run
+from examples.bakery.embeddings import LocalEmbeddings
 from examples.bakery.graph import build_bakery
 from examples.bakery.ledger import Ledger
-from examples.embeddings import LocalEmbeddings
 from tests.wire.conftest import loopback_server, provider  # noqa: F401
 
 THREAD = terminal.config_of("1")

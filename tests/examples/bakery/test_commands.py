@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from examples.bakery import terminal
+from examples.bakery.embeddings import ModelUnavailableError
 from examples.bakery.ledger import Ledger
-from examples.embeddings import ModelUnavailableError
 from tests.wire.script import Call, Failure, Hang
 
 ROOT = Path(__file__).parents[3]
@@ -124,6 +124,11 @@ def test_a_filed_refund_outlives_a_rewind_and_is_paid_once(command):
     assert "already been refunded" in command("chat", "Refund CR-1042 please")
 
 
+def test_a_customers_text_cannot_control_the_terminal(command):
+    command("chat", "hello\x1b[2J")
+    assert r"> hello\x1b[2J" in command("turns")
+
+
 def test_score_takes_a_file(command, tmp_path):
     rows = "message,routes\nWhere is CR-1042?,orders\nTell me a joke,refund\n"
     (tmp_path / "mine.csv").write_text(rows)
@@ -136,12 +141,10 @@ def test_score_takes_a_file(command, tmp_path):
         (["chat", " "], "the message is empty"),
         (["chat", "--db", "no/such/folder.db"], "cannot use --db"),
         (["chat", "--db", "notes.txt"], "not a database"),
-        (["chat", "--model", "gpt"], "PROVIDER:NAME"),
-        (["chat", "--model", "nobody:gpt"], "cannot use nobody:gpt"),
-        (["chat", "--model", "openai:gpt"], "set OPENAI_API_KEY"),
+        (["chat", "--model", "nobody:gpt"], "provider"),
+        (["chat", "--model", "openai:gpt"], "OPENAI_API_KEY"),
         (["chat", "--model", "groq:llama"], "pip install langchain-groq"),
         (["chat", "--base-url", "http://127.0.0.1"], "needs --model"),
-        (["chat", "--model", "openai:gpt", "--base-url", "here"], "must start with http"),
         (["manager", "--db", "typo.db"], "no database typo.db"),
         (["manager", "--db", "long" * 80], "long"),
         (["manager", "approve"], "approve ID"),

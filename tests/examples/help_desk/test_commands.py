@@ -62,6 +62,12 @@ def test_the_desk_and_the_team_share_a_file_but_no_thread(chat, review):
     assert "execute" in review()
 
 
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_a_models_text_cannot_control_the_terminal(chat, provider, model_options):
+    provider.script("question", "Use\x1b[2J Settings.")
+    assert r"Use\x1b[2J Settings." in chat("Which printer?", *model_options)
+
+
 def test_real_clients_drive_the_desk_and_the_team(chat, provider, model_options):
     provider.script("request", '{"tool": "check_status", "service": "vpn"}')
     assert chat("VPN ok?", *model_options) == "The vpn is up.\n[ok]\n"
@@ -76,7 +82,7 @@ def test_real_clients_drive_the_desk_and_the_team(chat, provider, model_options)
     ("command", "arguments", "error"),
     [
         ("chat", [""], "it is empty"),
-        ("chat", ["Hi", "--db", "."], "cannot open the database"),
+        ("chat", ["Hi", "--db", "."], "unable to open database"),
         ("chat", ["two", "messages"], "unrecognized arguments"),
         ("review", ["list"], "there is no database"),
         ("review", ["reject"], "reject ID"),

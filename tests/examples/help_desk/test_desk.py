@@ -7,7 +7,7 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from agentpatterns import pending_approvals, resolve_approval, stream_reply, worst_case
 from agentpatterns.testing import ScriptedChatModel
-from examples.help_desk import systems
+from examples.help_desk import stand_in, systems
 from examples.help_desk.delivery import BEING_CHECKED, WITHHELD
 from examples.help_desk.graph import UNSURE, build_desk
 from examples.help_desk.knowledge import NO_ARTICLE
@@ -16,7 +16,6 @@ from examples.help_desk.spans import span_tree
 from examples.help_desk.systems import ARTICLES, CHANGES
 from examples.help_desk.team import build_team
 from examples.help_desk.tool import AWAITING_APPROVAL, NO_PLAN, NOT_APPROVED
-from examples.stand_ins import help_desk as stand_in
 from tests.support import reply, texts, thread, user
 
 ACCESS, GRANTED = "Give me access to payroll.", "You now have access to payroll."

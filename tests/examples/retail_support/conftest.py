@@ -6,13 +6,12 @@ from langgraph.types import RetryPolicy
 
 from agentpatterns import pending_approvals, resolve_approval
 from agentpatterns.testing import ScriptedChatModel
-from examples.retail_support import policy, specialists
+from examples.retail_support import policy, specialists, stand_in
 from examples.retail_support.graph import build_support
 from examples.retail_support.handover import HANDOVERS
 from examples.retail_support.limits import Limits
+from examples.retail_support.storage import all_items
 from examples.retail_support.tools import REFUNDS
-from examples.stand_ins import retail_support as stand_in
-from examples.storage import all_items
 
 NO_WAITS = Limits(retry=RetryPolicy(max_attempts=3, initial_interval=0, jitter=False))
 PROMPTS = {

@@ -101,7 +101,7 @@ def test_only_the_graph_retries_and_the_error_has_no_traceback(
     [
         ("chat", [" "], "it is empty"),
         ("chat", ["Hi", "--customer", "eve"], "invalid choice"),
-        ("chat", ["Hi", "--model", "gpt"], "PROVIDER:NAME"),
+        ("chat", ["Hi", "--model", "nobody"], "provider"),
         ("chat", ["Hi", "--db", "no/such/folder.db"], "cannot open the database"),
         ("chat", ["Hi", "--db", "mysql://127.0.0.1/shop"], "postgresql://... or redis://"),
         ("staff", [], "there is no database"),

@@ -6,12 +6,11 @@ from langchain_core.messages import ToolMessage
 
 from agentpatterns import StaleApprovalError, resolve_approval, stream_reply
 from agentpatterns.testing import tool_call
-from examples.retail_support import policy, tools
+from examples.retail_support import policy, stand_in, tools
 from examples.retail_support.handover import HANDED_OVER
 from examples.retail_support.limits import Limits
 from examples.retail_support.shop import GUIDES, find_order
-from examples.stand_ins import retail_support as stand_in
-from examples.stand_ins.retail_support import CANNOT, NOT_APPROVED
+from examples.retail_support.stand_in import CANNOT, NOT_APPROVED
 from tests.support import reply, texts, thread
 
 WHERE = "Where is order 1001?"

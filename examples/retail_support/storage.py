@@ -9,10 +9,8 @@ from typing import Any
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import BaseStore, SearchItem
 from langgraph.store.memory import InMemoryStore
-from langgraph.store.sqlite import SqliteStore
 
 from agentpatterns import GraphOptions
 
@@ -62,6 +60,9 @@ def _connections(address: str | None) -> tuple[Any, Any]:
         return InMemorySaver(), nullcontext(InMemoryStore())
     scheme, is_url, _ = address.partition("://")
     if not is_url:
+        with _needing("langgraph-checkpoint-sqlite orjson"):
+            from langgraph.checkpoint.sqlite import SqliteSaver
+            from langgraph.store.sqlite import SqliteStore
         path = str(Path(address).absolute())  # so that ":memory:" is a file too, which both share
         return SqliteSaver.from_conn_string(path), SqliteStore.from_conn_string(path)
     if scheme in ("postgres", "postgresql"):

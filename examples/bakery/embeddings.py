@@ -1,4 +1,4 @@
-"""A real embedding model that runs on this computer, so that the examples need no API key."""
+"""A real embedding model that runs on this computer, so that the bot needs no API key."""
 
 from pathlib import Path
 

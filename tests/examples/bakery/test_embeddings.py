@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from huggingface_hub import constants
 
-from examples import embeddings
+from examples.bakery import embeddings
 
 
 def test_a_model_that_cannot_be_downloaded_gives_one_error_with_advice(monkeypatch, tmp_path):

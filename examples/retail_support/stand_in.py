@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from agentpatterns.testing import tool_call
-from examples.retail_support import policy
-from examples.retail_support.shop import GUIDES
-from examples.stand_ins._keywords import mentions
+
+from . import policy
+from .shop import GUIDES
 
 CANNOT = (
     "The stand-in model cannot answer that. It can look up an order by its number, act on "
@@ -18,6 +18,7 @@ CANNOT = (
 )
 NOT_APPROVED = "That refund was not approved, so nothing was paid."
 
+_SENT_BACK = "That reply was not sent"
 _NUMBER = re.compile(r"(?<![$\d])\d{4}\b")
 _SHOP = r"order|ord\b|refund|money|charg|bill|deliver|ship|parcel|return|broken|hello|hi\b|thank"
 _FAULT = r"no\b|not\b|\w+n't|broken|pair|reset|fix|help|problem|stopped|keeps|red\b|dead"
@@ -36,10 +37,11 @@ def reply(messages: list[BaseMessage]) -> Any:
         return _scope_verdict(json.loads(said[-1])["under_review"][-1])
     if policy.POLICY in system:
         return "PASS"
-    results = [message for message in messages if isinstance(message, ToolMessage)]
+    asked = [m for m in messages if m.type == "human" and not m.text.startswith(_SENT_BACK)][-1]
+    results = [m for m in messages[messages.index(asked) :] if isinstance(m, ToolMessage)]
     if policy.SUPERVISOR in system:
-        asked = [text for text in said if not text.startswith("That reply was not sent")]
-        return _supervise(asked[-1], results, is_careful=asked != said)
+        is_sent_back = any(text.startswith(_SENT_BACK) for text in said)
+        return _supervise(asked.text, results, is_careful=is_sent_back)
     return _read_out(results) if results else _tool_calls(said[-1])
 
 
@@ -82,3 +84,7 @@ def _tool_calls(task: str) -> list[Any]:
 def _read_out(results: list[ToolMessage]) -> str:
     texts = (NOT_APPROVED if "rejected" in result.text else result.text for result in results)
     return " ".join(dict.fromkeys(texts))
+
+
+def mentions(words: str, text: str) -> bool:
+    return re.search(rf"\b(?:{words})", text, re.IGNORECASE) is not None

@@ -8,10 +8,10 @@ from typing import Any, get_args
 from langchain_core.messages import BaseMessage
 
 from agentpatterns.testing import tool_call
-from examples.help_desk.systems import ARTICLES, Service
-from examples.help_desk.team import LIBRARIAN, TECHNICIAN
-from examples.help_desk.tool import NOT_APPROVED, PLANNER
-from examples.stand_ins._keywords import mentions
+
+from .systems import ARTICLES, Service
+from .team import LIBRARIAN, TECHNICIAN
+from .tool import NOT_APPROVED, PLANNER
 
 CANNOT = f"The stand-in model cannot answer that. It has articles on: {', '.join(ARTICLES)}."
 
@@ -78,3 +78,7 @@ def _act_in_team(messages: list[BaseMessage], *, is_technician: bool) -> Any:
     if is_technician:
         return tool_call(plan["tool"], service=plan["service"])
     return tool_call("transfer_to_technician")
+
+
+def mentions(words: str, text: str) -> bool:
+    return re.search(rf"\b(?:{words})", text, re.IGNORECASE) is not None
