@@ -8,7 +8,7 @@ from langchain_core.embeddings import Embeddings
 from agentpatterns import Route, evaluate_router, make_router
 from benchmarks.harness import peak_memory, side_by_side
 from benchmarks.report import Report, Row
-from examples.embeddings import LocalEmbeddings
+from examples.bakery.embeddings import LocalEmbeddings
 
 METHOD = """
 There are 150 routes, and the model is all-MiniLM-L6-v2 on one thread. A message's row is the mean

@@ -20,7 +20,7 @@ from agentpatterns import make_retrieval_branch
 from docs.tooling.results import write_results
 from evals import follow_ups
 from evals.data import Data, Question, Squad
-from examples.embeddings import LocalEmbeddings
+from examples.bakery.embeddings import LocalEmbeddings
 
 K = 4
 MIN_SCORE = 0.35

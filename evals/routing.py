@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from agentpatterns import Route, RoutedExample, evaluate_router, make_router
 from docs.tooling.results import write_results
 from evals.data import Data
-from examples.embeddings import LocalEmbeddings
+from examples.bakery.embeddings import LocalEmbeddings
 
 EXAMPLES_PER_INTENT = (1, 5, 10, 50, 100)
 EXAMPLES_IN_CASCADE = 10

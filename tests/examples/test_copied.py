@@ -20,7 +20,7 @@ FOLDERS = {
 # Python imports this at start-up, and an import of any of these names then fails.
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["langchain", "langgraph.checkpoint.sqlite", "tqdm"]))
+sys.modules.update(dict.fromkeys(["langchain", "langgraph.checkpoint.sqlite"]))
 """
 
 

@@ -16,7 +16,7 @@ from langchain_qdrant import QdrantVectorStore, RetrievalMode, SparseEmbeddings,
 from qdrant_client.models import Distance, FieldCondition, Filter, MatchValue
 
 from agentpatterns import make_retrieval_branch
-from examples.embeddings import LocalEmbeddings
+from examples.bakery.embeddings import LocalEmbeddings
 from tests.patterns.retrieval.notes import ending, sources
 from tests.support import reply, user
 
