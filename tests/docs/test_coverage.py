@@ -49,8 +49,10 @@ def test_each_example_is_listed_and_each_listed_command_exists():
     page = read("docs/examples.md")
     for path in [*ROOT.glob("examples/[a-z]*"), *ROOT.glob("examples/patterns/[a-z]*")]:
         assert path.name in page
-    for module in re.findall(r"examples(?:\.\w+)+", page):
-        assert find_spec(module), module
+    modules = re.findall(r"^\| `((?:help_desk|retail_support)[\w.]*)", page, re.MULTILINE)
+    assert modules
+    for module in modules:
+        assert find_spec(f"examples.{module}"), module
 
 
 def test_each_evaluation_has_its_results_in_the_page():

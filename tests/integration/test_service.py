@@ -1,4 +1,4 @@
-"""The service example over real HTTP. Each test runs a copy of its folder, as its README says."""
+"""The service example over real HTTP. Each test runs `python -m service` on a copy of it."""
 
 import json
 import os
@@ -15,6 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.integration.servers import PATIENCE, Server, program
 from tests.support import ROOT
+from tests.wire.conftest import loopback_server, provider  # noqa: F401
+from tests.wire.script import Call
 
 CHAT = "/api/conversations/main"
 PAID = "Your refund of $349 for ORD-1002 is approved, and on its way."
@@ -241,6 +243,16 @@ def test_a_message_that_is_too_long_empty_or_not_text_is_refused(workers):
     longest = "\0" + "\N{CROISSANT}" * 1999
     send(longest)
     assert workers[0].said("kim")[0] == longest
+
+
+@pytest.mark.parametrize("provider", ["openai"], indirect=True)
+def test_a_real_client_routes_and_answers(provider, monkeypatch):  # noqa: F811
+    for name, value in provider.environment.items():
+        monkeypatch.setenv(name, value)
+    provider.script("orders", Call("list_orders"), "Your keyboard has arrived.")
+    with Service("--model", f"openai:{provider.model_name}") as service:
+        assert text_of(service.say("ben", "Any news?")) == "Your keyboard has arrived."
+    assert provider.requests[-1].last_text == "ORD-2001 (keyboard, $59) is delivered."
 
 
 def test_a_refund_goes_from_the_chat_page_to_the_inbox_and_back(tmp_path):
