@@ -102,14 +102,14 @@ def stand_in(messages: list[BaseMessage]) -> str:
     if task.startswith("Write"):
         return " ".join(material.splitlines())
     record = task.partition("\n\n")[2]
-    return "yes" if _plain(material) in map(_plain, _sentences(record)) else "no"
+    return "yes" if _normalised(material) in map(_normalised, _sentences(record)) else "no"
 
 
 def _sentences(text: str) -> list[str]:
     return re.split(r"(?<=[.!?])\s+", " ".join(text.split()))
 
 
-def _plain(sentence: str) -> str:
+def _normalised(sentence: str) -> str:
     return sentence.casefold().rstrip(".!")
 
 
