@@ -1,10 +1,12 @@
 """What a turn had done when it was cut short reaches the thread, once."""
 
+import asyncio
 import operator
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.tools import tool
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
@@ -34,6 +36,44 @@ def test_a_call_joins_the_thread_after_on_error_has_answered(run):
     run(graph, user("Buy"), config)
     state = run(graph, user("Well?"), config)
     assert texts(state) == ["Buy", "Sorry.", "", "charged", "Well?", "Done."]
+
+
+def test_a_pattern_that_reads_a_key_and_writes_messages_adds_its_call_too(run):
+    shop, config = Shop(OSError()), thread()
+    routes = {"buy": ap.Route(shop.agent(), when="Buy")}
+    graph = ap.make_router(None, routes, fallback="Hello.", input_key="ticket", **saved())
+    with pytest.raises(OSError):  # noqa: PT011
+        run(graph, {"ticket": "Buy"}, config)
+    run(graph, {"ticket": "Hi"}, config)
+    assert texts(run(graph, {"ticket": "Bye"}, config)) == ["", "charged", "Hello.", "Hello."]
+
+
+def test_a_turn_that_took_no_lease_is_remembered_by_one_that_does(run):
+    shop, config = Shop(OSError()), thread()
+    routes = {"buy": ap.Route(shop.agent(), when="Buy")}
+    graph = ap.make_router(None, routes, fallback="Hello.", **saved())
+    run(graph, user("Hi"), config)
+    with pytest.raises(OSError):  # noqa: PT011
+        run(graph, user("Buy"), {"configurable": {**config["configurable"], "lock_thread": False}})
+    assert "charged" in texts(run(graph, user("Well?"), config))
+
+
+async def test_a_cancel_waits_for_a_result_that_is_being_recorded():
+    async def cancel_and_be_slow(config, writes, *args):
+        if isinstance(record := writes[0][1], dict) and "result" in record:
+            running.cancel()
+            await asyncio.sleep(0.5)
+        await put_writes(config, writes, *args)
+
+    shop, config = Shop(), thread()
+    async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
+        put_writes, saver.aput_writes = saver.aput_writes, cancel_and_be_slow
+        graph = PLACES["budget"](shop.agent(), checkpointer=saver)
+        running = asyncio.create_task(graph.ainvoke(user("Buy"), config))
+        await asyncio.wait([running])
+        saver.aput_writes = put_writes
+        state = await graph.ainvoke(user("Well?"), config)
+    assert texts(state) == ["Buy", "", "charged", "Well?", "Done."]
 
 
 def test_turns_that_fail_one_after_another_lose_nothing(run):

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from langgraph.types import Command, interrupt
 import agentpatterns as ap
 from agentpatterns._base.flow import run_sync
 from agentpatterns._core.turns.lease import _heart
+from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.core.turns.kit import Shop, saved
 from tests.support import reply, texts, thread, user
 
@@ -83,6 +85,39 @@ def test_a_stream_that_nobody_reads_loses_the_thread_and_then_does_nothing(clock
     with pytest.raises(ap.ThreadBusyError, match="taken over"):
         list(stream)
     assert (shop.model.requests, reply(graph.get_state(IMPATIENT).values)) == ([], "Hello.")
+
+
+def test_a_run_that_lost_the_thread_in_a_tool_does_not_record_its_result(clock):
+    def stall() -> str:
+        """Stand still until another run has had its turn."""
+        clock.ahead = 15
+        Context().run(graph.invoke, user("Hi"), IMPATIENT)
+        before.extend(saver.list(None))
+        return "Late."
+
+    before, saver = [], InMemorySaver()
+    agent = ap.make_tool_agent_subgraph(ScriptedChatModel([tool_call("stall")]), [stall])
+    routes = {"buy": ap.Route(agent, when="Buy")}
+    graph = ap.make_router(None, routes, fallback="Hello.", checkpointer=saver)
+    with pytest.raises(ap.ThreadBusyError, match="taken over"):
+        graph.invoke(user("Buy"), IMPATIENT)
+    assert list(saver.list(None)) == before
+
+
+def test_closing_a_stream_that_has_lost_the_thread_hides_no_later_turns_calls(clock):
+    talker = ap.make_tool_agent_subgraph(ScriptedChatModel(["One is rye. And more."]), [])
+    routes = {
+        "talk": ap.Route(talker, when="Talk"),
+        "buy": ap.Route(Shop(OSError()).agent(), when="Buy"),
+    }
+    graph = ap.make_router(None, routes, fallback="Hello.", **saved())
+    stream = ap.stream_reply(graph, user("Talk"), IMPATIENT)
+    next(stream)
+    clock.ahead = 15
+    with pytest.raises(OSError):  # noqa: PT011
+        graph.invoke(user("Buy"), IMPATIENT)
+    stream.close()
+    assert "charged" in texts(graph.invoke(user("Well?"), IMPATIENT))
 
 
 def test_a_renewal_does_not_put_off_the_end_of_an_unread_streams_lease(clock):

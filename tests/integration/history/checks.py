@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tests.integration.history.operations import MESSAGES, Operation
 
 # The ends that a fault explains. Any decision may be stale, and a filed one is refused in a pause.
-USUAL_ENDS = {"answered", "nothing to do", "StaleApprovalError", "ThreadBusyError"}
+USUAL_ENDS = {"answered", "nothing to do", "overtaken", "StaleApprovalError", "ThreadBusyError"}
 REVIEWED = ("reviewed", "refund", "filed")
 ENDS_AFTER = {
     "kill": "killed",

@@ -26,6 +26,7 @@ from agentpatterns._core.state.replacements import Replacement, with_replacement
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec, Var
 from agentpatterns._core.turns.calls import CallWatcher
+from agentpatterns._core.turns.roots import TurnBelowRoot, TurnOfPattern
 from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
@@ -106,23 +107,24 @@ class Invocation(ExitStack):
     def begin(self, input: Any, context: Any = None) -> Flow[Any]:
         """Start the turn, or join the one that is running. Give the input for LangGraph."""
         is_resumed = input is None or isinstance(input, Command)
-        converses = "messages" in self.spec.keys.public and self.spec.data is None
+        data = self.spec.data
+        converses = "messages" in self.spec.keys.public and (data is None or data.publishes)
         missing: list[BaseMessage] = []
         if self._enclosing:
             self.turn, self.watcher = self._enclosing.turn, self._enclosing.watcher
         elif self.is_root:
             saver = saver_of(self.graph, cast(RunnableConfig, self._caller))
-            self.turn = Turn(saver, self._caller, has_messages=converses)
+            self.turn = TurnOfPattern(saver, self._caller, has_messages=converses)
             missing = yield from self.turn.begin(self.graph, self._caller, is_resumed=is_resumed)
         else:
-            self.turn = yield from Turn.below_root(self._caller)
+            self.turn = turn = yield from TurnBelowRoot.of(self._caller)
             if (
                 converses
                 and not is_resumed
                 and self._receiver
                 and self._receiver.shares("messages")
             ):
-                missing = self.turn.missing_from(overwritten(input.get("messages", []))[1])
+                missing = turn.missing_from(overwritten(input.get("messages", []))[1])
         if not self._enclosing:
             self.watcher = CallWatcher(self.turn)
             for hook in ON_START if self.turn.thread else ():
@@ -149,7 +151,7 @@ class Invocation(ExitStack):
         self.close()
         if not hasattr(self, "turn"):
             return
-        if self.is_root:
+        if self.is_root and isinstance(self.turn, TurnOfPattern):
             yield from self.turn.end(error, self.replacements)
         elif isinstance(error, GraphInterrupt):
             self.turn.note_pause()

@@ -158,6 +158,12 @@ class Lease:
         if tail and tail.last["owner"] == self._owner:
             yield from self._write(tail, None)
 
+    def unsettle(self) -> Flow[None]:
+        """For a run that takes no lease: have the next that does look for the work that it left."""
+        tail = (yield from self._log.latest()) and (yield from self._read())
+        if tail and tail.last["is_settled"]:
+            yield from self._write(tail, None)
+
     def end_with(self, deletion: Flow[None]) -> Flow[None]:
         """Delete the thread, and the lease with it. A renewal or a release would be left behind."""
         self._is_over = True

@@ -1,0 +1,154 @@
+"""How a turn begins and ends, under each kind of outermost graph.
+
+A pattern that is outermost takes the thread before its run, and gives it back afterwards. A
+hand-written root does neither, so the first pattern that runs below it makes the turn for all.
+"""
+
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from agentpatterns._base.errors import ThreadBusyError
+from agentpatterns._base.flow import Flow, result_of, to_the_end
+from agentpatterns._base.slots import Slots
+from agentpatterns._core.messages.history import last_user_message
+from agentpatterns._core.state.replacements import Replacement, edits_for
+from agentpatterns._core.turns.finished_work import marked
+from agentpatterns._core.turns.lease import Lease
+from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
+from agentpatterns._langgraph.runs import RootRun, committed_messages
+from agentpatterns._langgraph.tasks import checkpointer_of
+
+
+class TurnOfPattern(Turn):
+    """The turn of a run whose outermost graph is a pattern."""
+
+    def __init__(self, saver: Any, config: Mapping[str, Any], *, has_messages: bool) -> None:
+        super().__init__(saver, config, has_messages=has_messages)
+        self._shown = SHOWN_WORDS.get(config)
+        self._lock = threading.Lock()
+        self._owns_lease = self._is_finished = False
+
+    def begin(
+        self, graph: Any, config: Mapping[str, Any], *, is_resumed: bool
+    ) -> Flow[list[BaseMessage]]:
+        """Wait for the thread, and give the messages that an earlier turn failed to add to it."""
+        self._is_resumed, self.lease = is_resumed, Lease.lent(config)
+        if self.thread and not self.lease and (lease := Lease.wanted(self.thread, config)):
+            self.lease, self._owns_lease = lease, True
+            yield from lease.take(config)
+        if not (self.thread and self._work):
+            return []
+        was_settled = self.lease is not None and self.lease.is_settled
+        if self.lease:
+            self.lease.is_settled = False
+        else:
+            yield from Lease(self.thread).unsettle()
+        if was_settled or not (yield from self._work.read()) or is_resumed:
+            return []
+        if not (left_open := self._work.left_open()):
+            return []
+        history = yield from committed_messages(graph, self.thread.saver, config)
+        return self._work.take_over(left_open, marked(history))
+
+    def enter_node(self) -> None:
+        """LangGraph's run cannot be reached until one of its tasks starts."""
+        super().enter_node()
+        if self._root is None and self.thread and not self._has_ended:
+            with self._lock:
+                if self._root is None:
+                    self._follow(RootRun())
+                    if self._work and self._is_resumed:
+                        self._work.carry_on(self._asked)
+
+    def end(self, error: BaseException | None, replacements: Sequence[Replacement]) -> Flow[None]:
+        """Give the thread back. Raise a saver's error that LangGraph hid while it paused."""
+        if error:
+            self.stop()
+        if self.thread:
+            yield from to_the_end(self._wind_up(error, replacements))
+        self._root = None
+        if self._failure and (error is None or isinstance(error, Abandoned)):
+            raise self._failure
+
+    def _on_rest(self, paused_at: str | None) -> Flow[None] | None:
+        self._is_finished = paused_at is None
+        return self._closing(None) if self._is_finished else None
+
+    def _wind_up(
+        self, error: BaseException | None, replacements: Sequence[Replacement]
+    ) -> Flow[None]:
+        try:
+            with suppress(ThreadBusyError):  # a run that has lost the thread has nothing to add
+                yield from self._record_the_rest(error, replacements)
+            for saving in self._saving.copy():
+                yield from result_of(saving)
+        finally:
+            self._has_ended = True
+            if self.lease and self._work and self._is_finished and not error:
+                self.lease.is_settled = not self._work.has_failures
+            if self.lease and self._owns_lease:
+                yield from self.lease.release()
+
+    def _record_the_rest(
+        self, error: BaseException | None, replacements: Sequence[Replacement]
+    ) -> Flow[None]:
+        if self._root and error and not isinstance(error, Exception):
+            yield from self._root.wind_up(error)
+            for words in filter(str.strip, map("".join, self._shown)):
+                yield from self.record({"key": uuid.uuid4().hex, "words": words})
+        if self._root and replacements and not self._is_finished:
+            for edit in edits_for(replacements, marked(self._root.messages)):
+                yield from self.record({"key": edit.id, "edit": edit})
+
+
+class TurnBelowRoot(Turn):
+    """The turn of a run whose outermost graph is hand-written."""
+
+    def __init__(self, root: RootRun, config: Mapping[str, Any]) -> None:
+        super().__init__(checkpointer_of(config), config, has_messages=root.messages is not None)
+        self.lease = Lease.lent(config)
+        self._is_resumed, self._started_from = root.is_resumed, root.started_from
+        self._setting_up = Slots(1)
+        self._missing: list[BaseMessage] | None = None
+
+    @staticmethod
+    def of(config: Mapping[str, Any]) -> Flow["TurnBelowRoot"]:
+        """The turn of the root's run that `config` is a task of."""
+        root = RootRun(config)
+        turn = root.shared(lambda: TurnBelowRoot(root, config))
+        if turn._missing is None:
+            yield from turn._setting_up.holding(turn._set_up(root))
+        return turn
+
+    def missing_from(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """What an earlier turn failed to add, if `messages` are the thread's and still lack it."""
+        if not (self._missing and self._root):
+            return []
+        theirs, ours = last_user_message(messages), last_user_message(marked(self._root.messages))
+        known = {message.id for message in messages}
+        if not (theirs and ours and theirs.content == ours.content):
+            return []
+        return [message for message in self._missing if message.id not in known]
+
+    def came_after(self, checkpoint_id: str) -> bool:
+        return checkpoint_id <= (self._started_from or "")
+
+    def _set_up(self, root: RootRun) -> Flow[None]:
+        if self._missing is not None:
+            return
+        missing: list[BaseMessage] = []
+        if self._work:
+            has_page = yield from self._work.read()
+            self._follow(root)
+            if has_page and not (root.is_resumed and self._work.carry_on(self._asked)):
+                left_open = self._work.left_open(root.started_from)
+                missing = self._work.take_over(left_open, marked(root.messages))
+        self._missing = missing
+
+    def _on_rest(self, paused_at: str | None) -> Flow[None] | None:
+        return None if paused_at and self._paused_inside else self._closing(paused_at)
