@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, Status, outcome
 from agentpatterns._base.stored import FEEDBACK_ID
 from agentpatterns._checks.kinds import Checks, Findings, secrets_in, without_secrets
-from agentpatterns._checks.said import ANSWERED, closing_results, records_of
+from agentpatterns._checks.said import ANSWERED, closing_results, records_of, reply_keys
 from agentpatterns._checks.tool_recorder import (
     ToolRecorder,
     ToolResult,
@@ -32,7 +33,7 @@ from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text, unfinished
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
-from agentpatterns._core.steps.data_keys import as_text
+from agentpatterns._core.steps.data_keys import FEEDBACK, as_text, results_among
 from agentpatterns._core.steps.drafts import tool_records, without_inline_thinking, words_in
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import Var
@@ -108,8 +109,14 @@ class Attempts:
         return self.hold(ctx, result, recorder)
 
     def run_step(self, ctx: NodeContext, recorder: ToolRecorder) -> Flow[Result]:
-        overlay = {"messages": self.conversation(ctx)} if ctx[_REJECTIONS] else None
-        with showing(ctx[_EVIDENCE]), HAS_FEEDBACK.set(bool(overlay) or HAS_FEEDBACK.get()):
+        overlay = {}
+        with ExitStack() as stack:
+            stack.enter_context(showing(ctx[_EVIDENCE]))
+            if ctx[_REJECTIONS]:
+                overlay["messages"] = messages = self.conversation(ctx)
+                feedback = [m for m in messages if str(m.id).startswith(FEEDBACK_ID)]
+                stack.enter_context(HAS_FEEDBACK.set(True))
+                stack.enter_context(FEEDBACK.set((feedback, ctx.invocation.spec.all_data)))
             return (yield from recorder.watch(ctx.run(overlay)))
 
     def conversation(self, ctx: NodeContext) -> list[BaseMessage]:
@@ -135,9 +142,6 @@ class Attempts:
             return replace(attempt, problems=[_UNFINISHED[why]], cut_short=cut_short)
         if faults:
             return replace(attempt, problems=faults)
-        outputs = ctx.invocation.spec.outputs  # what a step puts in an `output_key` is its reply
-        if given := [as_text(v, str) for k, v in result.writes if k in outputs and v is not None]:
-            texts = [*filter(None, texts), *given]
         try:
             with showing([*ctx[_EVIDENCE], *attempt.unpublished]):
                 problems, writes, _ = yield from self._findings(ctx, result, texts)
@@ -160,7 +164,7 @@ class Attempts:
         """Reject the attempt and go round again."""
         withhold(ctx, attempt, keep_writes=attempt.had_effects)
         # Inside a dict, the draft stays off the `messages` stream.
-        rejection = {"messages": _feedback(attempt, ctx.messages)}
+        rejection = {"messages": _feedback(ctx, attempt)}
         ctx[_REJECTIONS] = [*ctx[_REJECTIONS], rejection]
         ctx[_EVIDENCE] = [*ctx[_EVIDENCE], *attempt.unpublished]
         return self.source
@@ -170,14 +174,21 @@ class Attempts:
             return Findings([], [])
         reply = result.reply
         is_answer = result.status in ANSWERED and "handoff" not in result.outcome
-        answer = spoken_text(reply) if reply else _closing_text(result)
+        answer = spoken_text(reply) if reply else _closing_text(ctx, result)
         parse = answer if is_answer else None
         state_after = partial(state_before_reply, ctx, result)
         return (yield from self.checks.run(texts, state_after, parse=parse))
 
 
-def _closing_text(result: Result) -> str:
-    return "\n\n".join(map(text_of, closing_results(result)))
+def results_as_text(ctx: NodeContext, result: Result) -> list[str]:
+    """What a step put in an `output_key`, which is checked as a reply is."""
+    results = results_among(result.writes, ctx.invocation.spec.result_keys)
+    return [as_text(value, str) for value in results]
+
+
+def _closing_text(ctx: NodeContext, result: Result) -> str:
+    """What stands for the reply of a step that has none."""
+    return "\n\n".join(results_as_text(ctx, result)[-1:] or map(text_of, closing_results(result)))
 
 
 def state_before_reply(ctx: NodeContext, result: Result, writes: Sequence[Write] = ()) -> Any:
@@ -192,15 +203,12 @@ def withhold(ctx: NodeContext, attempt: Attempt, *, keep_writes: bool) -> None:
     result = attempt.result
     rewrites_replies = words_in(Result(edits=result.edits), ctx.messages)
     edits = result.edits if keep_writes and not rewrites_replies else []
-    writes = [
-        (key, value)
-        for key, value in result.writes
-        if key == "outcomes" or (keep_writes and key != "structured_response")
-    ]
+    said = reply_keys(ctx.invocation.spec)
+    writes = [w for w in result.writes if w[0] == "outcomes" or (keep_writes and w[0] not in said)]
     ctx.keep(Result(records_of(result), edits, writes, result.outcome))
 
 
-def _feedback(attempt: Attempt, history: Sequence[BaseMessage]) -> list[BaseMessage]:
+def _feedback(ctx: NodeContext, attempt: Attempt) -> list[BaseMessage]:
     lines = [FEEDBACK_OPENING]
     lines += (f"- {problem}" for problem in dict.fromkeys(attempt.problems))
     if secrets := secrets_in(attempt.problems):
@@ -210,7 +218,8 @@ def _feedback(attempt: Attempt, history: Sequence[BaseMessage]) -> list[BaseMess
         quoted = shorten(json.dumps(attempt.unpublished, ensure_ascii=False), _MAX_REMINDER_CHARS)
         lines.append(f"These tools have already run, and need not run again: {quoted}")
     lines.append("Write the whole reply again without the problems. Do not mention this message.")
-    draft = "\n\n".join(words_in(attempt.result, history)) or _closing_text(attempt.result)
+    words = "\n\n".join(words_in(attempt.result, ctx.messages))
+    draft = words or _closing_text(ctx, attempt.result)
     shown = (AIMessage(draft), HumanMessage("\n".join(lines)))
     return [
         with_id(message, f"{FEEDBACK_ID}{uuid.uuid4()}") for message in shown if message.content

@@ -87,7 +87,7 @@ def closing_words(result: Result) -> str:
 
 def reply_keys(spec: PatternSpec) -> set[str]:
     """The keys that hold a step's reply in another form."""
-    return {_PARSED, *spec.outputs}
+    return {_PARSED, *spec.result_keys}
 
 
 def rewritten(message: BaseMessage, rewrite: Rewrite) -> Flow[BaseMessage]:

@@ -19,6 +19,7 @@ from agentpatterns._checks.attempts import (
     CHECK,
     Attempt,
     Attempts,
+    results_as_text,
     state_before_reply,
     withhold,
 )
@@ -254,6 +255,7 @@ class _Entrance:
         for message in messages:
             if any(text in failed for text in readings(message)):
                 replace_message(ctx, message, note_for(message))
+        ctx.clear_results()
         ending = outcome("rejected", "input_checks", attempts=0, problems=without_secrets(problems))
         return ctx.close_with("on_blocked", ending)
 
@@ -301,7 +303,7 @@ class _Exit:
                     attempt.result, ctx.messages, reply_keys(ctx.invocation.spec), redact
                 )
             attempt = replace(attempt, result=result)
-        texts = texts_in(attempt.result, ctx.messages)
+        texts = [*texts_in(attempt.result, ctx.messages), *results_as_text(ctx, attempt.result)]
         attempt = yield from self.attempts.review(ctx, attempt, texts)
         if not attempt.problems:
             if self._reads:
@@ -345,6 +347,7 @@ class _Exit:
 
     def _reject(self, ctx: NodeContext, attempt: Attempt, shown: Mapping[str, str]) -> Next:
         withhold(ctx, attempt, keep_writes=True)
+        ctx.clear_results()
         seen = [with_id(AIMessage(text)) for text in shown.values()]
         mark_spoken(seen)
         ctx.publish(seen)

@@ -166,6 +166,9 @@ class _Line:
             ctx[self.setbacks] = {**ctx[self.setbacks], ctx.node: result.ending()}
         elif ctx.node in ctx[self.setbacks]:
             ctx[self.setbacks] = {n: o for n, o in ctx[self.setbacks].items() if n != ctx.node}
+        if result.status in (*_STOPS_IT, "abstained") and ctx[self.rounds] == 0:
+            nodes = list(self.routes)
+            ctx.clear_results(nodes[nodes.index(ctx.node) + 1 :])
         return self._ending(ctx) if result.status in _STOPS_IT else self._go_on(ctx.node, ctx)
 
     def end_round(self, ctx: NodeContext) -> Flow[Next]:

@@ -188,4 +188,5 @@ class _Recovery:
             raise error
         logger.error("A step failed, and on_error runs in its place.", exc_info=error)
         reason = "TimeoutError" if isinstance(error, StepTimeoutError) else type(error).__name__
+        ctx.clear_results()
         return ctx.close_with("on_error", outcome("failed", reason, attempts=attempts))

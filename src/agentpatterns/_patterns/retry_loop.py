@@ -16,7 +16,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.validation import require_count
-from agentpatterns._checks.attempts import CHECK, Attempts, withhold
+from agentpatterns._checks.attempts import CHECK, Attempts, results_as_text, withhold
 from agentpatterns._checks.kinds import Check, Checks
 from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.graph import Context, Graph
@@ -207,7 +207,9 @@ def _generate(attempts: Attempts, ctx: NodeContext) -> Flow[Next]:
 def _check(attempts: Attempts, ctx: NodeContext, *, needs_words: bool) -> Flow[Next]:
     attempt = attempts.latest(ctx)
     result = attempt.result
-    draft = spoken_text(result.reply) if result.reply else ""
+    draft = (
+        spoken_text(result.reply) if result.reply else "".join(results_as_text(ctx, result)[-1:])
+    )
     is_finished = result.status == "ok" and "handoff" not in result.outcome
     if draft or is_finished:
         faults = [_NO_WORDS] if needs_words and not draft else []
@@ -219,6 +221,7 @@ def _check(attempts: Attempts, ctx: NodeContext, *, needs_words: bool) -> Flow[N
         ctx[_PROBLEMS] = list(map(str, attempt.problems))
         return attempts.repeat(ctx, attempt)
     withhold(ctx, attempt, keep_writes=attempt.had_effects)
+    ctx.clear_results()
     if result.status != "ok":
         return ctx.close_with("on_exhausted", attempt.ending())
     reason = "approval" if attempt.saw_gate else "max_attempts"

@@ -189,3 +189,75 @@ def test_a_turn_that_was_cut_short_adds_no_message_to_the_thread(run, saver, is_
         run(graph, user("Hi", question="Rye?"), config)
     state = run(graph, user("Hello", question="Spelt?"), config)
     assert (texts(state), state["answer"]) == (["Hi", "Hello"], "No.")
+
+
+def two_steps(first):
+    second, _ = agent("Vier.", input_key="answer", output_key="german")
+    return ap.make_pipeline({"ask": first, "translate": second})
+
+
+@pytest.mark.parametrize(
+    ("build", "input", "key"),
+    [
+        (lambda: two_steps(agent("A secret.", **KEYS)[0]), {"question": "Rye?"}, "answer"),
+        (lambda: ap.make_map_reduce(str.lower), {"items": ["SECRET"]}, "result"),
+    ],
+    ids=["pipeline", "map"],
+)
+def test_a_blocked_result_is_never_in_the_state(build, input, key):
+    guard = ap.make_guardrails(build(), output_checks=ap.checks.forbid("secret"))
+    states = guard.stream({**input, key: "old"}, stream_mode="values")
+    assert [*dict.fromkeys(state[key] for state in states)] == ["old", None]
+
+
+def test_a_retried_step_with_its_own_keys_sees_its_draft_and_the_problems(run):
+    step, model = agent("Rye", '{"item": "rye"}', **KEYS)
+    loop = ap.make_retry_loop(step, Order, input_key="question", output_key="order")
+    assert run(loop, {"question": "One loaf."})["order"] == Order(item="rye")
+    [_, [request, draft, problems]] = asked(model)
+    assert (request, draft) == ("One loaf.", "Rye")
+    assert "JSON" in problems
+
+
+def test_a_routes_own_output_key_gives_the_routers_result(run):
+    step, _ = agent("Four.", input_key="question", output_key="count")
+    router = ap.make_router(None, {"a": ap.Route(step, when=".")}, fallback="?", **KEYS)
+    assert run(router, {"question": "Rye?"})["answer"] == "Four."
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda state: AIMessage("Fo", response_metadata={"finish_reason": "length"}),
+        ap.make_guardrails("A secret.", output_checks=ap.checks.forbid("secret")),
+    ],
+    ids=["cut off", "blocked"],
+)
+def test_half_a_reply_or_a_guards_apology_is_no_result(run, route):
+    router = ap.make_router(None, {"a": ap.Route(route, when=".")}, fallback="?", **KEYS)
+    state = run(router, {"question": "Rye?"})
+    assert state["answer"] is None
+    assert state["outcome"]["status"] != "ok"
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: two_steps(ap.make_retrieval_branch(None, lambda query: [], **KEYS)),
+        lambda: ap.with_recovery(two_steps(agent(OSError(), **KEYS)[0]), on_error="Sorry."),
+    ],
+    ids=["abstained", "raised"],
+)
+def test_a_step_that_never_ran_leaves_no_earlier_value(run, build):
+    state = run(build(), {"question": "Rye?", "answer": "old", "german": "alt"})
+    assert (state["answer"], state["german"]) == (None, None)
+
+
+def test_parsed_objects_for_different_keys_do_not_conflict(run):
+    def reader(key):
+        model = ScriptedChatModel([json.dumps({"item": key})])
+        loop = ap.make_retry_loop(model, Order, input_key="question", output_key=key)
+        return ap.Route(loop, when=lambda state: key not in state)
+
+    state = run(ap.make_blackboard({"a": reader("rye"), "b": reader("oat")}), {"question": "?"})
+    assert (state["rye"].item, state["oat"].item) == ("rye", "oat")

@@ -48,7 +48,7 @@ from agentpatterns._core.state.message_changes import identified, identified_for
 from agentpatterns._core.state.reducers import Write, seed, settle
 from agentpatterns._core.state.reducers import reduce as reduce_writes
 from agentpatterns._core.state.replacements import Unchecked, edits_for
-from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes
+from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes, results_among
 from agentpatterns._core.steps.placement import running_step, whole_state
 from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
 from agentpatterns._core.steps.route import Route, rule_holds
@@ -354,6 +354,20 @@ class NodeContext:
         """Put a private value back to its initial one."""
         self.write(var.key, self.invocation.reset(var))
 
+    def clear_results(self, nodes: Collection[str] | None = None) -> None:
+        """Put None in the `output_key` of steps that gave no result, so that no old one stays.
+
+        Args:
+            nodes: The nodes of those steps, by default all. A key that another step has too stays.
+        """
+        spec = self.invocation.spec
+        stale = spec.result_keys - spec.needs
+        for node, child in spec.children.items():
+            if child.spec and nodes is not None and node not in nodes:
+                stale -= child.spec.result_keys
+        self._writes += output_writes(self._writes, dict.fromkeys(stale), self.keys, self._values)
+        self._forget_state()
+
     def pass_up(self, details: Mapping[str, Any]) -> None:
         """Have `handoff`, `approvals` and `usage` appear in this and every enclosing outcome."""
         if passing := merge_details({}, details):
@@ -410,6 +424,9 @@ class NodeContext:
             results[data.output] = None if gave_up else data.result_in(self._writes, self._history)
             if gave_up:
                 self._writes = [write for write in self._writes if write[0] != data.output]
+            elif results[data.output] is None and data.output not in dict(self._writes):
+                below = results_among(self._writes, spec.result_keys)  # a step's own `output_key`
+                results[data.output] = below[-1] if below else None
         self._writes += output_writes(self._writes, results, self.keys, self._values)
 
     def _final_writes(self, ending: Outcome) -> list[Write]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from langgraph.errors import InvalidUpdateError
 
 from agentpatterns._base.errors import MisuseError
+from agentpatterns._base.values import same
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.steps.result import Result
@@ -62,7 +63,7 @@ def refuse_conflicts(
     """
     writers: dict[str, str] = {}
     for name, writes in updates:
-        for key, write in (own := list(writes)):
+        for key, write in (own := _without_copies(list(writes))):
             if key in writers and _replaces(keys, key, write):
                 fix = "Give the key a reducer in state_schema="
                 if keys.reducers.get(key):
@@ -72,6 +73,13 @@ def refuse_conflicts(
                     f"update would be lost. {fix}, or {other_fix}."
                 )
         writers.update((key, name) for key, _ in own)
+
+
+def _without_copies(writes: list[Write]) -> list[Write]:
+    """A parsed object that also went to an `output_key` is not lost with `structured_response`."""
+    others = [write for write in writes if write[0] != "structured_response"]
+    parsed = dict(writes).get("structured_response")
+    return others if any(same(parsed, value) for _, value in others) else writes
 
 
 def _replaces(keys: Keys, key: str, write: object) -> bool:

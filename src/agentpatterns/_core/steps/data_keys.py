@@ -6,7 +6,7 @@ key, and only the request and the result cross into the state.
 
 import json
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from agentpatterns._base.errors import InvalidInputError
+from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import ASIDE, REQUEST_ID
 from agentpatterns._base.validation import require_instance
 from agentpatterns._core.messages.calls import calls_of
@@ -26,7 +27,12 @@ from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.reducers import Write, reduce, takes_none
 from agentpatterns._langgraph.tasks import task_namespace
 
-NO_RESULT = ("exhausted", "abstained", "failed")  # the statuses that leave None in an output key
+# The statuses that leave None in an output key.
+NO_RESULT = ("exhausted", "abstained", "failed", "rejected")
+
+# Rejected drafts and their problems, and the patterns that are being asked again. One that has an
+# `input_key` would not find them in `messages`.
+FEEDBACK = ScopeKey[tuple[Sequence[BaseMessage], Sequence["DataKeys"]]](((), ()))
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,10 @@ class DataKeys:
         aside, writes = values.get(ASIDE, []), []
         has_request = self.input != "messages"
         if has_request and not aside:
+            feedback, asked_again = FEEDBACK.get()
+            feedback = feedback if any(data is self for data in asked_again) else ()
             # Inside a dict, messages stay off the `messages` stream.
-            aside = [{"write": [self._request(keys.typed(values))]}]
+            aside = [{"write": [self._request(keys.typed(values)), *feedback]}]
             writes = [(ASIDE, aside)]
         history = [] if has_request else values.get("messages", [])
         conversation = reduce(add_messages, history, (entry["write"] for entry in aside))
@@ -112,6 +120,11 @@ def as_text(value: Any, fallback: Callable[[Any], str] | None = None) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(to_jsonable_python(value, fallback=fallback), ensure_ascii=False)
+
+
+def results_among(writes: Iterable[Write], result_keys: Collection[str]) -> list[Any]:
+    """What was put in those keys, in order."""
+    return [value for key, value in writes if key in result_keys and value is not None]
 
 
 def _added(writes: Sequence[Write], seen: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from agentpatterns._base.bounds import Bound
@@ -79,6 +80,20 @@ class PatternSpec:
     needs: frozenset[str]
     gives: frozenset[str]
     handle: Any
+
+    @cached_property
+    def all_data(self) -> tuple[DataKeys, ...]:
+        """`data`, and that of each pattern in it."""
+        specs = (child.spec for child in self.children.values() if child.spec)
+        return (*filter(None, [self.data]), *(data for spec in specs for data in spec.all_data))
+
+    @cached_property
+    def result_keys(self) -> frozenset[str]:
+        """The keys that get what it, or a pattern in it, would otherwise say as a reply."""
+        outputs = {data.output for data in self.all_data}
+        if self.readers and "messages" not in self.gives:  # a map's result, which nothing follows
+            outputs |= self.gives
+        return frozenset(outputs & self.keys.hints.keys()) - {"messages", "structured_response"}
 
 
 def spec_of(graph: object) -> PatternSpec | None:

@@ -139,7 +139,8 @@ def _run(ctx: NodeContext, names: Collection[str], *, alone: bool) -> Flow[Resul
     """Run this node's step on what the user asked of the routes `names`."""
     history = None if alone else history_for(names, _parts(ctx), ctx.messages)
     with nullcontext() if alone else held():
-        return (yield from ctx.run(None if history is None else {"messages": history}))
+        result = yield from ctx.run(None if history is None else {"messages": history})
+    return result.failed_if_unfinished()
 
 
 def _filed_under(name: str, result: Result, node: str) -> Result:
