@@ -16,7 +16,6 @@ that a block repeats, and `needs: servers` leaves the page to tests/integration.
 import ast
 import doctest
 import json
-import re
 import sys
 import tomllib
 from contextlib import closing
@@ -55,7 +54,7 @@ def parse_page(text):
 def shown_part(example):
     """An example's code, from the end of its docstring to its `if __name__` line."""
     code = (ROOT / example).read_text(encoding="utf-8").split('"""', 2)[2]
-    return re.sub(r" *# --8<--.*\n", "", code).partition("\nif __name__")[0].strip()
+    return code.partition("\nif __name__")[0].strip()
 
 
 def run_page(text, folder, monkeypatch):
