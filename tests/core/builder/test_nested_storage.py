@@ -126,6 +126,12 @@ def test_a_fork_has_the_messages_of_its_own_branch(run, graph):
     assert texts(inner.values) == [*EARLIER, "Noted"]
 
 
+def test_a_run_from_an_inner_checkpoint_has_the_whole_conversation(run, graph):
+    config = pause(run, graph)
+    run(graph, None, innermost(graph.get_state(config, subgraphs=True)).config)
+    assert reply(run(graph, Command(resume=True), config)) == " / ".join([*EARLIER, "Hi", "Noted"])
+
+
 def test_a_reducer_that_drops_old_messages_is_followed(run, saver):
     graph = parent(Window, a=nest(), checkpointer=saver)
     config = pause(run, graph)
