@@ -26,6 +26,7 @@ async def slow_echo(state):
 
 echo = ap.make_pipeline({"a": slow_echo})
 checkout = ap.with_recovery(kit.Shop(OSError()).agent())
+nest = ap.with_recovery(ap.with_recovery(ap.with_recovery(lambda state: interrupt("sure?"))))
 
 FACTORIES = {
     name: case.build(lambda: interrupt("sure?"), state_schema=Shop) for name, case in WORK.items()

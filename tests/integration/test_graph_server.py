@@ -113,6 +113,18 @@ def test_xray_and_get_state_see_into_the_server(remote, saver):
     assert (task.name, task.state.next) == ("step", ("order",))
 
 
+def test_the_server_shows_and_resumes_a_nested_pattern_with_all_its_messages(client):
+    thread_id = client.threads.create()["thread_id"]
+    for text in ("One", "Two"):
+        client.runs.wait(thread_id, "nest", input={"messages": [{"role": "user", "content": text}]})
+    outer = client.threads.get_state(thread_id, subgraphs=True)["tasks"][0]["state"]
+    inner = outer["tasks"][0]["state"]
+    for state in (outer, inner, client.threads.get_state(thread_id, inner["checkpoint"])):
+        assert [message["content"] for message in state["values"]["messages"]] == ["One", "Two"]
+    final = client.runs.wait(thread_id, "nest", command={"resume": "Yes"})
+    assert [message["content"] for message in final["messages"]] == ["One", "Two", "Yes"]
+
+
 def test_a_budget_and_a_pending_gate_use_the_servers_store(client, remote, run):
     thread_id = client.threads.create()["thread_id"]
     graph = wrapped(remote("allowance").with_config(configurable={"thread_id": thread_id}))
