@@ -46,7 +46,8 @@ or 100 routes take one message. `batch` gets two inputs, `stream` gives values, 
 tokens too. Models are scripted and answer at once, so these figures are all overhead.
 
 CPU figures are geometric means over the cases of a row. A stall is the most CPU that the event loop
-spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver.
+spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver. The tool agent
+binds its tools once, when it is built, and `create_agent` binds them again for each model call.
 """
 
 
