@@ -6,9 +6,9 @@ from langgraph.types import interrupt
 
 import agentpatterns as ap
 from agentpatterns._core.turns.turn import Turn
+from examples.bakery.embeddings import LocalEmbeddings
 from examples.bakery.graph import build_bakery
 from examples.bakery.ledger import Ledger
-from examples.embeddings import LocalEmbeddings
 from tests.approval.kit import Till
 from tests.budget.helpers import asks, chatty
 from tests.contract.factories import WORK, Shop
