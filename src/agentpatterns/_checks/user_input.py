@@ -12,7 +12,6 @@ from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import without_feedback
 from agentpatterns._core.messages.reading import author_of
 from agentpatterns._core.state.replacements import Replacement, Unchecked
-from agentpatterns._core.steps.spec import PatternSpec
 
 REMOVED = "[This message was removed.]"
 # Whether a step is being asked again. Otherwise, what looks like feedback has come from the user.
@@ -38,12 +37,10 @@ def new_user_messages(
 
 
 def request_key(ctx: NodeContext) -> str | None:
-    """The `input_key` of the guard's step, or of what that wraps, if it has a value."""
-    spec: PatternSpec | None = ctx.invocation.spec
-    while spec and not spec.data and "step" in spec.children:
-        spec = spec.children["step"].spec
-    key = spec.data.input if spec and spec.data else "messages"
-    return key if key != "messages" and ctx.state.get(key) is not None else None
+    """The `input_key` of the guard's step, or of the first step in that, if it has a value."""
+    spec = ctx.invocation.spec
+    keys = spec.needs - {"messages"} if spec.all_data or spec.result_keys else set()
+    return next((key for key in sorted(keys) if ctx.state.get(key) is not None), None)
 
 
 @contextmanager

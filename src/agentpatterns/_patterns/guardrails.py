@@ -52,7 +52,7 @@ from agentpatterns._core.limits.visibility import held, is_heard, mark_spoken
 from agentpatterns._core.messages.reading import with_text
 from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.state.message_changes import with_id
-from agentpatterns._core.steps.data_keys import as_text
+from agentpatterns._core.steps.data_keys import as_text, results_among
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import Var
@@ -364,7 +364,21 @@ class _Exit:
                 say_rest(keys[reply.id], spoken_text(reply), text.strip())
             final = with_text(reply, text)
             result = replace(result, messages=[final if m is reply else m for m in result.messages])
+        elif self.finalize:
+            result = yield from _with_final_result(ctx, result, self.finalize)
         ctx.keep(result)
+
+
+def _with_final_result(ctx: NodeContext, result: Result, finalize: _Editor) -> Flow[Result]:
+    """The last text that went to an `output_key` is the final reply of a step that has none."""
+    keys = ctx.invocation.spec.result_keys
+    match results_among(result.writes, keys):
+        case [*_, str(text)]:
+            with _keeping_records(ctx, result):
+                final = yield from finalize(text, state=state_before_reply(ctx, result))
+            writes = [(k, final if k in keys and v is text else v) for k, v in result.writes]
+            return replace(result, writes=writes)
+    return result
 
 
 @contextmanager

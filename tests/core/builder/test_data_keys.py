@@ -261,3 +261,21 @@ def test_parsed_objects_for_different_keys_do_not_conflict(run):
 
     state = run(ap.make_blackboard({"a": reader("rye"), "b": reader("oat")}), {"question": "?"})
     assert (state["rye"].item, state["oat"].item) == ("rye", "oat")
+
+
+def test_a_guard_checks_a_pipelines_request_and_signs_its_last_result(run):
+    first, model = agent("Four.", **KEYS)
+    guard = ap.make_guardrails(
+        two_steps(first),
+        input_checks=ap.checks.forbid("secret"),
+        finalize=lambda text, state: f"{text} Crumb",
+    )
+    assert run(guard, {"question": "A secret?", "german": "alt"})["german"] is None
+    state = run(guard, {"question": "Rye?"})
+    assert (state["answer"], state["german"], asked(model)) == ("Four.", "Vier. Crumb", [["Rye?"]])
+
+
+def test_a_score_that_is_no_number_does_not_hide_the_best_passage(run):
+    found = [("Near.", 0.6), ("Blank.", float("nan")), ("Nearest.", 0.9)]
+    branch = ap.make_retrieval_branch(None, lambda query: found, min_score=0.5, **KEYS)
+    assert run(branch, {"question": "Rye?"})["answer"] == "Nearest."

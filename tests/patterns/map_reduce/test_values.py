@@ -13,9 +13,11 @@ from langgraph.types import RetryPolicy
 from agentpatterns import (
     AgentPatternsError,
     make_map_reduce,
+    make_pipeline,
     make_retrieval_branch,
     make_retry_loop,
     with_recovery,
+    wrap_foreign_subgraph,
 )
 from agentpatterns.testing import ScriptedChatModel
 from tests.patterns.map_reduce.support import FEW, SOME, double, mapped, numbers
@@ -181,3 +183,12 @@ def test_a_resume_asks_again_where_a_graph_ended_on_a_cut_off_reply(run, wrap, r
             run(graph, input, config)
     values = run(graph, None, config)["result"]
     assert [state["messages"][-1].text for state in values] == ["Agreed."] * count
+
+
+def test_a_generator_that_a_step_writes_or_a_wrapper_passes_on_is_saved_as_its_items(run):
+    job, saved = make_map_reduce(double), {"checkpointer": InMemorySaver()}
+    line = make_pipeline({"list": lambda state: {"items": iter([1, 2])}, "map": job}, **saved)
+    assert run(line, {}, thread())["result"] == [2, 4]
+    keys = {"to_child": {"items": "numbers"}, "from_child": {"doubled": "result"}}
+    wrapper = wrap_foreign_subgraph(job, **keys, **saved)
+    assert run(wrapper, {"numbers": iter([1, 2])}, thread())["doubled"] == [2, 4]

@@ -194,6 +194,9 @@ class NodeContext:
                 result = yield from self.invocation.turn.watch_task(child.run(self.keys, state))
         except Stop as stop:
             return Result(outcome=outcome("exhausted", stop.reason))
+        if readers := self.invocation.spec.readers:  # no saver can keep a generator of items
+            writes = [(k, readers[k](v) if k in readers else v) for k, v in result.writes]
+            result = replace(result, writes=writes)
         return self._without_edits_to_synthetic(result, state) if is_synthetic else result
 
     def _without_edits_to_synthetic(self, result: Result, state: Mapping[str, Any]) -> Result:

@@ -206,6 +206,10 @@ class Pattern:
         self.keys.declare(key)
         self._readers[key] = reader
 
+    def passes_on(self, key: str, reader: Callable[[Any], Any]) -> None:
+        """Declare that a key's value goes to a nested pattern, which `reads` it with `reader`."""
+        self._readers.setdefault(key, partial(_read_if_lazy, reader))
+
     def parses(self, schema: type[Any], *, is_reply: bool = True) -> None:
         """Declare that the pattern writes `structured_response`, by default from its reply."""
         self._parses = True
@@ -305,7 +309,7 @@ class Pattern:
         for key, hint in child.hints.items():
             self.keys.declare(key, hint)
         for key, reader in (child.spec.readers if child.spec else {}).items():
-            self._readers.setdefault(key, partial(_read_if_lazy, reader))
+            self.passes_on(key, reader)
         return child
 
     def routes(

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import math
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
@@ -59,7 +60,8 @@ def best_first(hits: Sequence[Hit]) -> list[Hit]:
     """By score if all have one, and otherwise as they are."""
     if any(hit.score is None for hit in hits):
         return list(hits)
-    return sorted(hits, key=lambda hit: -(hit.score or 0))
+    # A cosine with a zero vector is NaN, which would put the others out of order.
+    return sorted(hits, key=lambda hit: (math.isnan(hit.score or 0), -(hit.score or 0)))
 
 
 def storable(document: Document) -> Document:

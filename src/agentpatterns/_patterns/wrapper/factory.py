@@ -128,6 +128,9 @@ def _wrapper(graph: Runnable[Any, Any], translation: Translation, options: Graph
     if not callable(translation.from_child):
         pattern.gives.update(translation.from_child)
     child = Wrapped(graph, translation)
+    if child.spec and not callable(translation.to_child):
+        for key in child.spec.readers.keys() & translation.to_child.keys():
+            pattern.passes_on(translation.to_child[key], child.spec.readers[key])
     if isinstance(child.graph, Pregel):
         pattern.child(child)
     else:
