@@ -82,7 +82,9 @@ class Shop:
         self.is_async, self.model = is_async, ScriptedChatModel(cashier)
         self.kitchen = None
         bake = self._abake if is_async else lambda customer: self.kitchen.bake(customer)
-        agent = ap.make_tool_agent_subgraph(self.model, [pay], output_mode="last_message")
+        agent = ap.make_tool_agent_subgraph(
+            self.model, [pay], output_mode="last_message", max_repeats=None
+        )
         steps = {
             "bake": ap.make_map_reduce(bake, max_concurrency=CAP),
             "pay": ap.make_approval_gate(agent),
