@@ -83,7 +83,8 @@ def test_the_limit_holds_across_approvals_and_is_new_each_turn(run, agent, durab
     for turn in (1, 2):
         state = run(graph, user("hi"), config, durability=durability)
         while "__interrupt__" in state:
-            approve = Command(resume={"decisions": [{"type": "approve"}]})
+            [pause] = state["__interrupt__"]
+            approve = Command(resume={pause.id: {"decisions": [{"type": "approve"}]}})
             state = run(graph, approve, config, durability=durability)
         assert len(model.requests) == texts(state).count("nothing on top") == 2 * turn
 
