@@ -125,8 +125,8 @@ def test_a_renewal_does_not_put_off_the_end_of_an_unread_streams_lease(clock):
     stream = graph.stream(user("First"), IMPATIENT, durability="sync", stream_mode="values")
     next(stream)
     clock.ahead = 1.5
-    for lease in list(_heart._leases):
-        run_sync(lease.beat())
+    for beat in list(_heart._beats):
+        run_sync(beat())
     clock.ahead = 15
     assert reply(graph.invoke(user("Second"), IMPATIENT)) == "B"
     stream.close()

@@ -5,14 +5,10 @@ and reading it back is a compare-and-swap. Taking, renewing, releasing and takin
 one operation, and the last entry says who has the thread.
 """
 
-import asyncio
-import os
-import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import Context
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
@@ -20,7 +16,8 @@ from langchain_core.runnables import RunnableConfig
 from typing_extensions import TypedDict
 
 from agentpatterns._base.errors import MisuseError, ThreadBusyError
-from agentpatterns._base.flow import Flow, event_loop, run_async, run_sync, sleep, to_the_end
+from agentpatterns._base.flow import Flow, sleep, to_the_end
+from agentpatterns._base.heart import Heart
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import LEASE_NAMESPACE
 from agentpatterns._base.validation import require_instance
@@ -43,6 +40,7 @@ _LONGEST_PAUSE = 0.25  # between a waiter's looks
 
 _OWNERS = ScopeKey[tuple[str, ...]](())  # of the leases that are held around a task
 _LENT: "ScopeKey[Lease | None]" = ScopeKey(None)
+_heart = Heart(lambda: _BEAT)
 _tried_savers: WeakSet[type] = WeakSet()
 
 
@@ -79,7 +77,7 @@ class Lease:
         self._tail: _Tail | None = None  # only ever one whose last entry is ours
         self._trusted_until = 0.0  # on the monotonic clock
         self._is_over = self._may_have_moved = False
-        self._beating: asyncio.Task[None] | None = None
+        self._stop_beating: Callable[[], object] = lambda: None
 
     @staticmethod
     def wanted(thread: Thread, config: Mapping[str, Any]) -> "Lease | None":
@@ -129,10 +127,7 @@ class Lease:
             tail = yield from self._read()
         self._trust(tail)
         self._may_have_moved = False
-        if (yield from event_loop()):
-            self._beating = asyncio.create_task(self._keep_beating(), context=Context())
-        else:
-            _heart.keep(self)
+        self._stop_beating = yield from _heart.start(self.beat)
 
     @property
     def is_trusted(self) -> bool:
@@ -151,9 +146,7 @@ class Lease:
 
     def release(self) -> Flow[None]:
         self._is_over = True
-        _heart.drop(self)
-        if self._beating:
-            self._beating.cancel()
+        self._stop_beating()
         tail = (yield from self._read()) if self._may_have_moved else self._tail
         if tail and tail.last["owner"] == self._owner:
             yield from self._write(tail, None)
@@ -177,11 +170,6 @@ class Lease:
         if not (self._is_over or unread_for > _IDLE):
             with suppress(Exception):  # `check` raises it, if it lasts
                 yield from self._renew(unread_for)
-
-    async def _keep_beating(self) -> None:
-        while True:
-            await asyncio.sleep(_BEAT)
-            await run_async(to_the_end(self.beat()))
 
     def _renew(self, age: float = 0) -> Flow[None]:
         assert self._tail is not None
@@ -261,40 +249,3 @@ def holding_thread(
         return (yield from work(lease.lending(config)))
     finally:
         yield from to_the_end(lease.release())
-
-
-class _Heart:
-    """One thread that renews the leases of all the sync runs in a process."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.RLock()
-        self._leases: set[Lease] = set()
-        self._is_beating = False
-
-    def keep(self, lease: Lease) -> None:
-        with self._lock:
-            self._leases.add(lease)
-            if not self._is_beating:
-                self._is_beating = True
-                threading.Thread(target=self._beat, name="agentpatterns-lease", daemon=True).start()
-
-    def drop(self, lease: Lease) -> None:
-        self._leases.discard(lease)
-
-    def _beat(self) -> None:
-        while True:
-            time.sleep(_BEAT)
-            with self._lock:
-                if not (leases := self._leases.copy()):
-                    self._is_beating = False
-                    return
-            for lease in leases:
-                run_sync(lease.beat())
-
-
-_heart = _Heart()
-if hasattr(os, "register_at_fork"):  # a child inherits neither the thread nor the leases
-    os.register_at_fork(after_in_child=_heart.reset)
