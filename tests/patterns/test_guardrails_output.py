@@ -1,9 +1,11 @@
 """A guard reads and rewrites a reply in every form that it can take."""
 
 import json
+import operator
 import re
 from contextlib import suppress
 from itertools import pairwise
+from typing import Annotated
 
 import pytest
 from hypothesis import given, settings
@@ -300,3 +302,12 @@ def test_a_direct_result_that_did_not_pass_reaches_no_later_turn(run, build, opt
 def test_a_direct_result_that_passed_is_remembered(run):
     step = make_tool_agent_subgraph(calling("say"), [say])
     assert "asha" in next_turn_after(run, make_guardrails(step, output_checks=checks.forbid("x")))
+
+
+def test_a_blocked_reply_is_not_added_to_an_output_key(run):
+    class Notes(PatternState):
+        notes: Annotated[str, operator.add]
+
+    step = agent(LEAK, output_key="notes", state_schema=Notes)
+
+    assert "asha" not in str(run(make_guardrails(step, output_checks=NO_ADDRESSES), user("Who?")))
