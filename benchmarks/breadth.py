@@ -48,6 +48,7 @@ tokens too. Models are scripted and answer at once, so these figures are all ove
 CPU figures are geometric means over the cases of a row. A stall is the most CPU that the event loop
 spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver. The tool agent
 binds its tools once, when it is built, and `create_agent` binds them again for each model call.
+After earlier messages, retrieval makes one more model call than its peer, to reword the question.
 """
 
 
