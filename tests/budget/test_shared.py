@@ -11,9 +11,11 @@ from contextlib import suppress
 import pytest
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import BaseStore, SearchOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite.aio import AsyncSqliteStore
 
+import agentpatterns as ap
 from agentpatterns import (
     Budget,
     MisuseError,
@@ -269,3 +271,33 @@ def test_forgetting_a_thread_leaves_only_the_customers_allowance(store):
     graph.invoke(ANN, config)
     assert len({item.namespace for item in left}) == 1
     assert spending(graph, "support", "ann")["model_calls"] == 1
+
+
+def test_a_search_that_a_summary_overtakes_misses_no_spending():
+    class KeyByKey(BaseStore):
+        """As Valkey's store does, it lists the keys and then gets each."""
+
+        def batch(self, ops):
+            results = items.batch(ops := list(ops))
+            if isinstance(ops[0], SearchOp) and overtaking:
+                overtaking.pop()()
+                return [[item for item in results[0] if items.get(item.namespace, item.key)]]
+            return results
+
+        async def abatch(self, ops):
+            return self.batch(ops)
+
+    def calls_made():
+        return ap.spending(graph, "shop", "asha")["model_calls"]
+
+    def spend_until_summarised():
+        for _ in range(40):
+            graph.invoke(user("Hi"))
+
+    items, overtaking = InMemoryStore(), []
+    agent = ap.make_tool_agent_subgraph(ScriptedChatModel(lambda messages: "Hello."), [])
+    budget = ap.Budget(model_calls=99, per=lambda state: "asha")
+    graph = ap.with_budget(agent, budget, name="shop", store=KeyByKey())
+    graph.invoke(user("Hi"))
+    overtaking.append(spend_until_summarised)
+    assert calls_made() == 41

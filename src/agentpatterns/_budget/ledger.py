@@ -129,7 +129,7 @@ def read_ledger(storage: Storage, namespace: Namespace) -> Flow[Reading]:
     all that had finished when it was read, so of any two, the one with more entries includes the
     other. Readers go by that one alone, and may therefore summarise, or die, at any moment.
     """
-    items = yield from storage.items(namespace)
+    items = yield from _items_at_one_moment(storage, namespace)
     summaries = [item.value for item in items if "covers" in item.value]
     nothing: dict[str, Any] = {"runs": 0, "spent": {}, "covers": []}
     summary = max(summaries, key=lambda value: value["runs"], default=nothing)
@@ -155,6 +155,24 @@ def read_ledger(storage: Storage, namespace: Namespace) -> Flow[Reading]:
     # Version 0.1 kept an entry for each run, which a crash left unfinished.
     runs = (e["spent"] for e in entries.values() if not e["is_finished"] and "at" not in e)
     return Reading(total(spent, *runs), claims, growth)
+
+
+def _items_at_one_moment(storage: Storage, namespace: Namespace) -> Flow[list[Item]]:
+    """LangGraph's own stores search in one step. Valkey's lists the keys and then gets each.
+
+    If entries are summarised in between, it finds neither them nor their summary. A second search
+    then shows a summary that the first lacked.
+    """
+    items = yield from storage.items(namespace)
+    if type(storage.store).__module__.startswith("langgraph.store."):
+        return items
+    while _summaries(again := (yield from storage.items(namespace))) != _summaries(items):
+        items = again
+    return items
+
+
+def _summaries(items: Sequence[Item]) -> set[str]:
+    return {item.key for item in items if "covers" in item.value}
 
 
 def _retired(claims: Mapping[str, Entry], growth: Amounts) -> dict[str, Entry]:

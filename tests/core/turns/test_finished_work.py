@@ -228,3 +228,14 @@ def test_a_redaction_holds_though_the_step_fails_and_the_next_turn_takes_another
     with pytest.raises(OSError):  # noqa: PT011
         run(graph, user("My card is 4111"), config)
     assert texts(run(graph, user("Hi"), config)) == ["My card is #", "Hi", "Hello."]
+
+
+def test_carrying_on_at_a_step_that_was_renamed_is_refused_and_not_hidden(run):
+    def deployed(name):
+        steps = {"greet": "Hello.", name: lambda state: interrupt("Sure?")}
+        return ap.with_recovery(ap.make_pipeline(steps), on_error="Sorry.", **storage)
+
+    storage, config = saved(), thread()
+    run(deployed("pay"), user("Buy"), config)
+    with pytest.raises(ap.MisuseError, match="no longer has"):
+        run(deployed("settle"), Command(resume="Yes"), config)

@@ -15,7 +15,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, GraphOutput, StateUpdate
 from typing_extensions import TypeVar
 
-from agentpatterns._base.errors import InvalidInputError
+from agentpatterns._base.errors import InvalidInputError, MisuseError
 from agentpatterns._base.flow import Flow, perform, run_async, run_sync
 from agentpatterns._base.stored import JOURNAL
 from agentpatterns._core.builder.invocation import Invocation
@@ -133,10 +133,14 @@ class PatternGraph(ReadsWholeMessages):
         )
         if receiver is None or kwargs.get("stream_mode", "values") != "values":
             return output
-        changes = partial(hand_back, journal.entries, self.builder.spec.keys, to=receiver)
-        if isinstance(output, GraphOutput):
-            return replace(output, value=changes(output.value))
-        return changes(output)
+        final = output.value if isinstance(output, GraphOutput) else output
+        if final["outcome"] is None:
+            raise MisuseError(
+                f"The pattern at {receiver.node!r} had stopped at a step that it no longer has. "
+                "Give the step its old name until the turn has ended, or send a new message."
+            )
+        changes = hand_back(journal.entries, self.builder.spec.keys, final, receiver)
+        return replace(output, value=changes) if isinstance(output, GraphOutput) else changes
 
 
 class _Outlet:
