@@ -109,7 +109,10 @@ class Shop:
     def forget(self, customers):
         """Drop what is kept on purpose, so that whatever remains has leaked."""
         for name in customers:
-            self.graph.checkpointer.delete_thread(name)
+            ap.delete_thread(self.graph, {"configurable": {"thread_id": name}})
+        namespaces = self.graph.store._data  # it keeps each that was ever named, though empty
+        for empty in [namespace for namespace, items in namespaces.items() if not items]:
+            del namespaces[empty]
         self.model.requests.clear()
         self.model.bound_tools.clear()
         self.kitchen = None

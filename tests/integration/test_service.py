@@ -32,6 +32,7 @@ MODEL_CALLS_A_DAY = {CALLS_A_DAY}
 async def list_orders(runtime: ToolRuntime, listed=list_orders):
     if "slowly" in runtime.state["messages"][-2].text:
         try:
+            pathlib.Path("begun").touch()
             await asyncio.Event().wait()
         finally:
             pathlib.Path("stopped").touch()
@@ -191,6 +192,13 @@ def test_a_customer_reaches_only_their_own_threads_and_orders(workers):
     assert first.call("dan", "GET", CHAT, headers=proxied).status_code == 403
 
 
+def wait_for_file(path):
+    deadline = time.monotonic() + PATIENCE
+    while not path.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def test_a_disconnect_stops_the_turn_and_frees_the_thread(workers):
     first, second = workers
     message = {"text": "Where is it, slowly?"}
@@ -198,11 +206,10 @@ def test_a_disconnect_stops_the_turn_and_frees_the_thread(workers):
         first.client("fay") as client,
         client.stream("POST", f"{CHAT}/messages", json=message) as r,
     ):
-        assert next(events_in(r))["type"] == "tool_started"
-    deadline = time.monotonic() + PATIENCE
-    while not (first.folder / "stopped").exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+        events = events_in(r)  # dropping it would disconnect
+        assert next(events)["type"] == "tool_started"
+        wait_for_file(first.folder / "begun")
+    wait_for_file(first.folder / "stopped")
     reply = text_of(second.say("fay", "Where is it?"))
     assert first.said("fay") == ["Where is it, slowly?", "Where is it?", reply]
 
