@@ -27,7 +27,8 @@ def shop(folder, mode, *, dies=False):
         SqliteStore.from_conn_string(str(folder / "store.db")) as store,
     ):
         store.setup()  # or the reviewers would race to create its tables at their first read
-        yield chain(refund=ap.make_approval_gate(pay, mode=mode), checkpointer=saver, store=store)
+        gate = ap.make_approval_gate(pay, mode=mode, name="pay")
+        yield chain(refund=gate, checkpointer=saver, store=store)
 
 
 def approve(folder, mode, requests, together, *, dies=False):

@@ -366,7 +366,7 @@ async def test_async_sqlite_lists_more_requests_than_a_search_gives():
     ):
         gate = ap.make_approval_gate("Paid.", mode="pending")
         graph, config = ap.make_map_reduce(gate, len, checkpointer=saver, store=store), thread()
-        await graph.ainvoke({"items": [{}] * 25}, config)
+        await graph.ainvoke({"items": [user(f"Refund {n}") for n in range(25)]}, config)
         requests = await ap.apending_approvals(graph, config)
         await ap.aresolve_approval(graph, config, requests[-1].id, APPROVE)
         assert (len(requests), await ap.apending_approvals(graph, config)) == (25, requests[:-1])

@@ -89,7 +89,11 @@ def test_a_turn_without_a_request_reads_none():
     chat.ask(text="interrupt"), chat.ask(text="Never mind")
     saver.reads.clear()
     chat.ask(text="Hello")
-    assert {namespace for _, namespace, _ in saver.reads} == {"", "agentpatterns-work"}
+    assert {namespace for _, namespace, _ in saver.reads} == {
+        "",
+        "agentpatterns-lease",
+        "agentpatterns-work",
+    }
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import Context
 from functools import partial
 from typing import TypeAlias
@@ -29,19 +30,23 @@ class Heart:
             os.register_at_fork(after_in_child=self._reset)
 
     def start(self, beat: Beat) -> Flow[Callable[[], object]]:
-        """Gives the function that stops it. A beat must not raise."""
+        """Gives the function that stops it, after which no sync beat runs. None may raise."""
         if (yield from event_loop()):
             return asyncio.create_task(self._in_task(beat), context=Context()).cancel
         with self._lock:
-            self._beats.add(beat)
+            self._beats[beat] = beating = threading.RLock()
             if not self._has_thread:
                 self._has_thread = True
                 threading.Thread(target=self._on_thread, name="agentpatterns", daemon=True).start()
-        return partial(self._beats.discard, beat)
+        return partial(self._stop, beat, beating)
+
+    def _stop(self, beat: Beat, beating: AbstractContextManager[object]) -> None:
+        with beating:  # the caller may close its connection next, which SQLite does not survive
+            self._beats.pop(beat, None)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._beats: set[Beat] = set()
+        self._beats: dict[Beat, AbstractContextManager[object]] = {}
         self._has_thread = False
 
     async def _in_task(self, beat: Beat) -> None:
@@ -56,5 +61,7 @@ class Heart:
                 if not (beats := self._beats.copy()):
                     self._has_thread = False
                     return
-            for beat in beats:
-                run_sync(beat())
+            for beat, beating in beats.items():
+                with beating:
+                    if beat in self._beats:
+                        run_sync(beat())

@@ -185,3 +185,19 @@ def test_a_saver_that_keeps_the_last_write_is_named_and_works_without_the_lock()
         graph.invoke(user("Hi"), thread())
     config = {"configurable": {"thread_id": "1", "lock_thread": False}}
     assert reply(graph.invoke(user("Hi"), config)) == "A"
+
+
+def test_a_run_does_not_end_while_its_renewal_is_still_using_the_saver(monkeypatch):
+    class Slow(InMemorySaver):
+        def get_tuple(self, config):
+            if threading.current_thread().name == "agentpatterns" and not is_renewing.is_set():
+                is_renewing.set()
+                time.sleep(0.3)
+                order.append("renewed")
+            return super().get_tuple(config)
+
+    monkeypatch.setattr("agentpatterns._core.turns.lease._BEAT", 0.05)
+    is_renewing, order = threading.Event(), []
+    graph = ap.make_pipeline({"a": lambda _: is_renewing.wait(20) and None}, checkpointer=Slow())
+    graph.invoke(user("Hi"), thread())
+    assert order == ["renewed"]

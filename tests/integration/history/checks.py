@@ -43,7 +43,8 @@ class ThreadHistory:
             # An apology may be an earlier run's, which this one only found or handed up.
             if end == "apologised" and operation.action not in MESSAGES and self._model_failed():
                 continue
-            if operation.action == "carry on" and "but resumed in" in end:  # after a deploy
+            is_refused_after_deploy = "but resumed in" in end or "no longer has" in end
+            if operation.action == "carry on" and is_refused_after_deploy:
                 continue
             if end not in USUAL_ENDS:
                 yield f"{operation} ended with {end}"

@@ -167,7 +167,8 @@ class Lease:
         """An unread stream's renewal is dated back, so it lapses as a dead process's would."""
         idle_since = self.idle_since
         unread_for = 0 if idle_since is None else time.monotonic() - idle_since
-        if not (self._is_over or unread_for > _IDLE):
+        is_fresh = self._trusted_until - time.monotonic() > _TRUSTED - _BEAT / 4
+        if not (self._is_over or is_fresh or unread_for > _IDLE):
             with suppress(Exception):  # `check` raises it, if it lasts
                 yield from self._renew(unread_for)
 
