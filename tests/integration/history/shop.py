@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache, partial, wraps
 from itertools import islice
@@ -197,9 +198,14 @@ class Shop:
         return "apologised" if state["messages"][-1].text == APOLOGY else "answered"
 
     async def _unless_cancelled(self, running):
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(threads := ThreadPoolExecutor())
         task = asyncio.create_task(running)
-        self._cancel = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
+        self._cancel = lambda: loop.call_soon_threadsafe(task.cancel)
         await asyncio.wait([task])
+        # A sync tool outlives a cancel, and its effect would be noted as the next operation's.
+        loop.set_default_executor(ThreadPoolExecutor())
+        await asyncio.to_thread(threads.shutdown)
         return None if task.cancelled() else task.result()
 
     def contents(self, thread):
