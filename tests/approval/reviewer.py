@@ -27,8 +27,7 @@ def shop(folder, mode, *, dies=False):
         SqliteStore.from_conn_string(str(folder / "store.db")) as store,
     ):
         store.setup()  # or the reviewers would race to create its tables at their first read
-        gate = ap.make_approval_gate(pay, mode=mode, name="pay")
-        yield chain(refund=gate, checkpointer=saver, store=store)
+        yield chain(refund=ap.make_approval_gate(pay, mode=mode), checkpointer=saver, store=store)
 
 
 def approve(folder, mode, requests, together, *, dies=False):

@@ -76,12 +76,13 @@ def _traits(value: Any, depth: int = 0) -> object:
 
 
 def _bound_in(function: Any) -> tuple[object, ...]:
-    """Its defaults and the variables that it closes over, but for objects, which change."""
+    """Its defaults and what it closes over, but for objects and flags, which change."""
     values = [*(getattr(function, "__defaults__", None) or ())]
     values += (getattr(function, "__kwdefaults__", None) or {}).values()
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # a variable that is assigned later
-            values.append(cell.cell_contents)
+            if not isinstance(cell.cell_contents, bool):
+                values.append(cell.cell_contents)
     return tuple(value for value in values if _is_constant(value))
 
 
