@@ -45,7 +45,8 @@ class Witness(InMemorySaver):
 
     def put_writes(self, config, writes, *args):
         super().put_writes(config, writes, *args)
-        self.written.append(repr(writes))
+        if not config["configurable"]["checkpoint_ns"].startswith("agentpatterns-"):
+            self.written.append(repr(writes))
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Which gate a request belongs to, so that a decision runs no other after a deploy or a resume."""
 
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from agentpatterns._core.turns.attempts import digest
 from agentpatterns._langgraph.tools import tools_of
 
 _NO_NAME = "action"
-_MAX_DEPTH = 8
+_MAX_DEPTH = 12
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class GateIdentity:
     """A gate's name and, if it was not given one, the marks that its action is known by.
 
     The first mark is of the action's code. A function with a name of its own has a second, of
-    that name, so its body can be corrected while requests wait.
+    that name, so its body can be corrected while requests wait. Bytecode changes with Python, so
+    a last mark, which counts only under another version, is of the code's names and constants.
     """
 
     name: str
@@ -36,32 +38,58 @@ class GateIdentity:
             return GateIdentity(given_name, [])
         name = getattr(action, "name", None) or getattr(action, "__name__", None)
         if not (isinstance(name, str) and name.isidentifier()):
-            return GateIdentity(_NO_NAME, [digest(_traits(action))])
+            return GateIdentity(_NO_NAME, _marks(action))
         if isinstance(action, Pregel):
             spec = spec_of(action)
             is_named = name != (spec.kind if spec else "LangGraph")
-            return GateIdentity(name, [] if is_named else [digest(_traits(action))])
-        by_name = digest(getattr(action, "__qualname__", name), _traits(_bound_in(action)))
-        return GateIdentity(name, [digest(_traits(action)), by_name])
+            return GateIdentity(name, [] if is_named else _marks(action))
+        by_name = digest(
+            getattr(action, "__qualname__", name), _traits(_bound_in(action), _bytecode)
+        )
+        return GateIdentity(name, _marks(action, by_name))
 
     def made(self, request: Mapping[str, Any]) -> bool:
         """Where either side has no marks, the name decides."""
         code = request.get("code")
-        is_other_code = code and self.code and not set(code) & set(self.code)
+        is_other_code = code and self.code and not _have_a_match(code, self.code)
         return request["name"] == self.name and not is_other_code
 
 
-def _traits(value: Any, depth: int = 0) -> object:
+def _marks(action: Any, *more: str) -> list[str]:
+    portable = digest(_traits(action, _names_and_constants))
+    return [digest(_traits(action, _bytecode)), *more, f"{sys.implementation.cache_tag}:{portable}"]
+
+
+def _have_a_match(stored: list[str], own: list[str]) -> bool:
+    python, _, portable = stored[-1].partition(":")
+    own_python, _, own_portable = own[-1].partition(":")
+    return bool({*stored[:-1]} & {*own[:-1]}) or (python != own_python and portable == own_portable)
+
+
+def _bytecode(code: CodeType) -> tuple[object, ...]:
+    return code.co_code, code.co_names, code.co_freevars, code.co_consts
+
+
+def _names_and_constants(code: CodeType) -> tuple[str, ...]:
+    """With those of the code inside it, as some versions inline a comprehension."""
+    found = {*code.co_names, *(repr(c) for c in code.co_consts if isinstance(c, str | int | float))}
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            found.update(_names_and_constants(inner))
+    return tuple(sorted(found))
+
+
+def _traits(value: Any, read: Callable[[CodeType], object], depth: int = 0) -> object:
     """What is the same in every process that runs this code, wherever it stands in its file."""
     if value is None or isinstance(value, str | bytes | int | float):
         return value
     if depth > _MAX_DEPTH:
         return None
-    inner = partial(_traits, depth=depth + 1)
+    inner = partial(_traits, read=read, depth=depth + 1)
     if isinstance(value, tuple):
         return list(map(inner, value))
     if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_freevars, inner(value.co_consts)]
+        return inner(read(value))
     if isinstance(value, partial):
         return inner((value.func, *value.args, *sorted(value.keywords.items())))
     if code := getattr(value, "__code__", None):
