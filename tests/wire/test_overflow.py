@@ -42,6 +42,8 @@ def test_so_is_one_that_the_client_does_not_name(provider, run, failure):
 @pytest.mark.parametrize("provider", ["openai", "gemini"], indirect=True)
 @pytest.mark.parametrize("failure", [Failure(400, "Bad tool."), Failure(429, "Token limit met.")])
 def test_other_refusals_are_raised(provider, failure):
+    if provider.name == "gemini":
+        pytest.importorskip("langchain_google_genai")
     provider.script(failure)
     with pytest.raises(Exception, match=failure.message):
         make_tool_agent_subgraph(provider.model(), []).invoke(LONG)
