@@ -191,3 +191,12 @@ def test_the_next_turn_hears_of_steps_that_finished_in_one_that_was_cut_short(ru
     run(graph, user("Go"), config := thread())
     run(graph, user("Never mind"), config)
     assert any("<do a>" in message.text for message in model.requests[1])
+
+
+def test_a_pending_gate_that_another_agent_may_need_is_refused_when_built():
+    gate = ap.with_recovery(ap.make_approval_gate("Refunded.", mode="pending"))
+    with pytest.raises(ValueError, match=r"agents\['reply'\].*would never run"):
+        planner([], reply=gate)
+    planner([], {"max_steps": 1}, refund=gate)
+    planner([], work=gate)
+    planner([], refund=ap.make_approval_gate("Refunded."))

@@ -45,7 +45,9 @@ results of those steps. If no step is needed, reply {{"steps": []}}."""
 _REPLAN = """\
 Not every step ended ok. Reply with a plan of the work that is left, or with no steps to give up. \
 A step that ended ok is not run again, and a new step may name its id in `needs`."""
-_ANSWER = "Answer the user's last message. Say so if some of the work for it could not be done."
+_ANSWER = """\
+Answer the user's last message. Say so if some of the work for it could not be done. A step that \
+was not run will not be run later."""
 
 
 def make_planner(
@@ -91,6 +93,7 @@ def make_planner(
         | `failed` | `too_long` | the user's message cannot fit in the model's window |
 
     Raises:
+        ValueError: If an agent that another may need holds a gate with `mode="pending"`.
         AgentPatternsError: In a run, if steps that run together set a key that has no reducer.
 
     Example:
@@ -104,7 +107,7 @@ def make_planner(
     """
     pattern = Pattern("planner", **options)
     pattern.needs.add("messages")
-    pattern.routes("agents", agents)
+    nodes = pattern.routes("agents", agents)
     if not isinstance(system_prompt, str | SystemMessage):
         system_prompt = pattern.function("system_prompt", system_prompt, "state -> str")
     planner = _Planner(
@@ -145,7 +148,15 @@ def make_planner(
     )
     pattern.node(planner.replying, planner.reply, to=[planner.closing, END], model_calls=1)
     pattern.closing(planner.closing, on_exhausted)
-    return pattern.compile()
+    graph = pattern.compile()
+    for node in nodes if len(nodes) > 1 and max_steps > 1 else ():
+        if pattern.files_requests(node):
+            raise ValueError(
+                f'agents[{node!r}] holds a gate with mode="pending". An approval runs only the '
+                "gate's action, so the steps that need it would never run. Use "
+                'mode="interrupt", or put the gate beside the planner, as a route of a router.'
+            )
+    return graph
 
 
 @dataclass(frozen=True)
