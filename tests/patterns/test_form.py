@@ -7,11 +7,11 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import MessagesState
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 import agentpatterns as ap
-from agentpatterns.testing import ScriptedChatModel
+from agentpatterns.testing import ScriptedChatModel, assert_survives
 from tests.support import parent, reply, thread, user
 
 GUESTS, NAME = "For how many?", "In whose name?"
@@ -235,3 +235,52 @@ def test_of_two_open_forms_the_one_that_asked_last_gets_the_answer(saver):
 def test_wrong_arguments_are_named(arguments, named):
     with pytest.raises((TypeError, ValueError), match=named):
         form([], **arguments)
+
+
+WHOLE = {"guests": 2, "name": "Asha"}
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_then_places_one_order_whatever_fails(place):
+    def setup(checkpointer, store):
+        orders = {}
+
+        def then(state):
+            orders.setdefault(ap.idempotency_key(), state["structured_response"].name)
+            return "Booked."
+
+        return place(lambda **options: form([], then=then, **options), checkpointer), orders
+
+    assert_survives(setup, user(json.dumps(WHOLE)))
+
+
+def failing(keys, *, times):
+    def then(state):
+        keys.append(ap.idempotency_key())
+        if len(keys) <= times:
+            raise ConnectionError
+        return "Booked."
+
+    return then
+
+
+def test_then_keeps_its_key_until_it_finishes_or_a_field_changes(run, saver):
+    keys = []
+    graph = ap.with_recovery(
+        form([], then=failing(keys, times=2)), on_error="Oops.", checkpointer=saver
+    )
+    said = [WHOLE, "Again", {"guests": 3}, {**WHOLE, "guests": 3}]
+    assert talk(graph, *said, run=run) == ["Oops.", "Oops.", "Booked.", "Booked."]
+    assert [keys.index(key) for key in keys] == [0, 0, 2, 3]
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_then_keeps_its_key_in_a_retry(run, saver, waits, is_saved):
+    keys = []
+    graph = ap.with_recovery(
+        form([], then=failing(keys, times=1)),
+        retry_policy=RetryPolicy(),
+        checkpointer=saver if is_saved else None,
+    )
+    assert talk(graph, WHOLE, WHOLE, run=run) == ["Booked.", "Booked."]
+    assert [keys.index(key) for key in keys] == [0, 0, 2]

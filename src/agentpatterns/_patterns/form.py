@@ -63,7 +63,8 @@ def make_form(
         extract: A chat model or `"provider:name"`, which is shown the form's last question and
             the user's message. Or a function `state -> dict` of the fields that the user gave.
         schema: A Pydantic class. The `description` of a field is the question that asks for it.
-        then: The step that runs with the finished object in `structured_response`.
+        then: The step that runs with the finished object in `structured_response`. If it runs
+            again for that object, after a crash or an error, it has the same `idempotency_key()`.
         max_questions: The most replies that ask for something before the form gives up. If the
             class has more required fields than that, a reply asks for several.
         on_exhausted: Replies when the form gives up.
@@ -113,6 +114,7 @@ def make_form(
         # Named after the class, so that two forms which one function calls do not share them.
         given=pattern.var(f"fields_of_{schema.__name__}", dict[str, Any](), lasts=True),
         questions=pattern.var("questions", list[str](), lasts=True),
+        key=pattern.var("order_key", "", lasts=True),
     )
     pattern.needs.update([] if is_function else ["messages"])
     model_calls = 0 if is_function else _READINGS
@@ -206,6 +208,7 @@ class _Form:
     Attributes:
         given: The values that the user has given, valid or not.
         questions: The replies that have asked for the others.
+        key: The idempotency key of `then`, from the time that the values are valid.
     """
 
     model: Runnable[Any, Any] | None
@@ -214,6 +217,7 @@ class _Form:
     max_questions: int
     given: Var[dict[str, Any]]
     questions: Var[list[str]]
+    key: Var[str]
 
     def fill(self, ctx: NodeContext) -> Flow[Next]:
         known = {n: v for n, v in ctx[self.given].items() if n in self.fields.schema.model_fields}
@@ -225,10 +229,12 @@ class _Form:
         if said is None:  # the message may have corrected something
             return ctx.close_with("on_exhausted", outcome("failed", "unreadable"))
         ctx.write("structured_response", finished)
+        if values != known or not ctx[self.key]:
+            ctx[self.key] = ctx.new_key(values)
         return "then"
 
     def finish(self, ctx: NodeContext) -> Flow[Next]:
-        result = yield from ctx.run()
+        result = yield from ctx.run(idempotency_key=ctx[self.key])
         ctx.keep(result)
         if result.outcome.get("reason") != "needs_input":  # or `then` has questions of its own
             self._empty(ctx)
@@ -283,4 +289,4 @@ class _Form:
         return outcome("pending", "needs_input", missing=missing)
 
     def _empty(self, ctx: NodeContext) -> None:
-        ctx[self.given], ctx[self.questions] = {}, []
+        ctx[self.given], ctx[self.questions], ctx[self.key] = {}, [], ""

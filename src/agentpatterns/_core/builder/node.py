@@ -53,6 +53,8 @@ from agentpatterns._core.steps.placement import running_step, whole_state
 from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
 from agentpatterns._core.steps.route import Route, rule_holds
 from agentpatterns._core.steps.spec import Var
+from agentpatterns._core.turns.attempts import digest
+from agentpatterns._core.turns.idempotency import place_of_agent, with_key
 from agentpatterns._langgraph.tasks import checkpointer_of, read_state, was_sent
 
 T = TypeVar("T")
@@ -147,7 +149,13 @@ class NodeContext:
         return self.keys.view(self.keys.apply(self.state, writes))
 
     def run(
-        self, overlay: Mapping[str, Any] | None = None, /, *, draft: bool = False, **keys: Any
+        self,
+        overlay: Mapping[str, Any] | None = None,
+        /,
+        *,
+        draft: bool = False,
+        idempotency_key: str | None = None,
+        **keys: Any,
     ) -> Flow[Result]:
         """Run this node's step. Nothing of what it does reaches the state until it is kept.
 
@@ -156,18 +164,25 @@ class NodeContext:
         Args:
             overlay: The same as `keys`, as a dict.
             draft: Keeps the step's words off every stream, as they may yet be dropped.
+            idempotency_key: What `idempotency_key()` gives in the step. Make it with `new_key` in
+                an earlier node, and keep it in a private value.
             **keys: State keys that the step sees other values of, such as `messages=[task]`.
         """
         overlay = {**(overlay or {}), **keys}
         if self.declared:
             self._count_run(self.declared, overlay)
+        work = self._run(overlay)
         with held() if draft else nullcontext():
-            result = yield from self._run(overlay)
+            result = yield from with_key(idempotency_key, work) if idempotency_key else work
         if not self.declared:
             return result
         # What it spent, and what people decided, counts whether or not the result is kept.
         self.pass_up(result.without_detail("handoff").outcome)
         return result.without_detail("usage").without_detail("approvals").failed_if_unfinished()
+
+    def new_key(self, *intent: object) -> str:
+        """A key for an effect. A retry of the pattern gets the same one for an equal `intent`."""
+        return digest(place_of_agent(), intent)
 
     def _count_run(self, declared: Declaration, overlay: Mapping[str, Any]) -> None:
         if declared.step is None:

@@ -23,6 +23,7 @@ from agentpatterns._core.turns.attempts import (
 from agentpatterns._core.turns.finished_work import marked, turn_mark
 from agentpatterns._langgraph.fan_out import numbering_graphs_from
 from agentpatterns._langgraph.levels import Level, enclosing_levels
+from agentpatterns._langgraph.runs import checkpoints_saved
 from agentpatterns._langgraph.tasks import (
     calling_node,
     checkpointer_of,
@@ -61,14 +62,15 @@ def idempotency_key() -> str:
 
     An approved action keeps its key through a resume, `resolve_approval(retry=True)` and the
     retries of `with_recovery`. All its steps share that key, so add a suffix for each of several
-    effects. Each tool call inside it has a key of its own.
+    effects. Each tool call inside it has a key of its own. The same holds for a form's
+    `then`, which keeps its key until it has finished or the user changes a field.
 
     Returns:
         A UUID, as text.
 
     Raises:
-        AgentPatternsError: Outside a gate's action and a tool that a graph runs (a tool agent,
-            `create_agent` or a `ToolNode`).
+        AgentPatternsError: Outside a gate's action, a form's `then` and a tool that a graph runs
+            (a tool agent, `create_agent` or a `ToolNode`).
 
     Example:
         >>> from agentpatterns import make_approval_gate
@@ -89,8 +91,8 @@ def _key_of_call() -> str:
         return in_use.key
     if call_id is None or calling_node(current_config()) is None:
         raise MisuseError(
-            "idempotency_key() works only inside an approval gate's action, or inside a tool "
-            "that a graph is running."
+            "idempotency_key() works only inside an approval gate's action, a form's then, or a "
+            "tool that a graph is running."
         )
     return key_of_foreign_call(call_id)
 
@@ -173,6 +175,13 @@ def using_key(key: str, tool_call_id: str | None = None, place: str = "") -> Ite
     in_use = _KeyInUse(key, task_namespace(), tool_call_id or running_tool_call())
     with _KEY.set(in_use), _ITEMS.set(()), at_place(place or key):
         yield
+
+
+def with_key(key: str, work: Flow[T]) -> Flow[T]:
+    """Run a step under a key that an earlier node stored. The agents in it make their own."""
+    yield from checkpoints_saved()
+    with using_key(key, place=digest(place_of_agent(), enclosing_levels()[-1].step, node_path())):
+        return (yield from work)
 
 
 def has_key() -> bool:
