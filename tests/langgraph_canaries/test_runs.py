@@ -73,3 +73,16 @@ def test_a_pause_shows_in_the_last_chunk_only(mode, version):
     graph = parent(a=lambda state: interrupt("Go on?"), checkpointer=InMemorySaver())
     *earlier, last = graph.stream(user("Hi"), thread(), stream_mode=mode, version=version)
     assert (any(map(tells_of_pause, earlier)), tells_of_pause(last)) == (False, True)
+
+
+@pytest.mark.parametrize("pauses", [True, False])
+def test_a_write_of_no_task_is_applied_only_if_the_superstep_is_cut_short(run, saver, pauses):
+    def work(state):
+        RootRun().write_if_cut_short("messages", [("ai", "Cut short.")])
+        if pauses:
+            interrupt("Go on?")
+
+    graph, config = parent(MessagesState, checkpointer=saver, work=work), thread()
+    run(graph, user("Hi"), config)
+    assert len(graph.get_state(config).values["messages"]) == 1 + pauses
+    assert len(run(graph, user("Again"), config)["messages"]) == 2 + pauses

@@ -2,14 +2,16 @@
 
 import operator
 import re
+from functools import reduce
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import ChatMessage, HumanMessage
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
-from langgraph.types import RetryPolicy
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentpatterns import (
     Budget,
@@ -23,7 +25,7 @@ from agentpatterns import (
     with_recovery,
 )
 from agentpatterns.testing import ScriptedChatModel
-from tests.support import parent, texts, thread, user
+from tests.support import parent, reply, texts, thread, user
 
 NOTE = "[This message was removed.]"
 NO_PINS = checks.forbid(re.compile(r"\d{4}"))
@@ -260,3 +262,59 @@ def test_a_request_under_an_input_key_is_checked_and_redacted(run):
 
     assert (rejected["outcome"]["status"], rejected["out"]) == ("rejected", None)
     assert [request[-1].text for request in model.requests] == ['{"body": "My PIN is ####."}']
+
+
+class Deltas(TypedDict):
+    messages: Annotated[list, DeltaChannel(lambda old, writes: reduce(add_messages, writes, old))]
+
+
+AROUND = {
+    "a graph": lambda guard, saver: parent(checkpointer=saver, guard=guard),
+    "a graph of deltas": lambda guard, saver: parent(Deltas, checkpointer=saver, guard=guard),
+    "a deep nest": lambda guard, saver: parent(checkpointer=saver, a=with_recovery(guard)),
+    "a pattern": lambda guard, saver: make_pipeline({"guard": guard}, checkpointer=saver),
+}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ({"redact_input": mask}, "PIN ####"),
+        ({"input_checks": NO_PINS, "on_blocked": fail}, NOTE),
+    ],
+)
+def test_the_thread_has_the_replacement_when_the_whole_run_raises(
+    run, saver, around, options, kept, durability
+):
+    graph, config = around(make_guardrails(fail, **options), saver), thread()
+    with pytest.raises(RuntimeError):
+        run(graph, user("PIN 1234"), config, durability=durability)
+    assert texts(graph.get_state(config).values) == [kept]
+    unguarded = around(make_tool_agent_subgraph(willing(), []), saver)
+    assert texts(run(unguarded, user("Hi"), config)) == [kept, "Hi", "Sure."]
+
+
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+def test_the_thread_has_the_replacement_during_a_pause_and_after_it(run, saver, around):
+    guard = make_guardrails(lambda state: interrupt("Go?") + reply(state), redact_input=mask)
+    graph, config = around(guard, saver), thread()
+    run(graph, user("PIN 1234"), config)
+    assert texts(graph.get_state(config).values) == ["PIN ####"]
+    assert texts(run(graph, Command(resume="Got "), config)) == ["PIN ####", "Got PIN ####"]
+
+
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+@pytest.mark.parametrize(("checks_again", "kept"), [(False, NOTE), (True, "Hi")])
+def test_an_unchecked_message_is_removed_though_the_step_that_replies_pauses(
+    run, saver, around, checks_again, kept
+):
+    def ask(state):
+        return interrupt("Say what?")
+
+    on_error = make_guardrails(ask, input_checks=NO_PINS) if checks_again else ask
+    guard = make_guardrails("Sure.", input_checks=lambda text, state: fail(state))
+    graph, config = around(with_recovery(guard, on_error=on_error), saver), thread()
+    run(graph, user("Hi"), config)
+    assert texts(run(graph, Command(resume="Sorry."), config)) == [kept, "Sorry."]

@@ -37,6 +37,7 @@ TRANSCRIPT_MEMO = "transcript"
 SECONDS_MEMO = "seconds"
 SENTENCES_MEMO = "sentences"
 TOOL_RESULTS_MEMO = "witnessed"
+UNCHECKED_MEMO = "unchecked"
 
 # The slots of a request's claims, which have its id for a title, and those of its states.
 ENTRY, VERDICT, SET_ASIDE = "entry", "verdict", "set_aside"

@@ -33,6 +33,7 @@ T = TypeVar("T")
 _DEPARTURE = "_agentpatterns_departure"
 _SHARED = "_agentpatterns_shared"
 _INTERRUPT = "__interrupt__"
+_NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 def is_abandoned() -> bool:
@@ -147,6 +148,17 @@ class RootRun:
 
     def reduces(self, key: str) -> bool:
         return not isinstance(self._loop.channels[key], LastValue)
+
+    def channel(self, key: str) -> object:
+        return self._loop.channels.get(key)
+
+    def write_if_cut_short(self, key: str, value: Any) -> None:
+        """Save a write that takes effect only if this superstep pauses or never ends.
+
+        It is stored as the update of a `Command` is, so `get_state`, a resume and new input all
+        begin by applying it.
+        """
+        self._loop.put_writes(_NO_TASK, [(key, value)])
 
     def shared(self, make: Callable[[], T]) -> T:
         """One `make()` for all the tasks of the run."""

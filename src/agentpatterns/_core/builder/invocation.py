@@ -152,7 +152,7 @@ class Invocation(ExitStack):
         if not hasattr(self, "turn"):
             return
         if self.is_root and isinstance(self.turn, TurnOfPattern):
-            yield from self.turn.end(error, self.replacements)
+            yield from self.turn.end(error)
         elif isinstance(error, GraphInterrupt):
             self.turn.note_pause()
         elif error:

@@ -8,7 +8,6 @@ when it finishes. A turn has one page of records, which are dicts with one of th
 - `result`: it finished;
 - `is_held`: whether its result is a reply that a guard has not passed;
 - `words`: a reader was shown this text, and then left;
-- `edit`: a guard replaced the user's message with this one, which had not reached the thread;
 - `review`: the run paused for a reviewer or, if False, a later turn has dealt with that;
 - `failed`: whether the task `task` raised, so that it handed up nothing of the calls below it;
 - `closed`: the run finished, and all before this that did not fail is where it was meant to be.
@@ -212,7 +211,7 @@ class _Said:
         ids = [message.id for message in history]
         self._has_turn = asked is None or asked in ids
         since = history[ids.index(asked) :] if asked in ids else history
-        self._contents = {message.id: message.content for message in history}
+        self._ids = set(ids)
         self._texts = [spoken_text(message) for message in since if isinstance(message, AIMessage)]
         self._calls = defaultdict(list)
         for position, number in pair_results(since)[0]:
@@ -220,10 +219,8 @@ class _Said:
             self._calls[call["id"], call["name"]].append(call["args"])
 
     def lacks(self, record: Record) -> bool:
-        if not self._has_turn or self._contents.keys() & record.get("said", ()):
+        if not self._has_turn or self._ids.intersection(record.get("said", ())):
             return False
-        if edit := record.get("edit"):
-            return bool(self._contents.get(edit.id, edit.content) != edit.content)
         if "words" in record:
             return not any(record["words"].strip() in text for text in self._texts)
         call = record["call"]
@@ -233,8 +230,6 @@ class _Said:
 
 def _as_messages(record: Record) -> list[BaseMessage]:
     """Without the model's words around a call, which no check has read."""
-    if "edit" in record:
-        return [record["edit"]]
     id = RECOVERED_ID + record["key"]
     if "words" in record:
         return [AIMessage(record["words"], id=id)]

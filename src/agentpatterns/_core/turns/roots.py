@@ -16,7 +16,6 @@ from agentpatterns._base.errors import ThreadBusyError
 from agentpatterns._base.flow import Flow, result_of, to_the_end
 from agentpatterns._base.slots import Slots
 from agentpatterns._core.messages.history import last_user_message
-from agentpatterns._core.state.replacements import Replacement, edits_for
 from agentpatterns._core.turns.finished_work import marked
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
@@ -65,12 +64,12 @@ class TurnOfPattern(Turn):
                     if self._work and self._is_resumed:
                         self._work.carry_on(self._asked)
 
-    def end(self, error: BaseException | None, replacements: Sequence[Replacement]) -> Flow[None]:
+    def end(self, error: BaseException | None) -> Flow[None]:
         """Give the thread back. Raise a saver's error that LangGraph hid while it paused."""
         if error:
             self.stop()
         if self.thread:
-            yield from to_the_end(self._wind_up(error, replacements))
+            yield from to_the_end(self._wind_up(error))
         self._root = None
         if self._failure and (error is None or isinstance(error, Abandoned)):
             raise self._failure
@@ -79,12 +78,10 @@ class TurnOfPattern(Turn):
         self._is_finished = paused_at is None
         return self._closing(None) if self._is_finished else None
 
-    def _wind_up(
-        self, error: BaseException | None, replacements: Sequence[Replacement]
-    ) -> Flow[None]:
+    def _wind_up(self, error: BaseException | None) -> Flow[None]:
         try:
             with suppress(ThreadBusyError):  # a run that has lost the thread has nothing to add
-                yield from self._record_the_rest(error, replacements)
+                yield from self._record_the_rest(error)
             for saving in self._saving.copy():
                 yield from result_of(saving)
         finally:
@@ -94,16 +91,11 @@ class TurnOfPattern(Turn):
             if self.lease and self._owns_lease:
                 yield from self.lease.release()
 
-    def _record_the_rest(
-        self, error: BaseException | None, replacements: Sequence[Replacement]
-    ) -> Flow[None]:
+    def _record_the_rest(self, error: BaseException | None) -> Flow[None]:
         if self._root and error and not isinstance(error, Exception):
             yield from self._root.wind_up(error)
             for words in filter(str.strip, map("".join, self._shown)):
                 yield from self.record({"key": uuid.uuid4().hex, "words": words})
-        if self._root and replacements and not self._is_finished:
-            for edit in edits_for(replacements, marked(self._root.messages)):
-                yield from self.record({"key": edit.id, "edit": edit})
 
 
 class TurnBelowRoot(Turn):
