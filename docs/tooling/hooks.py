@@ -13,6 +13,7 @@ sys.path.append(str(Path(__file__).parents[2]))  # MkDocs loads this file by its
 
 from docs.tooling.figures import with_figures
 from docs.tooling.llms import write_llms_txt
+from docs.tooling.reference import with_entries
 
 REMOTE = re.compile(r'<(?:\w+ [^>]*\bsrc|link rel="stylesheet" href)="((?:https?:)?//[^"]*)')
 
@@ -27,7 +28,7 @@ def on_nav(nav: Navigation, **_: object) -> None:
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     _sources[page.file.src_uri] = markdown
-    return with_figures(markdown)
+    return with_figures(with_entries(markdown))
 
 
 def on_post_page(output: str, page: Page, **_: object) -> None:

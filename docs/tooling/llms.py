@@ -8,6 +8,8 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.nav import Navigation
 
+from docs.tooling.reference import TABLE
+
 
 def write_llms_txt(nav: Navigation, sources: Mapping[str, str], config: MkDocsConfig) -> None:
     """`sources` has each page's Markdown by path."""
@@ -21,7 +23,7 @@ def write_llms_txt(nav: Navigation, sources: Mapping[str, str], config: MkDocsCo
         for page in pages:
             source = sources[page.file.src_uri]
             # The reference's text is in docstrings, so only its HTML has it.
-            target = page.file.dest_uri if "\n::: " in source else page.file.src_uri
+            target = page.file.dest_uri if TABLE.search(source) else page.file.src_uri
             (site / page.file.src_uri).write_text(source, encoding="utf-8")
             lines.append(f"- [{page.title}]({target}): {first_sentence(source)}")
     (site / "llms.txt").write_text("\n".join([*lines, ""]), encoding="utf-8")

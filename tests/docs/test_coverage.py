@@ -1,5 +1,6 @@
 """No public name, example, result or plot is missing from the docs."""
 
+import ast
 import doctest
 import pkgutil
 import re
@@ -11,6 +12,7 @@ import agentpatterns
 import agentpatterns.authoring
 import agentpatterns.testing
 from docs.tooling.pages import ROOT
+from docs.tooling.reference import ALIAS, ROW
 from evals.__main__ import NEEDS
 from tests.docs.runner import PAGES, read
 
@@ -28,12 +30,33 @@ def found(pattern, folder):
     return sorted(match for page in pages for match in re.findall(pattern, page, re.MULTILINE))
 
 
+def definitions(scope):
+    """The functions, classes and variables of a module or a class, by name."""
+    named = {}
+    for node in scope.body:
+        match node:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                named[name] = node
+            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+                named[name] = node
+    return named
+
+
 def test_the_reference_has_each_public_name_once():
-    assert found(r"^::: (\S+)", "reference") == sorted({*PUBLIC} - {"agentpatterns.checks"})
+    names = [name for name, _ in found(ROW.pattern, "reference") if "." not in name]
+    assert names == sorted(path.rpartition(".")[2] for path in {*PUBLIC} - {"agentpatterns.checks"})
+
+
+def test_the_reference_links_each_name_to_the_file_that_defines_it():
+    for name, file in found(ROW.pattern, "reference"):
+        scope = ast.parse((ROOT / file).read_text(encoding="utf-8"))
+        for part in name.split("."):
+            scope = definitions(scope).get(part)
+            assert scope, f"{file} does not define {name}."
 
 
 def test_the_aliases_that_signatures_link_to_exist():
-    aliases = found(r"\{#(agentpatterns\.\S+)\}", "reference")
+    aliases = found(ALIAS.pattern, "reference")
     assert aliases
     assert all(pkgutil.resolve_name(alias) for alias in aliases)
 
