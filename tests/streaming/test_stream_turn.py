@@ -1,9 +1,11 @@
 import json
+import threading
 from functools import partial
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
@@ -107,6 +109,35 @@ def test_a_call_that_is_retried_starts_and_finishes_once(watch, failures, status
         ("tool_started", "flaky"),
         ("tool_finished", status),
         ("text", "Done."),
+        ("done", "ok"),
+    ]
+
+
+def test_a_call_that_times_out_finishes_once_and_before_the_reply(watch):
+    released, has_returned = threading.Event(), threading.Event()
+
+    class Returned(BaseCallbackHandler):
+        def on_tool_end(self, output, **kwargs):
+            has_returned.set()
+
+    @tool
+    def hang() -> str:
+        """Wait until the agent has given up."""
+        released.wait(10)
+        return "Late."
+
+    def reply(messages):
+        released.set()
+        has_returned.wait(10)
+        return "Sorry."
+
+    graph = agent(tool_call("hang"), reply, tools=[hang], tool_timeout=0.5)
+    hang.callbacks = [Returned()]
+
+    assert outline(watch(graph, user("?"))) == [
+        ("tool_started", "hang"),
+        ("tool_finished", "error"),
+        ("text", "Sorry."),
         ("done", "ok"),
     ]
 

@@ -12,6 +12,7 @@ from agentpatterns._approval.reviewing import apending_approvals, pending_approv
 from agentpatterns._base.flow import Flow, perform
 from agentpatterns._base.outcome import Outcome, Status, outcome
 from agentpatterns._base.values import fields_of
+from agentpatterns._core.limits.visibility import GIVEN_UP
 from agentpatterns._langgraph.tasks import Path
 from agentpatterns._streaming.listener import ToolChanged, ToolListener
 from agentpatterns._streaming.reader import Reader
@@ -89,9 +90,8 @@ class TurnReader:
             self._read_outcome(path, (fields_of(chunk) or {}).get("outcome"))
         elif isinstance(chunk, ToolChanged):
             yield from self._read_tool(path, chunk)
-        elif mode == "custom" and _is_progress(chunk):
-            done, failed, total = chunk["done"], chunk.get("failed", 0), chunk["total"]
-            yield ProgressEvent(type="progress", done=done, failed=failed, total=total)
+        elif mode == "custom" and isinstance(chunk, dict):
+            yield from self._read_report(path, chunk)
 
     def rest(self) -> Flow[list[TurnEvent]]:
         texts = yield from self._reply.rest()
@@ -100,8 +100,17 @@ class TurnReader:
             events += self._read_tool(path, call._replace(state="error"))
         return [*events, *(yield from self._approvals()), self._done()]
 
+    def _read_report(self, path: Path, report: dict[str, Any]) -> Iterator[TurnEvent]:
+        if report.get("type") == "map_progress":
+            done, failed, total = report["done"], report.get("failed", 0), report["total"]
+            yield ProgressEvent(type="progress", done=done, failed=failed, total=total)
+        elif GIVEN_UP in report and (call := self._running.get((path, report[GIVEN_UP]))):
+            yield from self._read_tool(path, call._replace(state="error"))
+
     def _read_tool(self, path: Path, call: ToolChanged) -> Iterator[TurnEvent]:
         before = self._running.pop((path, call.id), None)
+        if before is None and call.state != "started":
+            return  # it outlived its timeout, which was reported as its end
         if call.state == "success" or call.state == "error":
             yield ToolFinishedEvent(
                 type="tool_finished", id=call.id, name=call.name, status=call.state
@@ -147,7 +156,3 @@ class TurnReader:
         status, reason = self._outcome["status"], self._outcome["reason"]
         is_safe = isinstance(reason, str) and reason not in self._reviewers_messages
         return DoneEvent(type="done", status=status, reason=reason if is_safe else None)
-
-
-def _is_progress(event: object) -> bool:
-    return isinstance(event, dict) and event.get("type") == "map_progress"

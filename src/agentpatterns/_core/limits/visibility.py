@@ -17,6 +17,7 @@ AUDIBLE = (None, "speaking")
 ANNOUNCE_EARLY = ScopeKey[Callable[[BaseMessage], object] | None](None)
 LISTENING = ScopeKey(False)  # whether to announce replies
 SPOKEN = "agentpatterns_spoken"  # on the custom stream: ids that are not to be announced
+GIVEN_UP = "agentpatterns_given_up"  # on the custom stream: the id of a call that timed out
 _ANNOUNCE_TO_GUARD = ScopeKey[Callable[[BaseMessage], None]](lambda message: None)
 
 
@@ -77,6 +78,12 @@ def announce(messages: Sequence[BaseMessage]) -> None:
                 _ANNOUNCE_TO_GUARD.get()(reply)
             else:
                 get_stream_writer()({VISIBILITY: reply})
+
+
+def announce_timeout(call_id: str | None) -> None:
+    """Report a tool call that was cancelled or abandoned, as it never reports its own end."""
+    if LISTENING.get():
+        get_stream_writer()({GIVEN_UP: call_id})
 
 
 def mark_spoken(messages: Sequence[BaseMessage]) -> None:

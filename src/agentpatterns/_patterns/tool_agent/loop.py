@@ -22,7 +22,7 @@ from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.task_memo import remember
 from agentpatterns._core.limits.deadline import Deadline, within
 from agentpatterns._core.limits.stop import Stop, StopFlag
-from agentpatterns._core.limits.visibility import mark_spoken, muted
+from agentpatterns._core.limits.visibility import announce_timeout, mark_spoken, muted
 from agentpatterns._core.messages.calls import calls_of, error_result
 from agentpatterns._core.messages.replies import is_paused, reply_text
 from agentpatterns._core.messages.results import as_reply, safe_result
@@ -128,6 +128,7 @@ class Loop:
             yield from remember(TRANSCRIPT_MEMO, entries)
             raise
         if has_timed_out := output is None:
+            announce_timeout(call["id"])
             output = error_result(call, TIMED_OUT.format(self.tool_timeout))
         result, changes = read_output(output, call, ctx.keys, state)
         result = cleared.annotated(safe_result(result, self.max_result_chars))
