@@ -10,7 +10,14 @@ from langgraph.types import Command, interrupt
 
 from agentpatterns._base.flow import run_sync
 from agentpatterns._langgraph.levels import enclosing_levels
-from agentpatterns._langgraph.runs import RootRun, checkpoints_saved, is_abandoned, tells_of_pause
+from agentpatterns._langgraph.runs import (
+    RootRun,
+    checkpoints_saved,
+    is_abandoned,
+    runs_alone,
+    save_writes_as,
+    tells_of_pause,
+)
 from tests.support import parent, thread, user
 
 
@@ -86,3 +93,24 @@ def test_a_write_of_no_task_is_applied_only_if_the_superstep_is_cut_short(run, s
     run(graph, user("Hi"), config)
     assert len(graph.get_state(config).values["messages"]) == 1 + pauses
     assert len(run(graph, user("Again"), config)["messages"]) == 2 + pauses
+
+
+def test_a_task_knows_whether_it_has_siblings_and_whether_it_follows_an_update(saver):
+    def work(state):
+        seen.append((runs_alone(), RootRun().follows_update))
+
+    seen, config = [], thread()
+    parent(a=parent(work=work), b=lambda state: None).invoke(user("Hi"))
+    graph = parent(checkpointer=saver, work=work)
+    graph.invoke(None, graph.update_state(config, user("Hi"), as_node="__start__"))
+    assert seen == [(False, False), (True, True)]
+
+
+def test_a_task_can_change_what_the_saver_gets_of_its_writes(run, saver):
+    def work(state, config):
+        save_writes_as(lambda channel, write: [("ai", "Saved.")], config)
+        return {"messages": [("ai", "Written.")]}
+
+    graph, config = parent(MessagesState, checkpointer=saver, work=work), thread()
+    assert run(graph, user("Hi"), config)["messages"][-1].text == "Written."
+    assert "Saved." in str([saved.pending_writes for saved in saver.list(config)])

@@ -30,6 +30,7 @@ from agentpatterns._langgraph.savers import storage_call
 
 T = TypeVar("T")
 
+_CONVERTS = "_agentpatterns_converts"
 _DEPARTURE = "_agentpatterns_departure"
 _SHARED = "_agentpatterns_shared"
 _INTERRUPT = "__interrupt__"
@@ -64,6 +65,23 @@ class _Departure:
 
     def _note(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.has_happened = error is not None and not isinstance(error, Exception)
+
+
+def runs_alone() -> bool:
+    """Whether no graph around this task has another in the same superstep."""
+    return all(len(loop.tasks) == 1 for loop in loops_around())
+
+
+def save_writes_as(convert: Callable[[Any, Any], Any], config: Any) -> None:
+    """Have a task's graph give its saver `convert(channel, write)`. Streams show the write."""
+    loop = next(loops_around(config))
+    put = loop.checkpointer_put_writes
+
+    def converting(config: Any, writes: Any, *task: str) -> Any:
+        return put(config, [(k, convert(loop.specs.get(k), write)) for k, write in writes], *task)
+
+    if put and not vars(loop).get(_CONVERTS):
+        vars(loop).update({"checkpointer_put_writes": converting, _CONVERTS: True})
 
 
 def checkpoints_saved() -> Flow[None]:
@@ -126,6 +144,11 @@ class RootRun:
     @property
     def is_resumed(self) -> bool:
         return self._loop.input is None or isinstance(self._loop.input, Command)
+
+    @property
+    def follows_update(self) -> bool:
+        """Whether this superstep begins at a checkpoint that `update_state` made."""
+        return bool(self._loop.checkpoint_metadata.get("source") == "update")
 
     @property
     def started_from(self) -> str | None:

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
 import agentpatterns as ap
@@ -279,3 +279,35 @@ def test_a_score_that_is_no_number_does_not_hide_the_best_passage(run):
     found = [("Near.", 0.6), ("Blank.", float("nan")), ("Nearest.", 0.9)]
     branch = ap.make_retrieval_branch(None, lambda query: found, min_score=0.5, **KEYS)
     assert run(branch, {"question": "Rye?"})["answer"] == "Nearest."
+
+
+def job_with(reducer):
+    return TypedDict("Job", {"question": str, "answer": Annotated[object, reducer]}, total=False)
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize(
+    ("reducer", "earlier", "kept"),
+    [
+        (lambda old, new: new.upper(), "OLD", None),
+        (lambda old, new: new or old, "Old.", None),
+        (lambda old, new: new or old, Order(item="rye"), None),
+        (operator.add, "Old.", "Old."),
+        (lambda old, new: (old or "") + new, "Old.", "Old."),
+    ],
+)
+def test_only_a_reducer_that_gathers_keeps_an_earlier_result(
+    run, reducer, earlier, kept, is_shared
+):
+    schema = job_with(reducer)
+    graph, _ = agent(REFUSAL, REFUSAL, **KEYS, state_schema=schema if is_shared else None)
+    guarded = ap.make_guardrails(graph, output_checks=ap.checks.forbid("overwrite"))
+    for node in (graph, guarded):
+        given = {"question": "?", "answer": Overwrite(earlier)}
+        assert run(parent(schema, node=node), given)["answer"] == kept
+
+
+def test_no_result_does_not_undo_that_of_a_parallel_node(run):
+    schema = job_with(lambda old, new: new or old)
+    graph = parent(schema, a=agent("Four.", **KEYS)[0], b=agent(REFUSAL, **KEYS)[0])
+    assert run(graph, {"question": "?", "answer": "Old."})["answer"] == "Four."

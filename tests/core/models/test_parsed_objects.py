@@ -2,16 +2,22 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import AfterValidator, BaseModel, Field, RootModel
 
-from agentpatterns import make_map_reduce, make_pipeline, make_retry_loop, make_tool_agent_subgraph
-from agentpatterns.testing import ScriptedChatModel
-from tests.support import thread, user
+from agentpatterns import (
+    MisuseError,
+    make_map_reduce,
+    make_pipeline,
+    make_retry_loop,
+    make_tool_agent_subgraph,
+)
+from agentpatterns.testing import ScriptedChatModel, assert_survives
+from tests.support import parent, thread, user
 
 
 class Label(BaseModel):
@@ -138,3 +144,54 @@ def test_a_maps_objects_are_the_same_after_a_pause(run):
     graph, config = make_map_reduce(read, all_nut_free, checkpointer=InMemorySaver()), thread()
     run(graph, {"items": ["whole", "object", "unsure"]}, config)
     assert run(graph, Command(resume="Yes."), config)["result"] == [True] * 3
+
+
+@pytest.mark.parametrize("key", ["structured_response", "label"])
+def test_the_object_is_the_same_after_a_crash_at_any_write(key):
+    def setup(checkpointer, store):
+        model, seen = ScriptedChatModel(lambda messages: '{"nutFree": true}'), {}
+        steps = {
+            "read": make_retry_loop(model, Label, output_key="label"),
+            "use": lambda state: seen.update(label=state[key]),
+        }
+        return make_pipeline(steps, checkpointer=checkpointer), seen
+
+    assert_survives(setup, user("One cake."))
+
+
+class Labelled(TypedDict):
+    text: str
+    label: object
+
+
+class Named(Label, validate_by_name=True):
+    pass
+
+
+def own_graph(schema, written, checkpointer):
+    model = ScriptedChatModel([written])
+    reader = make_retry_loop(model, schema, input_key="text", output_key="label")
+    return parent(Labelled, checkpointer=checkpointer, read=reader)
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "field"),
+    [
+        (Label, '{"nutFree": true}', "nut_free"),
+        (Box, '{"labels": [{"nutFree": true}]}', "labels"),
+        (local_class(), '{"pence": 3, "size": [1, 2]}', "pence"),
+    ],
+)
+def test_an_object_that_a_hand_written_graph_would_save_wrongly_is_refused(
+    run, saver, schema, written, field
+):
+    with pytest.raises(MisuseError, match=f"{field}.*validate_by_name"):
+        run(own_graph(schema, written, saver), {"text": "Cake"}, thread())
+    unsaved = run(own_graph(schema, written, None), {"text": "Cake"})
+    assert unsaved["label"] == schema.model_validate_json(written)
+
+
+def test_a_class_that_takes_its_fields_by_name_is_saved_by_a_hand_written_graph(run, saver):
+    graph, config = own_graph(Named, '{"nutFree": true}', saver), thread()
+    run(graph, {"text": "Cake"}, config)
+    assert graph.get_state(config).values["label"].nut_free

@@ -45,6 +45,7 @@ from agentpatterns._core.models.chat import (
 from agentpatterns._core.models.tool_use import distinct_reply, fault_of
 from agentpatterns._core.state.journal import as_updates, entries_for
 from agentpatterns._core.state.message_changes import identified, identified_for_replay
+from agentpatterns._core.state.parsed import keep_intact
 from agentpatterns._core.state.reducers import Write, seed, settle
 from agentpatterns._core.state.reducers import reduce as reduce_writes
 from agentpatterns._core.state.replacements import Unchecked, edits_for
@@ -422,6 +423,8 @@ class NodeContext:
             self._writes = data.set_aside(self._writes, self._history)
         writes = self._final_writes(next) if isinstance(next, dict) else self._writes
         writes = settle(writes, self.invocation.graph.channels)
+        if self.invocation.spec.parses_below:
+            keep_intact(writes, self.config)
         if self.invocation.hands_back:
             touches_messages = any(key == "messages" for key, _ in writes)
             history = self._history if touches_messages else ()

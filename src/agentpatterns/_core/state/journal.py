@@ -6,7 +6,7 @@ for keys with a reducer. For messages and plain keys, the final state has them.
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,13 +18,15 @@ from langgraph.types import Command
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.outcome import may_hold_outcomes, merge_outcomes, under
 from agentpatterns._core.state.keys import Keys
-from agentpatterns._core.state.reducers import Write, fold, invert, reducer_of, takes_none
+from agentpatterns._core.state.parsed import keep_intact
+from agentpatterns._core.state.reducers import Write, clearing, fold, invert, reducer_of
 from agentpatterns._core.state.replacements import (
     carrying_replacements,
     is_replacement,
     only_appends,
 )
 from agentpatterns._langgraph.graphs import overwritten
+from agentpatterns._langgraph.tasks import read_state
 
 
 class JournalTap(BinaryOperatorAggregate[list[Any]]):
@@ -70,7 +72,7 @@ class Receiver:
     Attributes:
         node: Its node that ran the pattern.
         given: The values that it gave the pattern.
-        read: Gives the values of some of its channels.
+        config: That of the node's task.
         is_function: Whether a function invoked the pattern, and may read what it returns.
         only_read: Is told of the keys that such a function gets although they did not change.
     """
@@ -78,7 +80,7 @@ class Receiver:
     node: str
     channels: Mapping[str, Any]
     given: Mapping[str, Any]
-    read: Callable[[Iterable[str]], Mapping[str, Any]]
+    config: Any
     is_function: bool
     only_read: set[str]
 
@@ -89,7 +91,7 @@ class Receiver:
     def get(self, key: str, default: Any) -> Any:
         if key in self.given:
             return self.given[key]
-        return self.read(self.channels.keys() & {key}).get(key, default)
+        return read_state(self.config, self.channels.keys() & {key}).get(key, default)
 
     def has_own(self, key: str) -> bool:
         """Whether it uses `outcome` or `outcomes` for something else than ours."""
@@ -121,6 +123,8 @@ def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], to: 
     if to.shares("outcomes") and not to.has_own("outcomes"):
         below = under(to.node, final["outcomes"])
         writes.append(("outcomes", {to.node: final["outcome"], **below}))
+    if "structured_response" in keys.hints and not to.is_function:
+        keep_intact(writes, to.config)
     first, *more = as_updates(writes)
     return [Command(update=update) for update in (first, *more)] if more else first
 
@@ -134,7 +138,7 @@ def _writes_for(to: Receiver, key: str, keys: Keys, recorded: list[Any], final: 
         return fold(theirs, recorded, final)
     # An untyped key, such as an `output_key`, only delivers a value for their reducer to take.
     if keys.hints[key] is Any or key not in to.given:
-        return [final] if final is not None or takes_none(theirs, to.get(key, None)) else []
+        return clearing(theirs, to.get(key, None)) if final is None else [final]
     writes = invert(theirs, to.given[key], final)
     was_replaced = not ours and any(overwritten(write)[0] for write in writes)
     return [final] if was_replaced else writes

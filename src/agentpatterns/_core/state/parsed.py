@@ -2,9 +2,11 @@
 
 A checkpointer rebuilds a Pydantic object as `cls(**obj.model_dump())`. That resets each field that
 has an alias, runs validators a second time, and fails for a `RootModel` or a local class. So these
-objects are saved as plain data, and put together again without validation.
+objects are saved as plain data, and put together again without validation. Where LangGraph's
+own channels would save one and change it, it is refused.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, get_args
 from weakref import WeakValueDictionary
 
@@ -12,7 +14,13 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel
 
+from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.stored import PARSED_MARK
+from agentpatterns._base.values import same
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._langgraph.levels import innermost_level
+from agentpatterns._langgraph.runs import save_writes_as
+from agentpatterns._langgraph.tasks import channels_of_caller
 
 _PARSED = "structured_response"
 # Only a class that a factory was given is rebuilt, so stored data never causes an import.
@@ -27,6 +35,39 @@ class PlainValue(LastValue[Any]):
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         return super().from_checkpoint(from_stored(checkpoint))
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return bool(values) and super().update([from_stored(value) for value in values])
+
+
+def keep_intact(writes: Iterable[Write], config: Any) -> None:
+    """Before a task's writes are saved: see that a resume finds the parsed objects unchanged."""
+    for key, value in writes:
+        if not (_is_registered(type(value)) and innermost_level(config).is_checkpointed):
+            continue
+        channel = channels_of_caller(config).get(key)
+        if isinstance(channel, PlainValue):
+            save_writes_as(_as_saved, config)
+        elif channel and (changed := _changed_by_saving(value)):
+            raise MisuseError(
+                f"The checkpointer would change {changed[0]!r} in the {type(value).__name__} under "
+                f"{key!r}, because it builds the object again from its fields' names. If the field "
+                "has an alias, give its class model_config = ConfigDict(validate_by_name=True). If "
+                "it has a validator, make that leave a valid value as it is."
+            )
+
+
+def _as_saved(channel: object, write: Any) -> Any:
+    return to_stored(write) if isinstance(channel, PlainValue) else write
+
+
+def _changed_by_saving(parsed: BaseModel) -> list[str]:
+    try:
+        after = type(parsed)(**parsed.model_dump()).model_dump(round_trip=True)
+    except Exception:  # the checkpointer then keeps the data as it is
+        return []
+    before = parsed.model_dump(round_trip=True)
+    return [name for name in before if not same(before[name], after.get(name))]
 
 
 def register(hint: Any) -> None:

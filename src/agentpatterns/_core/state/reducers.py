@@ -1,5 +1,6 @@
 """Turning changes of state into the writes that repeat them under a key's reducer."""
 
+import copy
 import functools
 import math
 import operator
@@ -14,6 +15,7 @@ from langgraph.graph import add_messages
 
 from agentpatterns._base.values import own_copy, same
 from agentpatterns._langgraph.graphs import overwrite, overwritten
+from agentpatterns._langgraph.runs import runs_alone
 
 Reducer: TypeAlias = Callable[[Any, Any], Any]
 Write: TypeAlias = tuple[str, Any]
@@ -51,13 +53,27 @@ def _publish(topic: Sequence[Any], write: Any) -> list[Any]:
     return [*topic, *write] if isinstance(write, list) else [*topic, write]
 
 
-def takes_none(reducer: Reducer | None, value: Any) -> bool:
-    """Whether None can be written to a key. To a reducer that refuses it, it is nothing to add."""
+def clearing(reducer: Reducer | None, value: Any) -> list[Any]:
+    """The write, if any, that says "no result" to a key. One that gathers keeps what it has."""
+    # An Overwrite would undo what a parallel task writes, and its result is as good as ours.
+    if reducer and value is not None and _only_replaces(reducer, value) and runs_alone():
+        return [overwrite(None)]  # as the reducer may refuse None, or pass over it
     try:
         reduce(reducer, value, [None])
     except Exception:
+        return []
+    return [None]
+
+
+def _only_replaces(reducer: Reducer, value: Any) -> bool:
+    """Whether the reducer makes no use of `value` when it is given a result."""
+    try:
+        if isinstance(value, str):
+            return same(reducer(value, "new"), reducer(None, "new"))
+        new = copy.copy(value)
+        return reducer(copy.copy(value), new) is new and reducer(None, new) is new
+    except Exception:
         return False
-    return True
 
 
 def seed(channel: object, value: Any) -> Any:

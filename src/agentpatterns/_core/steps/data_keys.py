@@ -24,7 +24,8 @@ from agentpatterns._core.messages.reading import author_of
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.models.structured import parse_into
 from agentpatterns._core.state.keys import Keys
-from agentpatterns._core.state.reducers import Write, reduce, takes_none
+from agentpatterns._core.state.reducers import Write, clearing, reduce
+from agentpatterns._langgraph.graphs import overwritten
 from agentpatterns._langgraph.tasks import task_namespace
 
 # The statuses that leave None in an output key.
@@ -124,7 +125,8 @@ def as_text(value: Any, fallback: Callable[[Any], str] | None = None) -> str:
 
 def results_among(writes: Iterable[Write], result_keys: Collection[str]) -> list[Any]:
     """What was put in those keys, in order."""
-    return [value for key, value in writes if key in result_keys and value is not None]
+    values = (overwritten(write)[1] for key, write in writes if key in result_keys)
+    return [value for value in values if value is not None]
 
 
 def _added(writes: Sequence[Write], seen: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -138,9 +140,7 @@ def output_writes(
 ) -> list[Write]:
     """`results` for the output keys. None leaves alone one that a step has just written."""
     written = {key for key, _ in writes}
-    return [
-        (key, result)
-        for key, result in results.items()
-        if result is not None
-        or (key not in written and takes_none(keys.reducers[key], values.get(key)))
-    ]
+    found = {key: result for key, result in results.items() if result is not None}
+    empty = (key for key in results if key not in found and key not in written)
+    cleared = [(key, w) for key in empty for w in clearing(keys.reducers[key], values.get(key))]
+    return [*found.items(), *cleared]

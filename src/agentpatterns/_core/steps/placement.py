@@ -6,7 +6,6 @@ state, with changes under the keys that the graph has too. Anywhere else it runs
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from agentpatterns._base.errors import MissingKeyError
@@ -18,7 +17,6 @@ from agentpatterns._langgraph.levels import innermost_level
 from agentpatterns._langgraph.tasks import (
     calling_node,
     channels_of_caller,
-    read_state,
     task_namespace,
 )
 from agentpatterns._langgraph.tools import running_tool_call
@@ -70,7 +68,7 @@ def receiver_of(spec: PatternSpec, config: Any, input: Any) -> Receiver | None:
         node,
         channels_of_caller(config),
         fields_of(input) or {},
-        partial(read_state, config),
+        config,
         is_function=spec_of(caller) is not spec,
         only_read=task.only_read if is_step else set(),
     )
