@@ -95,6 +95,7 @@ def send_and_freeze_in_a_write(connection, checkout, text):
     def late_put(config, checkpoint, *args):
         is_root = not config["configurable"]["checkpoint_ns"]
         if is_root and checkpoint["channel_values"].get("outcome"):
+            connection.saver.put = put
             freeze(connection)
         return put(config, checkpoint, *args)
 

@@ -93,9 +93,7 @@ def test_a_process_that_was_frozen_until_it_lost_its_thread_stops(connection, wo
 
 
 @pytest.mark.parametrize("name", ["postgres", "valkey", "sqlite"])
-def test_only_on_valkey_does_a_write_that_lands_late_hide_the_next_turn(
-    request, short_leases, tmp_path, name
-):
+def test_a_write_that_lands_late_hides_no_later_turn(request, short_leases, tmp_path, name):
     database, shop = request.getfixturevalue(name), Checkout(tmp_path)
     database.empty()
     with Connection(name, database.url) as connection, Worker(name, database.url) as worker:
@@ -104,7 +102,7 @@ def test_only_on_valkey_does_a_write_that_lands_late_hide_the_next_turn(
         assert "Well?" in overtake(worker, connection, shop)
         with suppress(Failed):
             worker.result()
-        assert ("Well?" in shop.texts(connection)) == (name != "valkey")
+        assert "Well?" in shop.texts(connection)
 
 
 @pytest.mark.parametrize("name", [name for name in BACKENDS if "sqlite" not in name])

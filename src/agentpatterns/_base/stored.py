@@ -21,6 +21,7 @@ MEMO_CHANNEL = "__agentpatterns_note"
 WRITES_CHANNEL = "__agentpatterns_writes"
 TALLIES_CHANNEL = "__agentpatterns_tallies"
 ATTEMPTS_CHANNEL = "__agentpatterns_attempts"
+PROGRESS_CHANNEL = "__agentpatterns_progress"
 LASTING_NAMESPACE = "agentpatterns-lasting-"  # what nested graphs keep from turn to turn
 CLAIMS_NAMESPACE = "agentpatterns-ledger-"
 LEASE_NAMESPACE = "agentpatterns-lease"

@@ -1,21 +1,27 @@
-"""`update_state` on a pattern that is in the middle of a turn."""
+"""`update_state` in the middle of a turn, on a pattern or on a graph around one."""
 
+import uuid
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, get_checkpoint_id
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method
-from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of
+from agentpatterns._base.stored import PROGRESS_CHANNEL
+from agentpatterns._langgraph.records import Thread
+from agentpatterns._langgraph.savers import storage_call
+from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of, task_namespace
 
 _TRIGGER = "branch:to:"
 _INTERRUPT = "__interrupt__"
 _SENDS = "__pregel_tasks"
+_UPDATES = 20  # in a row, past which a pause is not looked for
 
 Apply: TypeAlias = Callable[[StateUpdate], Flow[RunnableConfig]]
 
@@ -104,3 +110,37 @@ def _has_progress(saver: Any, state: StateSnapshot, task: PregelTask) -> Flow[bo
         if (yield from _has_progress(saver, inner, below)):
             return True
     return False
+
+
+def root_task(config: Mapping[str, Any] | None = None) -> str:
+    """The task of the outermost graph that a task runs in, as `node:id`."""
+    return task_namespace(config).partition("|")[0]
+
+
+def mark_progress(thread: Thread, config: Mapping[str, Any]) -> Flow[None]:
+    """Note, beside a hand-written root's checkpoint, that its paused task has finished steps."""
+    checkpoint = config["configurable"]["checkpoint_map"][""]
+    where = {"thread_id": thread.id, "checkpoint_ns": "", "checkpoint_id": checkpoint}
+    mark = (PROGRESS_CHANNEL, root_task(config).partition(":")[0])
+    yield from storage_call(
+        thread.saver, "put_writes", {"configurable": where}, [mark], str(uuid.uuid4())
+    )
+
+
+def refuse_restart(thread: Thread, config: Mapping[str, Any]) -> Flow[None]:
+    """A hand-written root cannot refuse the update, so the pattern refuses to start again."""
+    node, recent = root_task(config).partition(":")[0], (yield from thread.recent("", _UPDATES))
+    at = config["configurable"]["checkpoint_map"][""]
+    for update, before in pairwise(recent):
+        parent = update.parent_config and get_checkpoint_id(update.parent_config)
+        if update.checkpoint["id"] > at:
+            continue
+        if update.metadata.get("source") != "update" or parent != before.checkpoint["id"]:
+            return  # no pause came before the update, or it is a fork and is meant to start again
+        if any(write[1:] == (PROGRESS_CHANNEL, node) for write in before.pending_writes or ()):
+            raise MisuseError(
+                f"The thread was paused inside {node!r}, and after update_state its finished steps "
+                "would run again, so nothing ran. Send the change with the answer, as "
+                "Command(resume=..., update=...), to the checkpoint from before the update: add "
+                f'"checkpoint_id": "{parent}" to configurable. Or send a new message.'
+            )

@@ -39,6 +39,7 @@ from agentpatterns._langgraph.tasks import (
 
 _CHECKPOINT_ID = "00000000-0000-6000-8000-000000000000"
 _METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
+_RECENT = 4  # checkpoints, among which the newest lies after a late one
 _TTL_SETTINGS = ("ttl", "ttl_seconds", "ttl_config")
 _IN_MEMORY = threading.RLock()  # that saver looks for an earlier write and writes in two steps
 
@@ -70,12 +71,9 @@ class TaskLog:
     def recent_writes(self, limit: int) -> Flow[list[list[PendingWrite]]]:
         """What tasks wrote beside each of this graph's latest checkpoints, the newest first."""
         here = self._checkpoint["configurable"]
-        graph = {"configurable": {key: here[key] for key in ("thread_id", "checkpoint_ns")}}
-
-        async def alist() -> list[CheckpointTuple]:
-            return [saved async for saved in self._saver.alist(graph, limit=limit)]
-
-        recent = yield from perform(lambda: list(self._saver.list(graph, limit=limit)), alist)
+        recent = yield from Thread(self._saver, here["thread_id"]).recent(
+            here["checkpoint_ns"], limit
+        )
         return [saved.pending_writes or [] for saved in recent]
 
 
@@ -94,6 +92,28 @@ class Thread:
 
     def claims(self, title: str) -> "Claims":
         return Claims(self.saver, self.id, title)
+
+    def recent(self, namespace: str, limit: int) -> Flow[list[CheckpointTuple]]:
+        """A graph's latest checkpoints, from the one that the saver takes for the last."""
+        graph: RunnableConfig = {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace}}
+
+        async def alist() -> list[CheckpointTuple]:
+            return [saved async for saved in self.saver.alist(graph, limit=limit)]
+
+        return from_storage(perform(lambda: list(self.saver.list(graph, limit=limit)), alist))
+
+    def restore_order(self, namespace: str) -> Flow[None]:
+        """Valkey takes the last `put` for the latest. If that came late, put the newest again."""
+        graph = {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace}}
+        for _ in range(_RECENT):  # and look again, as this `put` may itself come late
+            recent = yield from self.recent(namespace, _RECENT)
+            newest = max(recent, key=lambda saved: saved.checkpoint["id"], default=None)
+            if newest is None or newest is recent[0]:
+                return
+            parent = newest.parent_config or graph
+            yield from storage_call(
+                self.saver, "put", parent, newest.checkpoint, newest.metadata, {}
+            )
 
     def adopt(self, config: RunnableConfig) -> RunnableConfig:
         """Have a run that is not checkpointed keep its records with this thread."""

@@ -5,13 +5,14 @@ from contextlib import AbstractContextManager
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar
 
+from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_id
 from langgraph.store.base import Item
 from langgraph.store.memory import InMemoryStore
 
 from agentpatterns._base.errors import mark_as_storage_error
 from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
 from agentpatterns._base.scope import configured, setting
-from agentpatterns._langgraph.tasks import CHECKPOINTER
+from agentpatterns._langgraph.tasks import CHECKPOINTER, task_namespace
 
 T = TypeVar("T")
 
@@ -67,6 +68,13 @@ def from_storage(flow: Flow[T]) -> Flow[T]:
 def storage_call(storage: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
     """`method`, for a saver or a store."""
     return from_storage(method(storage, name, *args, **kwargs))
+
+
+def is_outdated(saved: object, asked: Any, latest: str) -> bool:
+    """Whether a read of the outermost graph's latest checkpoint gave one from before `latest`."""
+    if not isinstance(saved, CheckpointTuple) or saved.checkpoint["id"] >= latest:
+        return False
+    return not (task_namespace(asked) or get_checkpoint_id(asked))
 
 
 def using_saver(saver: Any) -> AbstractContextManager[None]:

@@ -25,7 +25,6 @@ class History(ExitStack):
     def __init__(self, database, url, folder, *, lease_scale=0.1):
         super().__init__()
         self.ends = Counter()
-        self._has_late_writes = database == "valkey"
         self._diary = folder / "diary.jsonl"
         self._closing_numbers = count(-1, -1)
         with Connection(database, url) as connection:
@@ -84,8 +83,6 @@ class History(ExitStack):
 
     def _check(self, thread, ends):
         ends = {**ends, **self._close(thread)}
-        if self._has_late_writes and "overtaken" in ends.values():
-            return None  # the exception that docs/guides/compatibility.md makes for this saver
         numbers = {operation.number for operation in ends}
         lines = map(json.loads, self._diary.read_text().split("\n")[:-1])
         diary = [line for line in lines if line["operation"] in numbers]

@@ -154,7 +154,7 @@ class Invocation(ExitStack):
         if self.is_root and isinstance(self.turn, TurnOfPattern):
             yield from self.turn.end(error)
         elif isinstance(error, GraphInterrupt):
-            self.turn.note_pause()
+            yield from self.turn.note_pause(self._caller)
         elif error:
             yield from self.turn.note_error(task_namespace(self._caller), error)
 

@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NotRequired, TypeVar
 from weakref import WeakSet
 
 from langchain_core.runnables import RunnableConfig
@@ -50,6 +50,7 @@ class _Entry(TypedDict):
     owner: str | None
     at: float
     is_settled: bool
+    latest: NotRequired[str]
 
 
 class _Tail(NamedTuple):
@@ -65,11 +66,13 @@ class Lease:
 
     Attributes:
         is_settled: Read from the last release, and passed on with this one.
+        latest: The id of the newest checkpoint that a holder has saved. It is passed on too.
         idle_since: When the run's stream gave out a chunk, if it has not been asked for the next.
     """
 
     def __init__(self, thread: Thread) -> None:
         self.is_settled = False
+        self.latest = ""
         self.idle_since: float | None = None
         self._thread = thread
         self._log = Pages(thread, LEASE_NAMESPACE)
@@ -114,7 +117,7 @@ class Lease:
             if tail.last["owner"] in _OWNERS.get():
                 raise self._busy("was asked for from inside the run that has it")
             if _is_free(tail.last, watched_for=now - since):
-                self.is_settled = tail.last["is_settled"]
+                self.is_settled, self.latest = tail.last["is_settled"], tail.last.get("latest", "")
                 yield from self._write(tail, self._owner)
                 yield from self._try_saver(tail)
                 if self._log.may_expire:  # an old page could go in mid-turn, and free the thread
@@ -194,6 +197,7 @@ class Lease:
     def _write(self, tail: _Tail, owner: str | None, age: float = 0) -> Flow[None]:
         self._may_have_moved = True
         entry = _Entry(owner=owner, at=time.time() - age, is_settled=self.is_settled and not owner)
+        entry["latest"] = self.latest
         return self._log.write(tail.page.id, str(tail.place), entry)
 
     def _read(self) -> Flow[_Tail]:

@@ -19,6 +19,7 @@ from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.turns.finished_work import marked
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
+from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
 from agentpatterns._langgraph.runs import RootRun, committed_messages
 from agentpatterns._langgraph.tasks import checkpointer_of
 
@@ -107,12 +108,15 @@ class TurnBelowRoot(Turn):
         self._is_resumed, self._started_from = root.is_resumed, root.started_from
         self._setting_up = Slots(1)
         self._missing: list[BaseMessage] | None = None
+        self._progressed: set[str] = set()  # tasks of the root
 
     @staticmethod
     def of(config: Mapping[str, Any]) -> Flow["TurnBelowRoot"]:
         """The turn of the root's run that `config` is a task of."""
         root = RootRun(config)
         turn = root.shared(lambda: TurnBelowRoot(root, config))
+        if root.follows_update and turn.thread:
+            yield from refuse_restart(turn.thread, config)
         if turn._missing is None:
             yield from turn._setting_up.holding(turn._set_up(root))
         return turn
@@ -126,6 +130,15 @@ class TurnBelowRoot(Turn):
         if not (theirs and ours and theirs.content == ours.content):
             return []
         return [message for message in self._missing if message.id not in known]
+
+    def note_progress(self) -> None:
+        self._progressed.add(root_task())
+
+    def note_pause(self, config: Mapping[str, Any]) -> Flow[None]:
+        yield from super().note_pause(config)
+        if self.thread and (task := root_task(config)) in self._progressed:
+            self._progressed.discard(task)
+            yield from mark_progress(self.thread, config)
 
     def came_after(self, checkpoint_id: str) -> bool:
         return checkpoint_id <= (self._started_from or "")

@@ -9,18 +9,27 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from langgraph.checkpoint.base import get_checkpoint_id
 from langgraph.errors import GraphDrained
 
 from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow, running_out, to_the_end
 from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.stored import WORK_NAMESPACE
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.turns.finished_work import Record, WorkLog, marked, turn_mark
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.nested_storage import NestingSaver
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, is_abandoned
-from agentpatterns._langgraph.savers import ALL_WRITES, READS, InterceptedSaver, from_storage
+from agentpatterns._langgraph.savers import (
+    ALL_WRITES,
+    READS,
+    InterceptedSaver,
+    from_storage,
+    is_outdated,
+    storage_call,
+)
 from agentpatterns._langgraph.tasks import CHECKPOINTER, task_namespace
 
 T = TypeVar("T")
@@ -52,7 +61,7 @@ class Turn(ABC):
         if saver:
             self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
             self._work = WorkLog(self.thread) if has_messages else None
-            reading = InterceptedSaver(saver, READS, lambda call, _: from_storage(call))
+            reading = InterceptedSaver(saver, READS, self._read)
             self.saver = NestingSaver(InterceptedSaver(reading, ALL_WRITES, self._write))
         self._root: RootRun | None = None
         self._asked: str | None = None
@@ -79,8 +88,13 @@ class Turn(ABC):
         """Start no further call."""
         self._is_stopped = True
 
-    def note_pause(self) -> None:
+    def note_pause(self, config: Mapping[str, Any]) -> Flow[None]:
+        """The pattern that was called with `config` has paused."""
         self._paused_inside = True
+        yield from ()
+
+    def note_progress(self) -> None:  # noqa: B027
+        """The current task has done something that must not be done twice."""
 
     # When new input has discarded a pause.
 
@@ -119,6 +133,7 @@ class Turn(ABC):
 
     def record_result(self, record: Record) -> Flow[None]:
         """It is saved even after a cancel, as the next turn needs it all the more."""
+        self.note_progress()
         if self._work and self._work.has_records:
             yield from self._save(self._work.add(record))
 
@@ -132,10 +147,12 @@ class Turn(ABC):
         task = task_namespace()
         yield from self.note_start(task)
         try:
-            return (yield from work)
+            result = yield from work
         except Exception as error:
             yield from self.note_error(task, error)
             raise
+        self.note_progress()
+        return result
 
     def note_start(self, task: str) -> Flow[None]:
         if self._work:
@@ -179,15 +196,32 @@ class Turn(ABC):
     def _current_mark(root: RootRun) -> str | None:
         return turn_mark(marked(root.messages))
 
+    def _read(self, read: Flow[Any], config: Any) -> Flow[Any]:
+        """The late write of a run that lost the thread must not hide what came after it."""
+        saved = yield from from_storage(read)
+        if self.lease and self.thread and is_outdated(saved, config, self.lease.latest):
+            yield from self.thread.restore_order("")
+            saved = yield from storage_call(self.thread.saver, "get_tuple", config)
+        return saved
+
     def _write(self, write: Flow[Any], config: Any) -> Flow[Any]:
         """A task that outlives the run must not write over the next turn."""
-        return config if self._has_ended else (yield from self._if_held(from_storage(write)))
+        if self._has_ended:
+            return config
+        namespace = task_namespace(config)
+        saved = yield from self._if_held(from_storage(write), namespace)
+        if saved and self.lease and not namespace:
+            self.lease.latest = get_checkpoint_id(saved) or ""
+        return saved
 
-    def _if_held(self, write: Flow[T]) -> Flow[T]:
+    def _if_held(self, write: Flow[T], namespace: str = WORK_NAMESPACE) -> Flow[T]:
         """Raise in place of a write if another run has taken the thread from this one."""
         if self.lease and not (self._has_ended or self.lease.is_trusted):
             yield from self._fatally(self.lease.check())
-        return (yield from self._fatally(write))
+        result = yield from self._fatally(write)
+        if self.lease and self.thread and not self.lease.is_trusted:  # it may have landed late
+            yield from self.thread.restore_order(namespace)
+        return result
 
     def _fatally(self, flow: Flow[T]) -> Flow[T]:
         """A write whose error ends the turn, even if other code swallows it."""

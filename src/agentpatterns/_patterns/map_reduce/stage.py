@@ -185,6 +185,7 @@ class Stage:
 
     def _scheduler(self, ctx: NodeContext) -> Flow[Scheduler]:
         scheduler = ctx.invocation.shared(self._job.scheduler)
+        ctx.invocation.turn.note_progress()
         earlier = partial(self._earlier, ctx)
         yield from scheduler.open_progress(ctx.payload["total"], self._tallies.key, earlier)
         return scheduler

@@ -1,0 +1,81 @@
+"""`update_state` on a hand-written graph that is paused inside a pattern."""
+
+import re
+
+import pytest
+from langgraph.types import Command, interrupt
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.support import parent, reply, thread, user
+
+
+class Shop(ap.PatternState):
+    customer: str
+    items: list
+    result: list
+
+
+def ask() -> str:
+    """Ask the customer."""
+    return interrupt("Wrap it?")
+
+
+def pipeline(charges):
+    return ap.make_pipeline({"charge": lambda state: charges.append(1), "ask": lambda state: ask()})
+
+
+def agent(charges):
+    def charge() -> str:
+        """Charge the card."""
+        charges.append(1)
+        return "Charged."
+
+    script = [tool_call("charge"), tool_call("ask"), "Done."]
+    model = ScriptedChatModel(lambda seen: script[sum(m.type == "tool" for m in seen)])
+    return ap.make_tool_agent_subgraph(model, [charge, ask])
+
+
+def mapped(charges):
+    return ap.make_map_reduce(lambda item: ask() if item else charges.append(1))
+
+
+def paused(run, saver, child, durability=None):
+    graph, config = parent(Shop, checkpointer=saver, child=child), thread()
+    run(graph, user("One rye.", items=[0, 1]), config, durability=durability)
+    return graph, config
+
+
+@pytest.mark.parametrize("durability", [None, "exit"])
+@pytest.mark.parametrize("build", [pipeline, agent, mapped, lambda c: parent(a=pipeline(c))])
+def test_finished_steps_do_not_run_again_and_the_error_shows_the_way(run, saver, build, durability):
+    charges = []
+    graph, config = paused(run, saver, build(charges), durability)
+    graph.update_state(config, {"customer": "Asha"}, as_node="__start__")
+    graph.update_state(config, {"customer": "Ravi"}, as_node="__start__")
+    for input in (None, Command(resume="Yes.")):
+        with pytest.raises(ap.MisuseError, match="would run again") as refusal:
+            run(graph, input, config)
+    [before] = re.findall(r'"checkpoint_id": "(.*?)"', str(refusal.value))
+    at = {"configurable": {**config["configurable"], "checkpoint_id": before}}
+    run(graph, Command(resume="Yes.", update={"customer": "Ravi"}), at)
+    state = graph.get_state(config)
+    assert (charges, state.values["customer"], state.next) == ([1], "Ravi", ())
+
+
+def test_a_pattern_that_has_finished_nothing_starts_again_with_the_update(run, saver):
+    gate = ap.make_approval_gate(lambda state: "Paid.", state_schema=Shop)
+    graph, config = paused(run, saver, gate)
+    graph.update_state(config, {"customer": "Ravi"})
+    assert run(graph, None, config)["__interrupt__"][0].value["args"]["customer"] == "Ravi"
+
+
+def test_a_fork_and_a_new_message_start_again(run, saver):
+    charges = []
+    graph, config = paused(run, saver, pipeline(charges))
+    pause = graph.get_state(config).config
+    assert reply(run(graph, Command(resume="Yes."), config)) == "Yes."
+    run(graph, None, graph.update_state(pause, {"customer": "Ravi"}))
+    graph.update_state(config, {"customer": "Asha"}, as_node="__start__")
+    run(graph, user("Another."), config)
+    assert charges == [1, 1, 1]
