@@ -133,6 +133,25 @@ def test_a_result_that_cannot_fit_is_shortened(trim):
     assert re.fullmatch(r"First word .* word\s+last\n.*shortened.*", small.taken[-1][-1].text)
 
 
+@both_ways
+def test_a_call_that_cannot_fit_is_shortened_and_costs_the_next_turn_nothing(trim):
+    saved = []
+
+    def save(name: str, text: str) -> str:
+        """Save a file."""
+        saved.append(text)
+        return "Saved."
+
+    replies = iter(["Noted.", tool_call("save", name="a.txt", text=HUGE), "Done.", "Noted."])
+    small = Small(lambda request: next(replies))
+    states = talk(chat(small.model, trim, [save], checkpointer=InMemorySaver()), range(3))
+    assert ([*map(reply, states)], saved) == (["Noted.", "Done.", "Noted."], [HUGE])
+    [call] = small.taken[2][-2].tool_calls
+    assert call["args"]["name"] == "a.txt" and "shortened" in call["args"]["text"]
+    assert numbers_in(small.taken[-1])[-2:] == [1, 2]
+    assert states[-1]["messages"][3].tool_calls[0]["args"]["text"] == HUGE
+
+
 PATTERNS = {
     "tool agent": chat,
     "supervisor": lambda model, trim, **o: ap.make_supervisor(
@@ -188,6 +207,17 @@ def test_a_system_message_in_the_history_outlasts_a_cut():
     small = Small()
     chat(small.model).invoke({"messages": [SystemMessage("Be brief."), *earlier(50), "Well?"]})
     assert small.taken[0][0].text == "Be brief."
+
+
+@both_ways
+def test_a_thread_that_gets_a_new_system_message_with_every_turn_stays_usable(trim):
+    small, config = Small(), thread()
+    graph = chat(small.model, trim, checkpointer=InMemorySaver())
+    for n in range(30):
+        system = SystemMessage(f"The time is <{n}>. " + "Be kind. " * 15)
+        assert reply(graph.invoke({"messages": [system, "Well?"]}, config)) == "Noted."
+        told = numbers_in(small.taken[-1])
+        assert (told[0], told[-1]) == (0, n)
 
 
 def test_a_refused_request_counts_in_a_budget_but_not_in_max_model_calls():

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.utils import count_tokens_approximately
@@ -29,9 +30,10 @@ class Cut:
     Attributes:
         made_at: The length of the conversation when it was made, or 0 for no cut.
         cleared: Before it, results are removed, and messages over `max_message_tokens` shortened.
-        dropped: Before it, only system messages stay, and the question of a turn that it divides.
+        dropped: Before it, only instructions stay, and the question of a turn that it divides.
         summarized: `summary` tells of the messages before it.
-        max_chars: The most that is shown of the summary, and of each result before `made_at`.
+        max_chars: The most that is shown of the summary, and of each result and each argument of a
+            call before `made_at`.
     """
 
     made_at: int = 0
@@ -86,8 +88,9 @@ class Material:
         if cut.summary and cut.max_chars != 0:
             summary = SUMMARY.format(_at_most(cut.summary, cut.max_chars))
             history += [HumanMessage(summary), AIMessage(UNDERSTOOD)]
-        for n, message in enumerate(self.messages):
-            if n >= cut.dropped or n == question or author_of(message) == "system":
+        spared = {question, *self._instructions(cut)}
+        for n in range(len(self.messages)):
+            if n >= cut.dropped or n in spared:
                 (history if n < len(self.history) else loop).append(self._shown(n, cut))
         return [*self.build(history), *loop]
 
@@ -133,6 +136,19 @@ class Material:
         replies = (n for n in later if authors[n] == "assistant" != authors[n - 1])
         return [first, *(n for n in (*turns, *replies) if n > first)]
 
+    def _instructions(self, cut: Cut) -> list[int]:
+        """The system messages that outlast their turns.
+
+        Some programs send a new one with every turn. Once those would fill a quarter of the room,
+        only the first and the latest stay.
+        """
+        runs = groupby(range(cut.dropped), lambda n: author_of(self.messages[n]) == "system")
+        found = [list(run) for is_system, run in runs if is_system]
+        between = {text_of(self.messages[n]) for run in found[1:-1] for n in run}
+        if count_tokens_approximately(between) > cut.max_message_tokens // 2:
+            del found[1:-1]
+        return [n for run in found for n in run]
+
     def _shown(self, n: int, cut: Cut) -> BaseMessage:
         message = self.messages[n]
         if n >= cut.made_at or author_of(message) == "system":
@@ -143,15 +159,27 @@ class Material:
             if cut.max_chars is not None and len(str(message.content)) > cut.max_chars:
                 text = text_of(message) or str(message.content)
                 return with_content(message, _at_most(text, cut.max_chars))
-        elif n < min(cut.cleared, self.turn_start):
-            # One huge message is not to cost all the turns before it.
-            if count_tokens_approximately([message]) > cut.max_message_tokens:
-                return with_content(
-                    message, _at_most(text_of(message), _EXCERPT_CHARS) or SHORTENED
-                )
-        elif isinstance(message, AIMessage) and has_reasoning(message) and not is_paused(message):
-            return portable_reply(message, keep_calls=True)  # it was tied to what has been cut
+            return message
+        # One huge message is not to cost all the turns before it.
+        is_huge = n < cut.cleared and count_tokens_approximately([message]) > cut.max_message_tokens
+        if isinstance(message, AIMessage) and not is_paused(message):
+            message = _reply_after_cut(message, _EXCERPT_CHARS if is_huge else cut.max_chars)
+        if is_huge and n < self.turn_start:
+            return with_content(message, _at_most(text_of(message), _EXCERPT_CHARS) or SHORTENED)
         return message
+
+
+def _reply_after_cut(reply: AIMessage, chars: int | None) -> AIMessage:
+    """With its arguments shortened, and without reasoning, which was tied to what has been cut."""
+
+    def shown(value: object) -> object:
+        text = _at_most(str(value), chars)
+        return value if text == str(value) else text
+
+    calls = [{**c, "args": {k: shown(v) for k, v in c["args"].items()}} for c in reply.tool_calls]
+    if calls == reply.tool_calls and not has_reasoning(reply):
+        return reply
+    return portable_reply(reply.model_copy(update={"tool_calls": calls}), keep_calls=True)
 
 
 def _at_most(text: str, chars: int | None) -> str:
