@@ -57,6 +57,25 @@ def test_an_addressed_decision_resolves_a_request_once(run, mode):
     assert (till.paid, chat.requests) == ([5], [])
 
 
+@pytest.mark.parametrize(
+    ("mode", "answer"), [("pending", "yes"), *((mode, {"f00d": APPROVE}) for mode in MODES)]
+)
+def test_junk_and_a_mangled_id_are_shown_the_addressed_form(run, mode, answer):
+    chat = Chat(Till().gate(mode, **saved()), run)
+    chat.ask()
+    request = chat.request
+    with pytest.raises(ap.InvalidDecisionError, match=f'resume={{"{request.id}": decision}}'):
+        chat.resume(answer)
+    assert chat.request == request
+
+
+def test_a_plain_interrupt_is_answered_while_a_request_is_filed():
+    routes = {"pay": ap.Route(Till().gate("pending"), when="Refund")}
+    chat = Chat(ap.make_router(None, routes, fallback=lambda _: interrupt("Which?"), **saved()))
+    chat.ask(), chat.ask(text="A loaf")
+    assert (reply(chat.resume("Rye.")), len(chat.requests)) == ("Rye.", 1)
+
+
 def test_several_filed_requests_are_checked_before_any_runs(run):
     till = Till()
     chat = Chat(till.gate("pending", **saved()), run)

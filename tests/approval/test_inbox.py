@@ -127,6 +127,15 @@ def test_a_wrong_argument_is_named(wrong):
         ap.list_approvals(desk(), **wrong)
 
 
+def test_a_threads_id_in_place_of_its_config_and_a_flag_from_a_form_are_named():
+    chat = Chat(desk())
+    chat.ask(text="pending")
+    with pytest.raises(TypeError, match=r"config must be .*thread_id"):
+        ap.delete_thread(chat.graph, chat.request.thread_id)
+    with pytest.raises(TypeError, match="retry must be True or False"):
+        chat.resolve(retry="false")
+
+
 def test_the_inbox_needs_a_store():
     with pytest.raises(ap.MisuseError, match="store="):
         ap.list_approvals(desk(store=None))

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Annotated
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import StructuredTool
 from langgraph.channels import UntrackedValue
 from pydantic import BaseModel, ConfigDict
@@ -143,12 +145,14 @@ def test_a_filed_action_reads_an_enclosing_graphs_keys_as_filed():
 
 class Options(BaseModel):
     dry_run: bool = False
+    inner: "Options | None" = None
 
 
 class Strict(BaseModel):
     folder: str
     options: list[Options] | None = None
     labels: dict[str, str] = {}
+    pair: tuple[int, Options] | None = None
 
 
 class Loose(Strict):
@@ -170,7 +174,13 @@ def deleting(schema, args, **options):
 @pytest.mark.parametrize("reviewed", [False, True])
 @pytest.mark.parametrize(
     ("schema", "args"),
-    [(Strict, {"dryRun": True}), (Strict, {"options": [{"dryRun": True}]}), (JSON, {"dryRun": 1})],
+    [
+        (Strict, {"dryRun": True}),
+        (Strict, {"options": [{"dryRun": True}]}),
+        (Strict, {"options": [{"inner": {"inner": {"dryRun": True}}}]}),
+        (Strict, {"pair": [1, {"dryRun": True}]}),
+        (JSON, {"dryRun": 1}),
+    ],
 )
 def test_an_undeclared_argument_is_explained_to_the_model(schema, args, reviewed):
     chat, ran = deleting(schema, args, interrupt_on={"delete": reviewed})
@@ -199,6 +209,35 @@ def test_an_edit_with_an_undeclared_argument_is_refused(schema):
     with pytest.raises(ap.InvalidDecisionError, match="dryRun"):
         chat.resolve({"type": "edit", "edited_action": {"args": {"folder": "a", "dryRun": True}}})
     assert (ran, chat.request.decision) == ([], None)
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_so_is_one_for_langchains_middleware(mode):
+    ran = []
+    tool = StructuredTool.from_function(
+        lambda folder: ran.append(folder), name="rm", description="."
+    )
+    model = ScriptedChatModel([tool_call("rm", folder="menus"), "Done."])
+    review = HumanInTheLoopMiddleware({"rm": True}, interrupt_mode=mode)
+    chat = Chat(ap.with_recovery(create_agent(model, [tool], middleware=[review]), **saved()))
+    chat.ask()
+    with pytest.raises(ap.InvalidDecisionError, match="dryRun"):
+        chat.resolve({"type": "edit", "edited_action": {"args": {"folder": "a", "dryRun": True}}})
+    chat.resolve({"type": "edit", "edited_action": {"args": {"folder": "a"}}})
+    assert ran == ["a"]
+
+
+class WithOptions(Shop):
+    options: Options
+
+
+@both_modes
+def test_so_is_a_gates_edit_with_a_field_that_its_key_would_drop(mode):
+    chat = Chat(Till().gate(mode, describe=None, state_schema=WithOptions, **saved()))
+    chat.ask(options={"dry_run": False})
+    with pytest.raises(ap.InvalidDecisionError, match="dryRun"):
+        chat.resolve(edit(options={"dryRun": True}))
+    assert reply(chat.resolve(edit(options={"dry_run": True}))) == "Paid 1200."
 
 
 @pytest.mark.parametrize("decision", [APPROVE, REJECT])

@@ -125,6 +125,18 @@ def lets_it_run(decision: CheckedDecision) -> bool:
     return decision["type"] in ("approve", "edit")
 
 
+def is_decision(answer: object) -> bool:
+    """Whether it is meant as one. It may still be malformed."""
+    if not isinstance(answer, Mapping):
+        return False
+    return answer.get("type") in DECISION_TYPES or answer.keys() == {"decisions"}
+
+
+def holds_decisions(answer: object) -> bool:
+    """Whether it is meant as decisions by id. The ids may be wrong."""
+    return isinstance(answer, Mapping) and any(map(is_decision, answer.values()))
+
+
 def read_decision(answer: object, terms: Terms) -> CheckedDecision:
     """The decision that `answer` is, with nothing else in it. Nothing is guessed."""
     if isinstance(answer, Mapping) and "type" not in answer:

@@ -5,6 +5,7 @@ A request's id is its interrupt's id. The verdict in its claims stands whatever 
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from agentpatterns._approval.decisions import (
     Request,
     Verdict,
     has_expired,
+    holds_decisions,
     lets_it_run,
     new_verdict,
     read_decision,
@@ -27,6 +29,7 @@ from agentpatterns._approval.decisions import (
     refuse_unaddressed,
     response_schema,
 )
+from agentpatterns._approval.declared_arguments import undeclared_in
 from agentpatterns._approval.filing import ThreadRequests, entry_in, new_entry
 from agentpatterns._approval.gate_path import visible_nodes
 from agentpatterns._base.errors import MissingCheckpointerError
@@ -77,7 +80,9 @@ def await_verdict(
     if verdict is None and was_asked and has_expired(request["terms"]):
         verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, {"type": EXPIRED}))
     elif verdict is None and answer is not NO_ANSWER:
-        if is_bare and (yield from requests.has_had_other_than(pause.id)):
+        if is_bare and (
+            holds_decisions(answer) or (yield from requests.has_had_other_than(pause.id))
+        ):
             refuse_unaddressed(pause.id)
         verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, read(answer)))
     if verdict is None:
@@ -213,11 +218,16 @@ def _typed(keys: Keys, edits: Mapping[str, Any]) -> dict[str, Any]:
     typed = dict(edits)
     for key, value in edits.items():
         try:
-            converted = TypeAdapter(keys.hints[key]).validate_python(value)
+            adapter = TypeAdapter(keys.hints[key])
+            converted = adapter.validate_python(value)
         except PydanticUserError:  # a type that Pydantic cannot check
             continue
         except ValidationError as error:
             refuse(f"The edited {key!r} does not fit the state: {'; '.join(problems_of(error))}")
+        with suppress(PydanticUserError):  # a type that JSON has no schema for
+            spellings = (adapter.json_schema(by_alias=by_alias) for by_alias in (True, False))
+            if dropped := min((undeclared_in(value, schema) for schema in spellings), key=len):
+                refuse(f"The edited {key!r} does not fit the state: {'; '.join(dropped)}")
         is_int_for_float = isinstance(value, int) and isinstance(converted, float)
         typed[key] = value if is_int_for_float else converted
     return typed

@@ -16,26 +16,24 @@ from agentpatterns._approval.decisions import (
     lets_it_run,
     new_verdict,
     read_decision,
+    refuse,
 )
-from agentpatterns._approval.gate_path import (
-    GatePath,
-    expanded,
-    graphs_along,
-    is_gate_of,
-)
+from agentpatterns._approval.declared_arguments import DeclaredArguments
+from agentpatterns._approval.gate_path import GatePath, expanded, graphs_along, is_gate_of
 from agentpatterns._approval.late_update import changed_since_filing, without_conflicts
 from agentpatterns._approval.pause import check_edit, rejection_in
 from agentpatterns._approval.thread_review import OpenRequest, ThreadReview
 from agentpatterns._base.errors import MisuseError, ThreadBusyError
 from agentpatterns._base.flow import Flow, method
 from agentpatterns._base.outcome import amended
-from agentpatterns._base.stored import BASELINE, ENTRY, GATE_PATH, SET_ASIDE, VERDICT
+from agentpatterns._base.stored import BASELINE, GATE_PATH, SET_ASIDE, VERDICT
 from agentpatterns._base.validation import require_instance
 from agentpatterns._core.limits.visibility import ANNOUNCE_EARLY
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.turns.lease import holding_thread
 from agentpatterns._langgraph.pauses import resuming_strictly
+from agentpatterns._langgraph.tools import tools_of
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,13 @@ class Resolution:
     def check(self) -> Flow[Verdict]:
         """Read the answer, without waiting for the thread."""
         require_instance("request_id", self.request_id, str, "a request's id")
+        require_instance("retry", self.retry, bool, "True or False")
+        require_instance("give_up", self.give_up, bool, "True or False")
         opened = yield from self._opened()
         mine = new_verdict(opened.id, read_decision(self.answer, opened.request["terms"]), self.by)
+        if opened.is_foreign and (edited := mine["decision"].get("edited_action")):
+            _refuse_undeclared(self.review.graph, opened.request["name"], edited["args"])
+            edited["name"] = opened.request["name"]  # LangChain requires it
         if opened.verdict and opened.verdict["decision"] != mine["decision"]:
             raise StaleApprovalError(
                 f"Request {opened.id!r} was decided as {opened.verdict['decision']}, and that "
@@ -114,22 +117,15 @@ class Resolution:
         except UnknownInterruptError:  # a new message has just cancelled it
             raise self._not_open() from None
         except Exception as error:
-            claims = self.review.thread.claims(opened.id)
-            # LangChain's middleware and remote graphs refuse an answer and know of no claim.
-            if is_invalid_resume(error) and ENTRY not in (yield from claims.read()):
-                yield from claims.release(VERDICT, verdict)
+            if is_invalid_resume(error) and opened.is_foreign:  # it knows of no claim
+                yield from self.review.thread.claims(opened.id).release(VERDICT, verdict)
             raise
 
     def _answer_to_batch(self, opened: OpenRequest) -> Flow[dict[str, Any] | None]:
         """None until every call of LangChain's batched pause is decided."""
-        decisions = []
-        for call in (yield from self.review.open_requests(opened.batch)):
-            if call.verdict is None:
-                return None
-            decisions.append(decision := dict(call.verdict["decision"]))
-            if edited := decision.get("edited_action"):
-                decision["edited_action"] = {"name": call.request["name"], **edited}
-        return {"decisions": decisions}
+        calls = yield from self.review.open_requests(opened.batch)
+        decisions = [call.verdict["decision"] for call in calls if call.verdict]
+        return {"decisions": decisions} if len(decisions) == len(calls) else None
 
     def _carry_out(self, opened: OpenRequest, mine: Verdict) -> Flow[Any]:
         review, request = self.review, opened.request
@@ -219,6 +215,14 @@ class Resolution:
             f"Request {self.request_id!r} is already decided, so nothing was changed. If its "
             "action raised or its process died, pass retry=True to run it again."
         )
+
+
+def _refuse_undeclared(graph: Any, name: str, args: dict[str, Any]) -> None:
+    """LangChain's middleware would drop such an argument of an edit, and run the tool."""
+    graphs = [graph, *(below for _, below in graph.get_subgraphs(recurse=True))]
+    tools = [tool for below in graphs for tool in tools_of(below) if tool.name == name]
+    if problems := min((DeclaredArguments(t).problems(args) for t in tools), key=len, default=[]):
+        refuse(f"The edited arguments do not fit the tool: {'; '.join(problems)}")
 
 
 def has_moved(opened: OpenRequest, review: ThreadReview) -> Flow[bool]:

@@ -50,12 +50,14 @@ class OpenRequest:
         pause: The id of the interrupt that the thread waits at for it. None if it was filed, or if
             its action did not finish and the thread has moved on.
         batch: The ids of all the requests of that interrupt, if it is LangChain's batched one.
+        is_foreign: Whether LangChain's middleware or a remote graph asked for it.
     """
 
     entry: Entry
     verdict: Verdict | None
     pause: str | None = None
     batch: tuple[str, ...] = ()
+    is_foreign: bool = False
 
     @property
     def id(self) -> str:
@@ -80,6 +82,7 @@ class ThreadReview:
     """Always at the thread's latest checkpoint, whichever the config names."""
 
     def __init__(self, graph: Any, config: RunnableConfig) -> None:
+        require_instance("config", config, Mapping, '{"configurable": {"thread_id": ...}}')
         saver = saver_with_requests(graph, config)
         given = merge_configs(graph.config, config).get("configurable", {})
         if given.get("thread_id") is None:
@@ -210,7 +213,7 @@ class ThreadReview:
             yield from self.requests.open(entry)
         if entry and (yield from self.requests.close_if_expired(entry["listing"])):
             return None
-        return OpenRequest(entry or asked.entry, verdict, asked.pause, asked.batch)
+        return OpenRequest(entry or asked.entry, verdict, asked.pause, asked.batch, entry is None)
 
 
 def _asked_for(pause: str, payload: Any, latest: LatestCheckpoint) -> Iterator[OpenRequest]:

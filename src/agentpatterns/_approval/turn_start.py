@@ -9,9 +9,10 @@ from langgraph.types import Command
 
 from agentpatterns._approval.decisions import (
     CANCELLED,
-    DECISION_TYPES,
     StaleApprovalError,
     details_of,
+    holds_decisions,
+    is_decision,
     lets_it_run,
     new_verdict,
     refuse_unaddressed,
@@ -35,9 +36,15 @@ def attend_to_requests(invocation: Invocation, config: Any, input: Any, context:
     """Give the input for LangGraph. A turn with no request in it costs no call of the saver."""
     if isinstance(input, Command):
         is_rewind = config["configurable"].get("checkpoint_id")
-        if invocation.is_root and not is_rewind and _may_decide(input.resume):
+        if invocation.is_root and not is_rewind and input.resume is not None:
             review = ThreadReview(invocation.graph, invocation.turn.lending(config))
-            return (yield from _take_decisions(review, input, context))
+            if _may_decide(input.resume):
+                return (yield from _take_decisions(review, input, context))
+            # With no run to resume, even junk can only have been meant for a filed request.
+            if (yield from review.requests.index.read()) and not (
+                yield from review.snapshot()
+            ).tasks:
+                yield from _refuse_bare(review, is_paused=False)
     elif input is not None and (cancelled := (yield from _cancel_paused(invocation, config))):
         details = seed(invocation.graph.channels[DETAILS_KEY], {"approvals": cancelled})
         return {**input, DETAILS_KEY: details}
@@ -72,7 +79,7 @@ def _take_decisions(review: ThreadReview, command: Command[Any], context: Any) -
             yield from _refuse_bare(review, is_paused=bool(pauses))
         return command
     listed = {opened.id: opened for opened in (yield from review.open_requests(list(answers)))}
-    if pauses and not (listed or any(map(_is_decision, answers.values()))):
+    if pauses and not (listed or holds_decisions(answers)):
         return command  # the answer to a plain interrupt, which has UUIDs for keys
     resolutions = []
     for id, answer in answers.items():
@@ -97,16 +104,9 @@ def _refuse_bare(review: ThreadReview, *, is_paused: bool) -> Flow[None]:
 
 
 def _may_decide(resume: object) -> bool:
-    return isinstance(resume, Mapping) and (
-        _is_decision(resume)
-        or any(_is_decision(v) or _OTHER_ID.fullmatch(str(k)) for k, v in resume.items())
-    )
-
-
-def _is_decision(answer: object) -> bool:
-    if not isinstance(answer, Mapping):
-        return False
-    return answer.get("type") in DECISION_TYPES or answer.keys() == {"decisions"}
+    keys = resume if isinstance(resume, Mapping) else ()
+    names_a_request = any(_OTHER_ID.fullmatch(str(key)) for key in keys)
+    return names_a_request or is_decision(resume) or holds_decisions(resume)
 
 
 def _is_id(key: object) -> bool:

@@ -147,7 +147,8 @@ def test_a_call_that_cannot_fit_is_shortened_and_costs_the_next_turn_nothing(tri
     states = talk(chat(small.model, trim, [save], checkpointer=InMemorySaver()), range(3))
     assert ([*map(reply, states)], saved) == (["Noted.", "Done.", "Noted."], [HUGE])
     [call] = small.taken[2][-2].tool_calls
-    assert call["args"]["name"] == "a.txt" and "shortened" in call["args"]["text"]
+    assert call["args"]["name"] == "a.txt"
+    assert "shortened" in call["args"]["text"]
     assert numbers_in(small.taken[-1])[-2:] == [1, 2]
     assert states[-1]["messages"][3].tool_calls[0]["args"]["text"] == HUGE
 
