@@ -221,6 +221,19 @@ def test_a_thread_that_gets_a_new_system_message_with_every_turn_stays_usable(tr
         assert (told[0], told[-1]) == (0, n)
 
 
+@pytest.mark.parametrize("history", [earlier(100), [HumanMessage(HUGE), AIMessage("Noted.")]])
+def test_a_new_process_finds_the_cut_before_a_budget_can_refuse_the_whole(history, monkeypatch):
+    small, saver, config = Small(), InMemorySaver(), thread()
+
+    def shop(tokens):
+        return ap.with_budget(chat(small.model), ap.Budget(tokens=tokens), checkpointer=saver)
+
+    shop(100_000).invoke({"messages": [*history, "Well?"]}, config)
+    monkeypatch.setattr("agentpatterns._core.builder.fitting._cut_threads", {})
+    small.refusals = 0
+    assert (reply(shop(2 * WINDOW).invoke(user("And?"), config)), small.refusals) == ("Noted.", 0)
+
+
 def test_a_refused_request_counts_in_a_budget_but_not_in_max_model_calls():
     small = Small()
     budgeted = ap.with_budget(chat(small.model, max_model_calls=1), ap.Budget(model_calls=5))

@@ -15,6 +15,7 @@ from agentpatterns._base.scope import current_config
 from agentpatterns._base.stored import CUTS_NAMESPACE
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.messages.cuts import Cut, Material
+from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import too_long
 from agentpatterns._core.models.transient import is_overflow
 from agentpatterns._core.models.trimming import Compact, TrimHistory, summarized
@@ -22,8 +23,12 @@ from agentpatterns._core.turns.attempts import digest
 from agentpatterns._langgraph.records import Pages, Thread
 from agentpatterns._langgraph.tasks import node_path
 
-# The threads in which this process has met a cut, and how long each was then. Others are spared the
-# read. One that is missing here finds its cut once the request proves too long.
+# A long conversation always looks for its cut. Sent whole, it could be refused by a budget or a
+# rate limit, on every turn, before the provider said that it was too long.
+_LONG_MESSAGES, _LONG_CHARS = 100, 8_000
+
+# A short one is spared the read, unless this process has met a cut in it. These are those threads,
+# and how long each was then. One that is missing finds its cut once the request proves too long.
 _cut_threads: dict[str, int] = {}
 _MOST_THREADS = 10_000
 _lock = threading.Lock()
@@ -113,6 +118,9 @@ class _Memory:
         return Pages(thread, CUTS_NAMESPACE + self._name) if thread else None
 
     def expects_a_cut(self) -> bool:
+        history = self._material.history
+        if len(history) > _LONG_MESSAGES or sum(len(text_of(m)) for m in history) > _LONG_CHARS:
+            return True
         if not (self._records or _cut_threads):
             return False
         length = _cut_threads.get(self._name, math.inf)
