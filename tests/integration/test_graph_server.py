@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from langgraph.pregel.remote import RemoteException, RemoteGraph
@@ -15,7 +16,7 @@ from tests.contract.factories import WORK
 from tests.integration.servers import PATIENCE, GraphServer
 from tests.patterns.remote.test_remote import *  # noqa: F403
 from tests.patterns.remote.test_remote import wrapped
-from tests.support import reply, user
+from tests.support import reply, thread, user
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +84,16 @@ def test_a_run_that_is_cancelled_on_the_server_raises_and_shows_no_draft(client,
         pool.submit(cancel)
         with pytest.raises(RemoteException):
             run(slow.step, user("Refund me"))
+
+
+def test_two_first_runs_at_once_do_not_share_a_named_thread(remote, slow, saver):
+    named = remote("slow").with_config(configurable={"thread_id": slow.thread_id})
+    named.sync_client.runs.list = lambda thread_id: []  # as if each had looked before the other ran
+    graph = wrapped(named, checkpointer=saver)
+    first = graph.stream(user("Ann"), thread(), stream_mode="custom", subgraphs=True)
+    next(first)
+    with closing(first), pytest.raises(ap.MisuseError, match="names its thread"):
+        graph.invoke(user("Bob"), thread())
 
 
 def test_a_timeout_cancels_the_run_on_the_server(slow, run):

@@ -1,5 +1,6 @@
 """A wrapped `RemoteGraph`. tests/integration runs these again against a real server."""
 
+import contextvars
 import uuid
 
 import pytest
@@ -155,6 +156,21 @@ def test_a_named_thread_serves_one_conversation_and_no_map(remote, run, saver):
         assert run(graph, user("Ann"), first)["outcome"]["remote_thread_id"] == name
     with pytest.raises(ap.MisuseError, match="names its thread"):
         run(graph, user("Bob"), thread())
+
+
+def test_a_first_run_that_another_conversation_overtook_gives_nothing_of_it(remote, saver):
+    named = remote("agent").with_config(configurable={"thread_id": str(uuid.uuid4())})
+    graph, server = wrapped(named, checkpointer=saver), named.sync_client.runs
+    listing = server.list
+
+    def overtaken(thread_id):
+        server.list = listing
+        contextvars.Context().run(graph.invoke, user("Ann"), thread())
+        return []
+
+    server.list = overtaken
+    with pytest.raises(ap.MisuseError, match="names its thread"):
+        graph.invoke(user("Bob"), thread())
 
 
 def test_what_would_lose_or_double_the_output_is_refused_when_built(remote):

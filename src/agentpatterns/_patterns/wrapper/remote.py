@@ -17,7 +17,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel.remote import RemoteException, RemoteGraph
 from langgraph.types import Command, Interrupt
-from langgraph_sdk.errors import NotFoundError
+from langgraph_sdk.errors import ConflictError, NotFoundError
 
 from agentpatterns._approval.decisions import InvalidDecisionError
 from agentpatterns._base.errors import MisuseError
@@ -54,9 +54,8 @@ def call_remote(graph: Any, translation: Translation, ctx: NodeContext) -> Flow[
     else:
         named = named_thread(graph)
         thread_id = named or str(uuid.uuid4())
-        claim = (yield from _claim(graph, named)) if named else {}
         input = yield from translation.input(graph, ctx.keys, ctx.state)
-        run = yield from run_remotely(graph, input, thread_id, **claim)
+        run = yield from (_run_on_named if named else run_remotely)(graph, input, thread_id)
     if run.is_paused:
         ctx[PAUSE] = {"thread_id": thread_id, "interrupts": run.interrupts}
         return ctx.node
@@ -73,20 +72,41 @@ def named_thread(graph: RemoteGraph) -> str | None:
     return str(named) if named else None
 
 
-def _claim(graph: RemoteGraph, thread_id: str) -> Flow[dict[str, Any]]:
-    """Refuse to share a named thread, and give the options that mark it as this conversation's."""
-    around = (Invocation.of(level.config) for level in enclosing_levels())
-    is_shared = any(pattern and pattern.spec.kind == "map_reduce" for pattern in around)
+def _run_on_named(graph: RemoteGraph, input: Any, thread_id: str) -> Flow[RemoteRun]:
+    """Mark the run as this conversation's, and refuse to share the thread with another."""
     own = str(current_config()["configurable"].get("thread_id", ""))
+    options: dict[str, Any] = {"metadata": {_OWNER: own}}
+    if (yield from _is_claimed(graph, thread_id, own)) or not own:
+        return (yield from run_remotely(graph, input, thread_id, **options))
+    # Another conversation's first run may be under way, or may have ended just now.
+    try:
+        run = yield from run_remotely(
+            graph, input, thread_id, **options, multitask_strategy="reject"
+        )
+    except ConflictError as error:
+        raise _shared(graph) from error
+    yield from _is_claimed(graph, thread_id, own)
+    return run
+
+
+def _is_claimed(graph: RemoteGraph, thread_id: str, own: str) -> Flow[bool]:
+    """Whether this conversation has run on the thread. It raises if another has, or a map would."""
+    around = (Invocation.of(level.config) for level in enclosing_levels())
+    is_in_map = any(pattern and pattern.spec.kind == "map_reduce" for pattern in around)
+    owners = set()
     with suppress(NotFoundError):
         runs = yield from ask_about_runs(graph, "list", thread_id)
-        is_shared |= any((run.get("metadata") or {}).get(_OWNER, own) != own for run in runs)
-    if is_shared:
-        raise MisuseError(
-            f"{graph.name!r} names its thread on the server, so this conversation or item would "
-            "see another's state. Take thread_id out of the RemoteGraph's config."
-        )
-    return {"metadata": {_OWNER: own}}
+        owners = {(run.get("metadata") or {}).get(_OWNER) for run in runs}
+    if is_in_map or owners - {own, None}:
+        raise _shared(graph)
+    return own in owners
+
+
+def _shared(graph: RemoteGraph) -> MisuseError:
+    return MisuseError(
+        f"{graph.name!r} names its thread on the server, so this conversation or item would "
+        "see another's state. Take thread_id out of the RemoteGraph's config."
+    )
 
 
 def _resume(graph: Any, thread_id: str, interrupts: dict[str, Any]) -> Flow[RemoteRun]:
