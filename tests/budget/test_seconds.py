@@ -26,6 +26,7 @@ from agentpatterns import (
     with_budget,
     with_recovery,
 )
+from agentpatterns._budget.ledger import allowance_namespace
 from agentpatterns._core.steps.partial_output import GraphRun
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget.helpers import SOON, asks, assert_valid_for_a_provider, chatty, look
@@ -190,3 +191,20 @@ def test_a_thread_whose_time_is_spent_starts_nothing(run, blocker):
     run(with_budget(blocker.step, budget, **options), user("hi"), config)
     state = run(with_budget(started.append, budget, **options), user("hi"), config)
     assert (state["outcome"]["reason"], started) == ("seconds", [])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_run_stops_when_one_that_overlaps_it_has_used_the_time(run, monkeypatch, is_nested):
+    monkeypatch.setattr("agentpatterns._budget.allowance._BEAT", 0.02)
+    budget, may_end = Budget(seconds=600, per=lambda state: "asha"), threading.Event()
+    options = {"name": "support", "store": (store := InMemoryStore())}
+
+    def slow(state):
+        other = {"spent": {"seconds": 600}, "is_finished": True}
+        store.put(allowance_namespace("support", "key", "asha"), "other run", other)
+        may_end.wait(20)
+
+    step = make_pipeline({"a": slow}) if is_nested else slow
+    ended = run(with_budget(step, budget, **options), user("hi"))["outcome"]
+    may_end.set()
+    assert (ended["status"], ended["reason"]) == ("exhausted", "seconds")

@@ -18,6 +18,7 @@ from agentpatterns._base.heart import Heart
 from agentpatterns._budget.amounts import COUNTED, Amounts, at_most, lacking, less, only, total
 from agentpatterns._budget.calls import Call
 from agentpatterns._budget.ledger import Entry, Namespace, Reading, Storage, read_ledger
+from agentpatterns._core.limits.deadline import Deadline
 
 logger = logging.getLogger("agentpatterns")
 
@@ -26,7 +27,7 @@ Patience: TypeAlias = Literal["any call", "other runs", "nobody"]
 """Whose replies a call can wait for without the risk that they are waiting for it."""
 
 # All in seconds.
-_BEAT = 2  # between renewals of a slow model call's claim
+_BEAT = 2  # between renewals of a slow model call's claim, and between entries of a run's time
 _COUNTS_AS_SPENT = 10  # a claim this old may be a dead process's, so nobody waits for it
 _HANGS = 600  # a call this old is renewed no longer
 
@@ -76,6 +77,22 @@ class Allowance:
             stop()
             self._queue({self._renewal: None} if self._renewal else {})
 
+    def sharing_time(self, limit: float, deadline: Deadline, work: Flow[T]) -> Flow[T]:
+        """Run `work` only until all runs together have used `limit` seconds."""
+
+        def look() -> Flow[None]:
+            self.enter(None, {}, {})
+            with suppress(Exception):  # the entry is kept for the next write
+                yield from self.write()
+                if (yield from self.read()).spent["seconds"] >= limit:
+                    deadline.at = min(deadline.at, time.monotonic())
+
+        stop = yield from _heart.start(look)
+        try:
+            return (yield from work)
+        finally:
+            stop()
+
     def read(self) -> Flow[Reading]:
         return read_ledger(self._storage, self._namespace)
 
@@ -92,8 +109,9 @@ class Allowance:
         """Put what a call spent in the place of its claim, at the next write."""
         # A summary may have taken its first entry, so an abandoned call's bill needs a new one.
         key = call.claim if call and self._claims.pop(call.claim, None) else uuid.uuid4().hex
-        before, self._seconds_entered = self._seconds_entered, self.seconds()
-        spent = {**spent, "seconds": self._seconds_entered - before}
+        with self._lock:
+            before, self._seconds_entered = self._seconds_entered, self.seconds()
+            spent = {**spent, "seconds": self._seconds_entered - before}
         self._queue({key: Entry(spent=spent, is_finished=True, growth=growth)})
 
     def write(self, claim: dict[str, Entry] | None = None) -> Flow[None]:

@@ -138,6 +138,8 @@ def _spend(ctx: NodeContext, terms: Terms) -> Flow[Next]:
     if meter.ends_at is not None:
         deadline = Deadline(meter.ends_at, meter.stop_flag, "seconds")
         work = within(deadline, work, grace=_SECONDS_TO_END_IN_ORDER)
+        if meter.allowance:
+            work = meter.allowance.sharing_time(meter.limits["seconds"], deadline, work)
     try:
         with (
             ASK_BUDGET.set(watcher.admission.require_a_model_call),

@@ -24,6 +24,7 @@ from agentpatterns._langgraph.tasks import checkpointer_of
 T = TypeVar("T")
 
 _NEAREST: "ScopeKey[Deadline | None]" = ScopeKey(None)
+_SECONDS_BETWEEN_LOOKS = 0.5  # at a deadline, which runs that share an allowance bring forward
 _SECONDS_TO_CANCEL = 0.1  # for the `finally` blocks of cancelled work
 
 _cut_off_by: ContextVar["Deadline | None"] = ContextVar("cut_off_by", default=None)
@@ -106,7 +107,7 @@ def _run(deadline: Deadline, effect: Effect) -> Any:
     future = deadline.threads.submit(_context_for(deadline).run, effect.run)
     try:
         while not future.done() and deadline.remaining:
-            wait([future], deadline.remaining)
+            wait([future], min(deadline.remaining, _SECONDS_BETWEEN_LOOKS))
     except KeyboardInterrupt:
         deadline.expire()  # or the work would go on spending in the background
         raise
@@ -124,7 +125,7 @@ async def _arun(deadline: Deadline, effect: Effect) -> Any:
     task.add_done_callback(lambda done: done.cancelled() or done.exception())  # never "unretrieved"
     try:
         while not task.done() and deadline.remaining:
-            await asyncio.wait([task], timeout=deadline.remaining)
+            await asyncio.wait([task], timeout=min(deadline.remaining, _SECONDS_BETWEEN_LOOKS))
         if not deadline.remaining:
             raise deadline.expire()
         return task.result()
