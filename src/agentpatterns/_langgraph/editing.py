@@ -14,6 +14,7 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method
 from agentpatterns._base.stored import PROGRESS_CHANNEL
+from agentpatterns._langgraph.graphs import is_reserved_node_name
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of, task_namespace
@@ -104,7 +105,9 @@ def _has_progress(saver: Any, state: StateSnapshot, task: PregelTask) -> Flow[bo
         namespace = f"{where['checkpoint_ns']}|{task.name}:{task.id}".removeprefix("|")
         inside = {"configurable": {"thread_id": where["thread_id"], "checkpoint_ns": namespace}}
         return (yield from method(saver, "get_tuple", inside)) is not None
-    if (inner.metadata or {}).get("step", 0) > 0 or len(inner.next) < len(inner.tasks):
+    saved = yield from method(saver, "get_tuple", inner.config)
+    seen = saved.checkpoint["versions_seen"] if saved else ()
+    if not all(map(is_reserved_node_name, seen)) or len(inner.next) < len(inner.tasks):
         return True
     for below in inner.tasks:
         if (yield from _has_progress(saver, inner, below)):

@@ -5,7 +5,7 @@ checkpoints name that one in place of those messages, and a read puts them back.
 paused or cut short, the checkpoint that is named is its graph's latest, so nothing older is needed.
 
 Saver calls that no resume depends on are left out too: the read of a namespace that must be empty,
-the checkpoint of the input, and the writes that the next checkpoint repeats.
+and the first or last writes of a run, which the next checkpoint repeats at once.
 """
 
 import operator
@@ -33,7 +33,6 @@ from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import INHERITED
-from agentpatterns._langgraph.graphs import overwritten
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import InterceptedSaver
 from agentpatterns._langgraph.tasks import may_be_resumed, task_namespace
@@ -81,22 +80,22 @@ class _Parent:
         )
 
 
+def _replayed(channels: Mapping[str, object]) -> set[str]:
+    """The keys that are rebuilt from their writes, so that none of those can be left out."""
+    return {key for key, channel in channels.items() if isinstance(channel, DeltaChannel)}
+
+
 class NestedRun:
     """One run of a pattern that is a node or a step, and that starts afresh at every turn."""
 
-    def __init__(self, caller: Any, channels: Mapping[str, object], input: Any) -> None:
+    def __init__(self, caller: Any, channels: Mapping[str, object]) -> None:
         loop = next(loops_around(caller))
         self.parent = _Parent.of(loop)
         self._task = caller["configurable"][_TASK_ID]
-        self._replayed = {key for key, kind in channels.items() if isinstance(kind, DeltaChannel)}
+        self._replayed = _replayed(channels)
         self._opened: set[str] = vars(loop).setdefault(_OPENED, set())
         is_loaded = loop.checkpoint["id"] == loop.checkpoint_id_saved
         self._is_new_task = not (is_loaded or may_be_resumed(caller))
-        # A `DeltaChannel` is rebuilt from its writes, unless they replace its value.
-        self._needs_input = not isinstance(input, dict) or not all(
-            overwritten(input[key])[0] for key in self._replayed & input.keys()
-        )
-        self.skips_input = False
 
     @staticmethod
     def making(config: RunnableConfig) -> "NestedRun | None":
@@ -110,13 +109,8 @@ class NestedRun:
         self._opened.add(namespace)
         return is_first
 
-    def starts_empty(self) -> None:
-        self.skips_input = not self._needs_input
-
-    def can_spare(self, writes: Sequence[tuple[str, Any]], task_path: str) -> bool:
-        """Whether they are the first step's or the last's, which a checkpoint follows at once."""
-        if task_path.endswith(f", {START}"):
-            return self.skips_input
+    def can_spare(self, writes: Sequence[tuple[str, Any]]) -> bool:
+        """Whether they are the last step's, which a checkpoint follows at once."""
         ends = any(key == "outcome" and value for key, value in writes)
         return ends and self._replayed.isdisjoint(key for key, _ in writes)
 
@@ -143,9 +137,16 @@ class NestingSaver(InterceptedSaver):
     def __init__(self, saver: Any, root_channel: Any = None) -> None:
         super().__init__(saver, (), lambda call, _: call)
         self._root_channel = root_channel
+        self._replayed_at_root: set[str] | None = None
+
+    def spare_start(self, root_channels: Mapping[str, object]) -> None:
+        """Leave out the writes of the root's `START`, which the checkpoint of the input has."""
+        self._replayed_at_root = _replayed(root_channels)
 
     def with_allowlist(self, allowlist: Any) -> "NestingSaver":
-        return NestingSaver(self._saver.with_allowlist(allowlist), self._root_channel)
+        twin = NestingSaver(self._saver.with_allowlist(allowlist), self._root_channel)
+        twin._replayed_at_root = self._replayed_at_root
+        return twin
 
     def get_tuple(self, config: RunnableConfig) -> Any:
         return run_sync(self._get_tuple(config))
@@ -186,20 +187,14 @@ class NestingSaver(InterceptedSaver):
     def _put(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: Any, versions: Any
     ) -> Flow[Any]:
-        if run := NestedRun.making(config):
-            if run.skips_input and metadata["step"] == -1:
-                return config
-            if run.skips_input and metadata["step"] == 0:  # so this is the first to be saved
-                config = {**config, "configurable": {**config["configurable"]}}
-                config["configurable"].pop("checkpoint_id", None)
-                versions = checkpoint["channel_versions"]
-            if "messages" in (values := checkpoint["channel_values"]):
-                values = {**values, "messages": run.shortened(values["messages"])}
-                checkpoint = {**checkpoint, "channel_values": values}
+        values = checkpoint["channel_values"]
+        if "messages" in values and (run := NestedRun.making(config)):
+            values = {**values, "messages": run.shortened(values["messages"])}
+            checkpoint = {**checkpoint, "channel_values": values}
         return (yield from method(self._saver, "put", config, checkpoint, metadata, versions))
 
     def _put_writes(self, config: Any, writes: Any, task_id: str, task_path: str) -> Flow[None]:
-        if (run := NestedRun.making(config)) and run.can_spare(writes, task_path):
+        if self._can_spare(config, writes, task_path):
             return
         write = partial(self._saver.put_writes, config, writes, task_id)
         awrite = partial(self._saver.aput_writes, config, writes, task_id)
@@ -207,6 +202,13 @@ class NestingSaver(InterceptedSaver):
             lambda: write(task_path) if task_path and self._takes_path else write(),
             lambda: awrite(task_path) if task_path and self._atakes_path else awrite(),
         )
+
+    def _can_spare(self, config: Any, writes: Any, task_path: str) -> bool:
+        if run := NestedRun.making(config):
+            return run.can_spare(writes)
+        is_start = task_path.endswith(f", {START}") and not task_namespace(config)
+        replayed = self._replayed_at_root
+        return is_start and replayed is not None and replayed.isdisjoint(k for k, _ in writes)
 
     @cached_property
     def _takes_path(self) -> bool:
@@ -221,8 +223,6 @@ class NestingSaver(InterceptedSaver):
         is_empty = run and run.is_first_in(task_namespace(config))
         if not is_empty and (saved := (yield from method(self._saver, "get_tuple", config))):
             return (yield from self._whole(saved, config, {}))
-        if run:
-            run.starts_empty()
         return None
 
     def _history(self, config: RunnableConfig, channels: Any) -> Flow[Any]:

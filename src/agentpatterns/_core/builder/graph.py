@@ -25,9 +25,10 @@ from agentpatterns._core.steps.spec import PatternSpec
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.drawing import Drawing, drawing_of
 from agentpatterns._langgraph.editing import update_in_place
-from agentpatterns._langgraph.graphs import with_channel
+from agentpatterns._langgraph.graphs import saver_of, with_channel
 from agentpatterns._langgraph.nested_storage import ReadsWholeMessages
 from agentpatterns._langgraph.runs import is_read_through_a_queue, tells_of_pause
+from agentpatterns._langgraph.shortcuts import entering, take_shortcuts, without_start
 from agentpatterns._langgraph.tasks import calling_node, effective_config
 
 Context = TypeVar("Context", bound=Any, default=Any)
@@ -57,8 +58,8 @@ class PatternGraph(ReadsWholeMessages):
         invocation = Invocation(self, self.builder.spec, config, input)
         outlet = _Outlet(invocation, config)
         try:
-            input = run_sync(invocation.begin(_prepared(invocation, input), kwargs.get("context")))
-            chunks: Any = super().stream(input, invocation.own_config(input), **kwargs)
+            input = run_sync(_begun(invocation, input, kwargs))
+            chunks: Any = super().stream(input, invocation.own_config(), **kwargs)
             with closing(chunks):
                 for chunk in filter(outlet.lets_out, chunks):
                     with outlet:
@@ -78,10 +79,8 @@ class PatternGraph(ReadsWholeMessages):
         invocation = Invocation(self, self.builder.spec, config, input)
         outlet = _Outlet(invocation, config)
         try:
-            input = await run_async(
-                invocation.begin(_prepared(invocation, input), kwargs.get("context"))
-            )
-            chunks: Any = super().astream(input, invocation.own_config(input), **kwargs)
+            input = await run_async(_begun(invocation, input, kwargs))
+            chunks: Any = super().astream(input, invocation.own_config(), **kwargs)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     if outlet.lets_out(chunk):
@@ -124,9 +123,15 @@ class PatternGraph(ReadsWholeMessages):
     def _invocation(
         self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
     ) -> Flow[Any]:
-        receiver = receiver_of(self.builder.spec, effective_config(self.config, config), input)
+        caller: Any = effective_config(self.config, config)
+        receiver = receiver_of(self.builder.spec, caller, input)
         journal = JournalTap()
         graph = self if receiver is None else with_channel(self, JOURNAL, journal)
+        has_history = self.checkpointer is True or (
+            calling_node(caller) is None and saver_of(self, caller)
+        )
+        if not (has_history or self.interrupt_before_nodes or kwargs.get("interrupt_before")):
+            graph = without_start(graph)
         output = yield from perform(
             partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),
             partial(CompiledStateGraph.ainvoke, graph, input, config, **kwargs),
@@ -192,16 +197,19 @@ class PatternStateGraph(StateGraph[Any, Any, Any, Any]):
         graph.channels[START] = EphemeralValue(public)
         graph.stream_channels = graph.output_channels
         graph.__class__ = PatternGraph
+        take_shortcuts(graph)
         return graph
 
 
-def _prepared(invocation: Invocation, input: Any) -> Any:
+def _begun(invocation: Invocation, input: Any, kwargs: dict[str, Any]) -> Flow[Any]:
+    """Start the run, and give the input for LangGraph."""
     if isinstance(input, Command) and input == Command():  # LangGraph would fail obscurely
         raise InvalidInputError(
             "The Command is empty, and None is no answer to a pause. Pass one as resume=."
         )
     is_resume = input is None or isinstance(input, Command)
-    return input if is_resume else invocation.first_writes(input)
+    writes = input if is_resume else invocation.first_writes(input)
+    return entering(invocation.graph, (yield from invocation.begin(writes, kwargs.get("context"))))
 
 
 def _is_streamed_as_node(config: RunnableConfig | None, kwargs: dict[str, Any]) -> bool:

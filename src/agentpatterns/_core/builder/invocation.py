@@ -33,7 +33,6 @@ from agentpatterns._langgraph.graphs import (
     DefaultLimit,
     overwrite,
     overwritten,
-    saver_of,
 )
 from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
 from agentpatterns._langgraph.tasks import calling_node, effective_config, task_namespace
@@ -113,8 +112,7 @@ class Invocation(ExitStack):
         if self._enclosing:
             self.turn, self.watcher = self._enclosing.turn, self._enclosing.watcher
         elif self.is_root:
-            saver = saver_of(self.graph, cast(RunnableConfig, self._caller))
-            self.turn = TurnOfPattern(saver, self._caller, has_messages=converses)
+            self.turn = TurnOfPattern(self.graph, self._caller, has_messages=converses)
             missing = yield from self.turn.begin(self.graph, self._caller, is_resumed=is_resumed)
         else:
             self.turn = turn = yield from TurnBelowRoot.of(self._caller)
@@ -158,13 +156,13 @@ class Invocation(ExitStack):
         elif error:
             yield from self.turn.note_error(task_namespace(self._caller), error)
 
-    def own_config(self, input: Any) -> RunnableConfig:
+    def own_config(self) -> RunnableConfig:
         """The caller's config with the limits that the pattern's own supersteps need."""
         config = self._given.copy()
         scope = _INVOCATION.setting(self, self._caller)
         scope = READ_ENCLOSING.setting(self._read_enclosing, {"configurable": scope})
         if self.turn.saver and not self.is_root:
-            scope = NESTED_RUN.setting(self._nested_run(input), {"configurable": scope})
+            scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
         if not self._enclosing:
             scope = self.turn.setting({"configurable": scope})
             watching = merge_configs(self._given, {"callbacks": [self.watcher]})
@@ -177,11 +175,11 @@ class Invocation(ExitStack):
         # One that remembers must have the same namespace at every turn.
         return config if self.remembers else numbered_by_call(config, self._caller)
 
-    def _nested_run(self, input: Any) -> NestedRun | None:
+    def _nested_run(self) -> NestedRun | None:
         """None for a pattern that must store everything: a function may change what it passes."""
         if self._receiver is None or self._receiver.is_function or self.remembers:
             return None
-        return NestedRun(self._caller, self.graph.channels, input)
+        return NestedRun(self._caller, self.graph.channels)
 
     def _read_enclosing(self, key: str, default: Any) -> Any:
         if self._receiver is None:

@@ -20,15 +20,18 @@ from agentpatterns._core.turns.finished_work import marked
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
-from agentpatterns._langgraph.runs import RootRun, committed_messages
+from agentpatterns._langgraph.graphs import saver_of
+from agentpatterns._langgraph.runs import RootRun, committed_messages, is_on_graph_server
 from agentpatterns._langgraph.tasks import checkpointer_of
 
 
 class TurnOfPattern(Turn):
     """The turn of a run whose outermost graph is a pattern."""
 
-    def __init__(self, saver: Any, config: Mapping[str, Any], *, has_messages: bool) -> None:
-        super().__init__(saver, config, has_messages=has_messages)
+    def __init__(self, graph: Any, config: Any, *, has_messages: bool) -> None:
+        super().__init__(saver_of(graph, config), config, has_messages=has_messages)
+        if self.saver and not is_on_graph_server(config):  # Studio shows the input from its writes
+            self.saver.spare_start(graph.channels)
         self._shown = SHOWN_WORDS.get(config)
         self._lock = threading.Lock()
         self._owns_lease = self._is_finished = False

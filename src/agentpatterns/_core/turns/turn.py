@@ -55,7 +55,7 @@ class Turn(ABC):
 
     def __init__(self, saver: Any, config: Mapping[str, Any], *, has_messages: bool) -> None:
         self.lease: Lease | None = None
-        self.saver: InterceptedSaver | None = None
+        self.saver: NestingSaver | None = None
         self.thread: Thread | None = None
         self._work: WorkLog | None = None
         if saver:
