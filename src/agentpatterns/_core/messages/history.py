@@ -63,9 +63,10 @@ def prepare_history(
     names = DistinctNames()
     request: list[BaseMessage] = []
     for message in dialogue:
-        if isinstance(message, HumanMessage) and request and not isinstance(request[-1], AIMessage):
+        kinds = type(message).__mro__  # `isinstance` is slow on messages
+        if HumanMessage in kinds and request and not isinstance(request[-1], AIMessage):
             request.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
-        if message.name and not isinstance(message, ToolMessage):
+        if ToolMessage not in kinds and message.name:
             message = with_valid_name(message, names.__getitem__)
         request.append(message)
     if not request or isinstance(request[0], AIMessage):
@@ -75,17 +76,15 @@ def prepare_history(
     return [*_system_message(history, system), *request]
 
 
-def _plain_dialogue(history: Sequence[BaseMessage], *, tools_bound: bool) -> Iterator[BaseMessage]:
+def _plain_dialogue(history: Sequence[Any], *, tools_bound: bool) -> Iterator[BaseMessage]:
     """What `_dialogue` gives, for a history that `is_plain`."""
     for position, message in enumerate(history, 1):
-        if tools_bound:
-            if message.type != "system":
-                yield message
-        elif isinstance(message, AIMessage) and (calls := message.tool_calls):
-            found: Any = history[position : position + len(calls)]
+        kind = type(message)
+        if kind is AIMessage and not tools_bound and (calls := message.tool_calls):
+            found = history[position : position + len(calls)]
             yield calls_as_text(message, message.content, calls)
             yield results_as_text(found, [call["name"] for call in calls])
-        elif message.type in ("human", "ai"):
+        elif kind is not SystemMessage and (tools_bound or kind is not ToolMessage):
             yield message
 
 
@@ -133,7 +132,7 @@ def _results(
 
 def _system_message(history: Sequence[BaseMessage], system: str | None) -> list[BaseMessage]:
     """The caller's instructions and the history's, each once, as one message or none."""
-    found = [SystemMessage(system or ""), *(m for m in history if isinstance(m, SystemMessage))]
+    found = [SystemMessage(system or ""), *[m for m in history if SystemMessage in type(m).__mro__]]
     distinct = list({str(m.content): m for m in found if not is_blank(m)}.values())
     if len(distinct) > 1:
         return [SystemMessage(join_contents([message.content for message in distinct], "\n\n"))]

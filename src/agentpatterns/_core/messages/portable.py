@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from json.encoder import encode_basestring
 from typing import Any
 
 from langchain_core.messages import (
@@ -21,6 +22,7 @@ from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.messages.reading import (
     Block,
     Content,
+    MessageT,
     author_of,
     blocks_of,
     is_media,
@@ -41,6 +43,7 @@ _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
     "system": SystemMessage,
 }
+_FROM_USER = HumanMessage("")
 _quoted = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 # Where clients keep reasoning, and their own copies of calls.
 PROVIDER_KWARGS = frozenset(
@@ -107,19 +110,34 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) 
 
 def calls_as_text(reply: AIMessage, content: Content, calls: Sequence[Call]) -> AIMessage:
     """`reply` for a model that cannot be sent a call: `content`, and a note of each."""
-    return _with_only(reply, join_contents([content, *map(_call_as_text, calls)], "\n"), [])
+    notes = "\n".join(map(_call_as_text, calls))
+    return _with_only(reply, join_contents([content, notes], "\n") if content else notes, [])
 
 
 def _with_only(reply: AIMessage, content: Content, calls: list[Call]) -> AIMessage:
-    kwargs = {k: v for k, v in reply.additional_kwargs.items() if k not in PROVIDER_KWARGS}
+    if kwargs := reply.additional_kwargs:
+        kwargs = {key: value for key, value in kwargs.items() if key not in PROVIDER_KWARGS}
     update = {
         "content": content,
         "tool_calls": calls,
         "invalid_tool_calls": [],
-        "additional_kwargs": kwargs,
+        "additional_kwargs": kwargs or {},
         "response_metadata": {},  # it tells clients how to read the content that was there
     }
-    return reply.model_copy(update=update)
+    return _copy(reply, update)
+
+
+def _copy(message: MessageT, update: dict[str, Any]) -> MessageT:
+    """`model_copy` in a third of the time, as a request may need one for each old tool record."""
+    copy = object.__new__(type(message))
+    state = {
+        "__dict__": {**vars(message), **update},
+        "__pydantic_fields_set__": {*message.__pydantic_fields_set__, *update},
+        "__pydantic_extra__": {**(message.__pydantic_extra__ or {})},
+        "__pydantic_private__": message.__pydantic_private__,
+    }
+    copy.__setstate__(state)
+    return copy
 
 
 def without_media(reply: AIMessage) -> AIMessage:
@@ -145,14 +163,22 @@ def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> H
 
 def results_as_text(results: Sequence[ToolMessage], tools: Sequence[str | None]) -> HumanMessage:
     """The results of one reply's calls, as one message."""
-    return HumanMessage(join_contents([*map(_told, results, tools)], "\n"), id=results[0].id)
+    told = [*map(_told, results, tools)]
+    content = told[0] if len(told) == 1 else join_contents(told, "\n")
+    update = {
+        "content": content,
+        "id": results[0].id,
+        "additional_kwargs": {},
+        "response_metadata": {},
+    }
+    return _copy(_FROM_USER, update)
 
 
 def _told(result: ToolMessage | FunctionMessage, tool: str | None) -> Content:
     kind = "Error from" if getattr(result, "status", None) == "error" else "Result of"
-    opening = f"[{kind} the tool {_quoted(tool or UNKNOWN_TOOL)}: "
+    opening = f"[{kind} the tool {encode_basestring(tool or UNKNOWN_TOOL)}: "
     if isinstance(result.content, str):
-        return f"{opening}{_quoted(result.content)}]"
+        return f"{opening}{encode_basestring(result.content)}]"
     data = [block for block in blocks_of(result) if text_in(block) is None and not is_media(block)]
     facts = " ".join(_quoted(part) for part in (*(texts_of(result) or [""]), *data))
     return join_contents([f"{opening}{facts}]", [*media_of(result)]], "\n")
@@ -193,4 +219,5 @@ def _well_formed(call: Call) -> Call:
 
 
 def _call_as_text(call: Call) -> str:
-    return f"[Called the tool {_quoted(call['name'] or UNKNOWN_TOOL)} with {_quoted(call['args'])}]"
+    name = encode_basestring(call["name"] or UNKNOWN_TOOL)
+    return f"[Called the tool {name} with {_quoted(call['args'])}]"

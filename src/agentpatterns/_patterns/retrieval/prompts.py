@@ -98,6 +98,8 @@ def answer_request(
 
 def _without_tags(message: BaseMessage) -> BaseMessage:
     """The message, with nothing in it that could pass for a note."""
+    if type(text := message.content) is str and "<" not in text:
+        return message
     message = with_each_text(message, partial(_OWN_TAG.sub, "&lt;"))
     is_whole = isinstance(message.content, str)
     return message if is_whole else with_each_text(message, partial(_TAG_CUT_SHORT.sub, "&lt;"))
