@@ -165,13 +165,8 @@ def results_as_text(results: Sequence[ToolMessage], tools: Sequence[str | None])
     """The results of one reply's calls, as one message."""
     told = [*map(_told, results, tools)]
     content = told[0] if len(told) == 1 else join_contents(told, "\n")
-    update = {
-        "content": content,
-        "id": results[0].id,
-        "additional_kwargs": {},
-        "response_metadata": {},
-    }
-    return _copy(_FROM_USER, update)
+    blank: dict[str, Any] = {"additional_kwargs": {}, "response_metadata": {}}
+    return _copy(_FROM_USER, {**blank, "content": content, "id": results[0].id})
 
 
 def _told(result: ToolMessage | FunctionMessage, tool: str | None) -> Content:

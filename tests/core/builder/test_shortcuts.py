@@ -1,0 +1,49 @@
+"""A pattern leaves out some of LangGraph's work, and still looks like any graph from outside."""
+
+from contextvars import ContextVar
+
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+
+import agentpatterns as ap
+from tests.support import parent, texts, thread, user
+
+
+def greeter(**options):
+    return ap.make_pipeline({"greet": "Hello.", "offer": "Rye?"}, **options)
+
+
+def test_a_nested_pattern_streams_its_input_and_then_each_step(saver):
+    graph = parent(desk=greeter(), checkpointer=saver)
+    chunks = graph.stream(user("Hi"), thread(), stream_mode="values", subgraphs=True)
+    inner = [texts(state) for namespace, state in chunks if namespace]
+    assert inner == [["Hi"], ["Hi", "Hello."], ["Hi", "Hello.", "Rye?"]]
+
+
+def test_a_turn_can_be_played_again_from_the_checkpoint_of_its_input(run, saver):
+    graph, config = greeter(checkpointer=saver), thread()
+    run(graph, user("Hi"), config)
+    *_, first = graph.get_state_history(config)
+    assert (first.next, texts(first.values)) == (("__start__",), [])
+    assert texts(run(graph, None, first.config)) == ["Hi", "Hello.", "Rye?"]
+
+
+def test_a_tracer_sees_each_node(run):
+    tracer = RunCollectorCallbackHandler()
+    run(greeter(), user("Hi"), {"callbacks": [tracer]})
+    [traced] = tracer.traced_runs
+    assert [child.name for child in traced.child_runs] == ["greet", "offer"]
+
+
+def test_a_context_variable_that_a_step_sets_stays_in_the_step():
+    customer = ContextVar("customer", default="nobody")
+
+    def sign_in(state):
+        customer.set("Asha")
+
+    steps = {"sign_in": sign_in, "greet": lambda state: customer.get()}
+    assert texts(ap.make_pipeline(steps).invoke(user("Hi"))) == ["Hi", "nobody"]
+    assert customer.get() == "nobody"
+
+
+def test_a_breakpoint_before_the_first_node_gives_the_input(run):
+    assert texts(run(greeter(), user("Hi"), interrupt_before=["greet"])) == ["Hi"]
