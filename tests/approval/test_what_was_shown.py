@@ -1,6 +1,7 @@
 """A decision runs only the gate or tool that asked for it, with the arguments that were shown."""
 
 from decimal import Decimal
+from enum import Enum
 from functools import partial
 from typing import Annotated
 
@@ -30,10 +31,38 @@ def named(word):
     return act
 
 
+def first_of(words):
+    return lambda state: str(next(iter(words)))
+
+
+class Word(Enum):
+    REFUNDED, CLOSED = "Refunded.", "Closed."
+
+
+def value_of(word):
+    return lambda state: word.value
+
+
+class Refund:
+    value = "Refunded."
+
+    def run(self, state):
+        return self.value
+
+
+class Close(Refund):
+    value = "Closed."
+
+
 ACTIONS = {
     "lambdas": (lambda: lambda state: "Refunded.", lambda: lambda state: "Closed."),
     "closures": (lambda: say("Refunded."), lambda: say("Closed.")),
     "functions of one name": (lambda: named("Refunded."), lambda: named("Closed.")),
+    "tuples": (lambda: first_of(("Refunded.",)), lambda: first_of(("Closed.",))),
+    "sets": (lambda: first_of(frozenset(["Refunded."])), lambda: first_of(frozenset(["Closed."]))),
+    "enums": (lambda: value_of(Word.REFUNDED), lambda: value_of(Word.CLOSED)),
+    "classes": (lambda: value_of(Refund), lambda: value_of(Close)),
+    "inherited methods": (lambda: Refund().run, lambda: Close().run),
     "texts": (lambda: "Refunded.", lambda: "Closed."),
     "partials": (
         lambda: partial(lambda word, state: word, "Refunded."),

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -18,6 +19,7 @@ from agentpatterns._langgraph.tools import tools_of
 
 _NO_NAME = "action"
 _MAX_DEPTH = 12
+_CONSTANTS = (str, bytes, int, float, tuple, frozenset, Enum, type, partial)
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,11 @@ def _traits(value: Any, read: Callable[[CodeType], object], depth: int = 0) -> o
     if depth > _MAX_DEPTH:
         return None
     inner = partial(_traits, read=read, depth=depth + 1)
-    if isinstance(value, tuple):
-        return list(map(inner, value))
+    if isinstance(value, tuple | frozenset):
+        items = list(map(inner, value))
+        return items if isinstance(value, tuple) else sorted(items, key=repr)
+    if isinstance(value, Enum):
+        return inner((type(value), value.name))
     if isinstance(value, CodeType):
         return inner(read(value))
     if isinstance(value, partial):
@@ -100,13 +105,17 @@ def _traits(value: Any, read: Callable[[CodeType], object], depth: int = 0) -> o
         nodes = {name: inner(node.bound) for name, node in value.nodes.items() if name != START}
         return [nodes, [tool.name for tool in tools_of(value)]]
     wrapped = getattr(value, "func", None) or getattr(value, "afunc", None)  # a node, a Runnable
-    return inner(wrapped) if inspect.isroutine(wrapped) else type(value).__qualname__
+    kind = value if isinstance(value, type) else type(value)
+    return inner(wrapped) if inspect.isroutine(wrapped) else kind.__qualname__
 
 
 def _bound_in(function: Any) -> tuple[object, ...]:
-    """Its defaults and what it closes over, but for objects and flags, which change."""
+    """Its defaults, its object's class and what it closes over. Objects and flags would change."""
     values = [*(getattr(function, "__defaults__", None) or ())]
     values += (getattr(function, "__kwdefaults__", None) or {}).values()
+    if inspect.ismethod(function):
+        owner = function.__self__
+        values.append(owner if isinstance(owner, type) else type(owner))
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # a variable that is assigned later
             if not isinstance(cell.cell_contents, bool):
@@ -115,4 +124,4 @@ def _bound_in(function: Any) -> tuple[object, ...]:
 
 
 def _is_constant(value: object) -> bool:
-    return isinstance(value, str | bytes | int | float | partial) or inspect.isroutine(value)
+    return isinstance(value, _CONSTANTS) or inspect.isroutine(value)
