@@ -31,6 +31,9 @@ def test_an_overflow_is_met_with_a_shorter_request(provider, streaming):
     [
         Failure(400, "This model's maximum context length is 4096 tokens."),
         Failure(400, "the request exceeds the available context size, try increasing it"),
+        Failure(400, "This model's maximum prompt length is 4096 but the request has more."),
+        Failure(400, "The input token count (9000) exceeds the maximum number of tokens allowed."),
+        Failure(400, "Please reduce the length of the messages or completion."),
         Failure(413, "Request too large."),
     ],
 )

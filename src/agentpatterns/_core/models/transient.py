@@ -67,8 +67,9 @@ _TRANSIENT_CODES = frozenset(
 _OUT_OF_CREDIT = "insufficient_quota"
 # For the clients and the servers, such as Ollama and vLLM, whose overflow LangChain does not name.
 _OVERFLOW = re.compile(
-    r"(exceed|maximum|longer than)[^.]{0,80}context[ _](length|window|size|limit)"
-    r"|context_length_exceeded|(prompt|input) (is )?too long",
+    r"(exceed|maximum|(longer|greater) than)[^.]{0,80}context[ _](length|window|size|limit)"
+    r"|context_length_exceeded|(prompt|input) (is )?too long|maximum prompt length"
+    r"|input token count[^.]{0,40}(exceeds|only supports)|reduce the length of the messages",
     re.IGNORECASE,
 )
 
