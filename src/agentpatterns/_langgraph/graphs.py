@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any, TypeVar, get_type_hints
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import run_in_executor
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph.channels import BaseChannel
 from langgraph.constants import END, START
 from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
@@ -72,6 +74,14 @@ def is_langchain_agent(graph: object) -> bool:
     """Whether `create_agent` built it, so that it sends its `messages` to a model as they are."""
     metadata = (graph.config or {}).get("metadata", {}) if isinstance(graph, Pregel) else {}
     return bool(metadata.get("ls_integration") in ("langchain_create_agent", "deepagents"))
+
+
+def may_take_a_thread(graph: Any, node: str) -> bool:
+    """Whether an async run gives a node, or one of the graph that it is, to the loop's threads."""
+    action = graph.nodes[node].bound if node in graph.nodes else None
+    if type(action) is CompiledStateGraph:
+        return any(may_take_a_thread(action, below) for below in action.nodes)
+    return getattr(getattr(action, "afunc", None), "func", None) is run_in_executor
 
 
 def graphs_of_root() -> list[Any]:

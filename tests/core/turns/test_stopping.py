@@ -13,7 +13,7 @@ import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import chain
 from tests.core.turns.kit import PLACES, saved
-from tests.support import reply, thread, user
+from tests.support import parent, reply, thread, user
 
 AGENTS = {"own": ap.make_tool_agent_subgraph, "foreign": create_agent}
 
@@ -149,3 +149,22 @@ def test_so_does_it_for_a_foreign_agents_sync_tool_unless_that_has_ended(hangs):
         wait=wait_for_ever,
     )
     assert asyncio.run(main()) == (hangs == "tool")
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("hangs", [True, False])
+def test_a_timeout_says_whether_a_sync_node_of_an_async_run_is_left_running(hangs, is_nested):
+    def mail(state):
+        may_end.wait(20 * hangs)
+
+    async def wait_for_ever(state):
+        await asyncio.Future()
+
+    async def main():
+        state = await ap.with_recovery(graph, timeout=1, on_error="Sorry.").ainvoke(user("Go"))
+        may_end.set()
+        return state["outcome"].get("abandoned", False)
+
+    may_end = threading.Event()
+    graph = chain(mail=parent(mail=mail) if is_nested else mail, wait=wait_for_ever)
+    assert asyncio.run(main()) == hangs

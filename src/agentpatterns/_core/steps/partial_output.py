@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +13,11 @@ from langgraph.pregel import Pregel
 
 from agentpatterns._base.flow import Flow, perform
 from agentpatterns._base.scope import current_config, using
-from agentpatterns._core.limits.deadline import has_deadline
+from agentpatterns._core.limits.deadline import count_as_running, has_deadline
 from agentpatterns._core.limits.stop import Stop, can_be_stopped
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import reduce, reducer_of
-from agentpatterns._langgraph.graphs import DefaultLimit
+from agentpatterns._langgraph.graphs import DefaultLimit, may_take_a_thread
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -51,6 +52,7 @@ class GraphRun:
     _depth: int | None = None
     _uncommitted: list[Mapping[str, Any]] = field(default_factory=list)
     _running_below: dict[str, "GraphRun"] = field(default_factory=dict)
+    _on_threads: dict[str, Future[None] | None] = field(default_factory=dict)
 
     def observe(self, namespace: tuple[str, ...], mode: str, chunk: Any) -> bool:
         """Take a chunk of the stream, and say whether it is the state after a superstep."""
@@ -60,6 +62,8 @@ class GraphRun:
             return False  # from a thread that a deadline abandoned
         if len(namespace) > self._depth:
             self._pass_down(namespace, namespace[self._depth], mode, chunk)
+        elif mode == "tasks":
+            self._count_thread_of(chunk)
         elif mode == "updates":
             updates = (update for node, update in chunk.items() if node in self.graph.nodes)
             parts = (p for u in updates for p in (u if isinstance(u, list) else [u]))
@@ -88,6 +92,13 @@ class GraphRun:
             known = {message.id for message in self.output.get("messages", ())}
             yield [m for m in child.output.get("messages", ()) if m.id not in known]
             yield from child.transcripts_below()
+
+    def _count_thread_of(self, task: Mapping[str, Any]) -> None:
+        """A cancel leaves a sync node running, on a thread that the deadline did not start."""
+        if running := self._on_threads.pop(task["id"], None):
+            running.set_result(None)
+        elif "input" in task and may_take_a_thread(self.graph, task["name"]):
+            self._on_threads[task["id"]] = count_as_running()
 
     def _pass_down(self, namespace: tuple[str, ...], task: str, mode: str, chunk: Any) -> None:
         if task not in self._running_below:
@@ -132,7 +143,8 @@ def run_graph(
                     break
 
     async def aconsume() -> None:
-        chunks: Any = graph.astream(input, current_config(), **options)
+        modes = [*options["stream_mode"], *(["tasks"] if has_deadline() else [])]
+        chunks: Any = graph.astream(input, current_config(), **{**options, "stream_mode": modes})
         async with aclosing(chunks):
             async for part in chunks:
                 if is_last(part):
