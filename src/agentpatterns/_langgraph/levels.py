@@ -102,6 +102,13 @@ class Level:
         """Its public keys, as that node found them."""
         return read_state(self._task, self._loop.stream_keys)
 
+    def channel(self, key: str) -> object:
+        """That of a key which it saves and, unless it is the root, returns. Otherwise None."""
+        is_returned = key in self._loop.output_keys or not self._loop.is_nested
+        return (
+            self._loop.channels.get(key) if is_returned and key not in self.unsaved_keys else None
+        )
+
     @property
     def unsaved_keys(self) -> set[str]:
         """Those that LangGraph keeps out of checkpoints, such as one for a client or a secret."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langchain_core.tracers.log_stream import LogStreamCallbackHandler
 from langgraph.channels import LastValue
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.types import Command
@@ -172,6 +173,14 @@ class RootRun:
     def reduces(self, key: str) -> bool:
         return not isinstance(self._loop.channels[key], LastValue)
 
+    def version(self, key: str) -> object:
+        """It changes whenever the key is written."""
+        return self._loop.checkpoint["channel_versions"].get(key)
+
+    def versions_at_start(self, saver: Any) -> Flow[dict[str, Any]]:
+        saved = yield from storage_call(saver, "get_tuple", self._loop._initial_checkpoint_config)
+        return _versions_in(saved, self.is_resumed) if saved else {}
+
     def channel(self, key: str) -> object:
         return self._loop.channels.get(key)
 
@@ -234,14 +243,20 @@ def is_on_graph_server(config: Mapping[str, Any]) -> bool:
     return {"assistant_id", "graph_id", "run_id"} <= set(config.get("configurable", {}))
 
 
-def committed_messages(graph: Any, saver: Any, config: Mapping[str, Any]) -> Flow[Any]:
-    """The `messages` that a new input is added to, without an unfinished superstep's."""
+def committed_state(graph: Any, saver: Any, config: Mapping[str, Any]) -> Flow[tuple[Any, Any]]:
+    """The values that a new input is added to, without an unfinished superstep's, and versions."""
     settings = config["configurable"]
     where = {**settings, "thread_id": str(settings["thread_id"]), "checkpoint_ns": ""}
     if (saved := (yield from storage_call(saver, "get_tuple", {"configurable": where}))) is None:
-        return []
+        return {}, {}
     at = {"configurable": {**where, **saved.config["configurable"]}}
-    return (yield from storage_call(graph, "get_state", at)).values.get("messages", [])
+    return (yield from storage_call(graph, "get_state", at)).values, _versions_in(saved)
+
+
+def _versions_in(saved: CheckpointTuple, is_resumed: bool = False) -> dict[str, Any]:
+    """The writes beside it that a run applies change their keys too, though they have none."""
+    updated = (key for task, key, _ in saved.pending_writes or () if is_resumed or task == _NO_TASK)
+    return {**saved.checkpoint["channel_versions"], **dict.fromkeys(updated, "updated")}
 
 
 def is_read_through_a_queue(config: Mapping[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
@@ -34,6 +35,14 @@ def running_tool_call(config: Mapping[str, Any] | None = None) -> str | None:
     metadata = (current_config() if config is None else config).get("metadata", {})
     call_id: str | None = metadata.get(_CALL_ID)
     return call_id
+
+
+def is_in_tool_run() -> bool:
+    """Whether the caller is a tool, however that was invoked. Only a handler's `tool_runs` tell."""
+    manager = current_config().get("callbacks")
+    return isinstance(manager, BaseCallbackManager) and any(
+        manager.parent_run_id in getattr(handler, "tool_runs", ()) for handler in manager.handlers
+    )
 
 
 def as_tool_call(call_id: str | None) -> AbstractContextManager[None]:

@@ -58,7 +58,7 @@ def with_recovery(
     A retry starts the step afresh, and a tool that it calls again with equal arguments gets the
     same `idempotency_key()`. To repeat only the model call that failed, use the tool agent's own
     `retry_policy`. A failed attempt's updates are dropped, but the calls that it had finished join
-    the thread when the next turn starts.
+    the thread, with their own updates, when the next turn starts.
 
     A pause, a budget's stop and a mistake in how the graph is wired are not errors here: they pass.
 

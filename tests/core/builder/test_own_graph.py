@@ -172,6 +172,9 @@ BILLED = {"state_schema": Bill}
 PLACES = {
     "tool": lambda ask: ap.make_tool_agent_subgraph(caller("work"), [as_tool(ask)], **BILLED),
     "ToolNode": in_a_tool_node,
+    "tool that a step invokes": lambda ask: ap.make_pipeline(
+        {"a": lambda state: as_tool(ask).invoke({})}, **BILLED
+    ),
     "check": lambda ask: ap.make_retry_loop("Hi.", lambda text, state: ask() and None, **BILLED),
     "when": lambda ask: ap.make_pipeline({"a": ap.Route("Hi.", when=lambda _: ask())}, **BILLED),
     "edge from the start": in_a_condition(START, lambda state: None),

@@ -1,7 +1,7 @@
 """One call of a pattern: where it stands among other graphs, and what it starts from."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
@@ -23,10 +23,10 @@ from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import seed
 from agentpatterns._core.state.replacements import Replacement, with_replacements_made
-from agentpatterns._core.steps.placement import receiver_of
+from agentpatterns._core.steps.placement import reaches_root, receiver_of
 from agentpatterns._core.steps.spec import PatternSpec, Var
 from agentpatterns._core.turns.calls import CallWatcher
-from agentpatterns._core.turns.roots import TurnBelowRoot, TurnOfPattern
+from agentpatterns._core.turns.roots import Missing, TurnBelowRoot, TurnOfPattern
 from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
@@ -108,7 +108,7 @@ class Invocation(ExitStack):
         is_resumed = input is None or isinstance(input, Command)
         data = self.spec.data
         converses = "messages" in self.spec.keys.public and (data is None or data.publishes)
-        missing: list[BaseMessage] = []
+        missing = Missing()
         if self._enclosing:
             self.turn, self.watcher = self._enclosing.turn, self._enclosing.watcher
         elif self.is_root:
@@ -122,16 +122,36 @@ class Invocation(ExitStack):
                 and self._receiver
                 and self._receiver.shares("messages")
             ):
-                missing = turn.missing_from(overwritten(input.get("messages", []))[1])
+                missing = Missing(turn.missing_from(overwritten(input.get("messages", []))[1]))
+            if not is_resumed and self._receiver and not self._receiver.is_function:
+                keys = filter(reaches_root, self.spec.keys.public)
+                missing = missing._replace(updates=turn.take_updates(keys))
         if not self._enclosing:
             self.watcher = CallWatcher(self.turn)
             for hook in ON_START if self.turn.thread else ():
                 input = yield from hook(self, self._caller, input, context)
         if not self.is_root:
             yield from self.turn.note_start(task_namespace(self._caller))
-        return self._with_missing(input, missing) if missing else input
+        input = self._with_updates(input, missing) if missing.updates else input
+        return self._with_missing(input, missing.messages) if missing.messages else input
 
-    def _with_missing(self, writes: dict[str, Any], missing: list[BaseMessage]) -> dict[str, Any]:
+    def _with_updates(self, writes: dict[str, Any], missing: Missing) -> dict[str, Any]:
+        """Make the writes of the tools that finished in a turn that was cut short."""
+        keys, writes = self.spec.keys, dict(writes)
+        for key in missing.updates.keys() & keys.public.keys():
+            given = [(key, writes[key])] if key in writes else []
+            lost = [(key, write) for write in missing.updates[key]]
+            # The root is given the user's newer write, and a nested pattern its parent's value.
+            after = keys.apply(missing.values, [*lost, *given] if self.is_root else [*given, *lost])
+            writes[key] = seed(self.graph.channels[key], after[key])
+            if not self.is_root:
+                journal = overwritten(writes.get(JOURNAL, []))[1]
+                writes[JOURNAL] = overwrite([*journal, *entries_for(lost, keys, ())])
+        return writes
+
+    def _with_missing(
+        self, writes: dict[str, Any], missing: Sequence[BaseMessage]
+    ) -> dict[str, Any]:
         """Put what a turn that was cut short had finished before the user's new message."""
         replaces, given = overwritten(writes.get("messages", []))
         if self.is_root:

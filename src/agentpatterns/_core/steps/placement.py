@@ -6,20 +6,22 @@ state, with changes under the keys that the graph has too. Anywhere else it runs
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from agentpatterns._base.errors import MissingKeyError
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.state.journal import Receiver
+from agentpatterns._core.state.reducers import reducer_of
 from agentpatterns._core.steps.spec import PatternSpec, spec_of
-from agentpatterns._langgraph.levels import innermost_level
+from agentpatterns._langgraph.levels import enclosing_levels, innermost_level
 from agentpatterns._langgraph.tasks import (
     calling_node,
     channels_of_caller,
     task_namespace,
 )
-from agentpatterns._langgraph.tools import running_tool_call
+from agentpatterns._langgraph.tools import is_in_tool_run, running_tool_call
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,30 @@ def receiver_of(spec: PatternSpec, config: Any, input: Any) -> Receiver | None:
     caller = task.step if is_step else level.action
     if (is_step and caller is None) or (not is_step and level.is_choosing_an_edge):
         return None
+    if (is_function := spec_of(caller) is not spec) and is_in_tool_run():
+        return None
     receiver = Receiver(
         node,
         channels_of_caller(config),
         fields_of(input) or {},
         config,
-        is_function=spec_of(caller) is not spec,
+        is_function=is_function,
         only_read=task.only_read if is_step else set(),
     )
     if not (is_step or receiver.is_function):
         _require_keys(spec, receiver)
     return receiver
+
+
+def reaches_root(key: str) -> bool:
+    """Whether this task's write to a key would be handed up, as it is, to the outermost graph."""
+    levels = enclosing_levels()
+    for outer, inner in pairwise(levels):
+        task = _TASK.get(inner.config)
+        if not inner.is_run_of(task.step if task.namespace == outer.namespace else outer.action):
+            return False  # a function, a tool or a wrapper decides what becomes of it
+    *others, own = (level.channel(key) for level in levels)
+    return all([own, *others]) and all(reducer_of(it) == reducer_of(own) for it in others)
 
 
 def _require_keys(spec: PatternSpec, parent: Receiver) -> None:

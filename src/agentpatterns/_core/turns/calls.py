@@ -1,6 +1,6 @@
 """What happens around each call that may have an effect, the library's own and anyone else's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,11 +17,13 @@ from agentpatterns._base.values import fields_of
 from agentpatterns._core.limits.deadline import count_as_running
 from agentpatterns._core.messages.results import safe_result, value_text
 from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.reducers import Write
+from agentpatterns._core.steps.placement import reaches_root
 from agentpatterns._core.turns.idempotency import asked_for, is_own_call, key_of_foreign_call
 from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
-from agentpatterns._langgraph.graphs import overwritten
-from agentpatterns._langgraph.runs import checkpoints_saved, on_graphs_event_loop
+from agentpatterns._langgraph.graphs import overwrite, overwritten
+from agentpatterns._langgraph.runs import RootRun, checkpoints_saved, on_graphs_event_loop
 from agentpatterns._langgraph.tasks import task_namespace
 
 _watching: ContextVar["CallWatcher | None"] = ContextVar("agentpatterns_calls", default=None)
@@ -44,6 +46,20 @@ def finish_call(key: str, result: ToolMessage, **more: Any) -> Flow[None]:
         yield from turn.record_result({"key": key, "result": plain, **more})
 
 
+def updates_to_keep(writes: Iterable[Write]) -> dict[str, Any]:
+    """What `finish_call` takes so that a tool's writes join the thread along with its result.
+
+    Each has the version of its key in the outermost graph. For as long as that stays the same, the
+    write has not arrived there, and neither has a newer one.
+    """
+    kept = [
+        [key, overwrite(value) if replaces else value, RootRun().version(key)]
+        for key, (replaces, value) in ((key, overwritten(write)) for key, write in writes)
+        if key not in ("messages", "structured_response") and reaches_root(key)
+    ]
+    return {"updates": kept} if kept else {}
+
+
 class CallWatcher(BaseCallbackHandler):
     """Refuses the calls of a run that is over, and records those that a foreign agent makes."""
 
@@ -52,6 +68,7 @@ class CallWatcher(BaseCallbackHandler):
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
+        self.tool_runs: set[UUID] = set()  # those that are running
         self._keys: dict[UUID, str] = {}
         self._on_threads: dict[UUID, Future[None]] = {}
 
@@ -77,6 +94,7 @@ class CallWatcher(BaseCallbackHandler):
     def on_tool_start(
         self, tool: Any, text: str, *, run_id: UUID, **details: Any
     ) -> Flow[None] | None:
+        self.tool_runs.add(run_id)
         call_id, turn = details.get("tool_call_id"), self._turn
         if not call_id or is_own_call(call_id):
             return self._check()
@@ -93,13 +111,16 @@ class CallWatcher(BaseCallbackHandler):
         self._note_end(run_id)
         if key := self._keys.pop(run_id, None):
             result = next(results_of_tool(output), None) or ToolMessage("Done.", tool_call_id="")
-            return on_graphs_event_loop(finish_call(key, safe_result(result, _MAX_RESULT_CHARS)))
+            result = safe_result(result, _MAX_RESULT_CHARS)
+            updates = updates_to_keep(_writes_of_tool(output))
+            return on_graphs_event_loop(finish_call(key, result, **updates))
         return None
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._note_end(run_id)
 
     def _note_end(self, run_id: UUID) -> None:
+        self.tool_runs.discard(run_id)
         if running := self._on_threads.pop(run_id, None):
             running.set_result(None)
 
@@ -107,6 +128,12 @@ class CallWatcher(BaseCallbackHandler):
         self._turn.raise_if_over()
         lease = self._turn.lease
         return on_graphs_event_loop(self._turn.check()) if lease and not lease.is_trusted else None
+
+
+def _writes_of_tool(output: Any) -> Iterator[Write]:
+    for part in output if isinstance(output, list) else [output]:
+        if isinstance(part, Command) and not part.graph:
+            yield from (fields_of(part.update) or {}).items()
 
 
 def results_of_tool(output: Any) -> Iterator[ToolMessage]:

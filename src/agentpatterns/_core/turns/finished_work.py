@@ -5,7 +5,7 @@ built cannot even be found. So each call is also recorded beside the thread, whe
 when it finishes. A turn has one page of records, which are dicts with one of these keys:
 
 - `call`: the call with this `key` began, in the task `task`;
-- `result`: it finished;
+- `result`: it finished, and made the `updates` to the state, if it has those;
 - `is_held`: whether its result is a reply that a guard has not passed;
 - `words`: a reader was shown this text, and then left;
 - `review`: the run paused for a reviewer or, if False, a later turn has dealt with that;
@@ -16,7 +16,7 @@ when it finishes. A turn has one page of records, which are dicts with one of th
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate, count
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -52,6 +52,7 @@ class WorkLog:
         self._carried_on: Page | None = None
         self._page: str | None = None
         self._records: list[Record] = []
+        self._updates: list[Any] = []
         self._numbers = count()
         self._is_review_taken = False
         self._failed_earlier: set[str] = set()
@@ -89,9 +90,23 @@ class WorkLog:
     def take_over(self, left_open: list[Record], history: list[BaseMessage]) -> list[BaseMessage]:
         """The messages that `history` lacks. Their records move on to this turn's page."""
         turns = {asked: _Said(history, asked) for asked in {r["asked"] for r in left_open}}
+        left_open = [record for record in left_open if turns[record["asked"]].has_turn]
+        self._updates = [update for record in left_open for update in record.get("updates", ())]
         missing = [record for record in left_open if turns[record["asked"]].lacks(record)]
         self._records = [{**record, "number": next(self._numbers)} for record in missing]
         return [message for record in missing for message in _as_messages(record)]
+
+    @property
+    def has_updates(self) -> bool:
+        return bool(self._updates)
+
+    def updates_due(self, versions: Mapping[str, Any]) -> dict[str, list[Any]]:
+        """After `take_over`, the tools' writes to the keys that nothing has changed since."""
+        due = defaultdict(list)
+        for key, write, version in self._updates:
+            if versions.get(key) == version:
+                due[key].append(write)
+        return dict(due)
 
     def add(self, record: Record, asked: str | None = None) -> Flow[None]:
         """Save a record. The first opens the page of the turn that `asked` began."""
@@ -180,10 +195,10 @@ def _left_open(records: list[Record], started_from: str | None) -> list[Record]:
             by_key[record["key"]] = {**known, **record}
             if _succeeded(known) and not _succeeded(record):
                 by_key[record["key"]]["result"] = known["result"]
-    # The result of a tool or a delegation speaks for the calls below it.
+    # The result of a tool or a delegation speaks for the calls below it, but not for their updates.
     answered = {r.get("task") for r in by_key.values() if _succeeded(r) and "said" not in r}
 
-    def is_open(record: Record) -> bool:
+    def is_open(record: Record, answered: Collection[object]) -> bool:
         *around, own = _tasks_around(record.get("task", ""))
         for task in [own, *reversed(around)]:
             if task in failed:
@@ -193,7 +208,11 @@ def _left_open(records: list[Record], started_from: str | None) -> list[Record]:
         return bool(record["number"] > closed_at)
 
     # What moves on to the next page is in no task of that turn.
-    return [{**r, "task": ""} for r in by_key.values() if "asked" in r and is_open(r)]
+    return [
+        {**record, "task": ""} if is_open(record, answered) else {**record, "is_answered": True}
+        for record in by_key.values()
+        if "asked" in record and is_open(record, () if "updates" in record else answered)
+    ]
 
 
 def _succeeded(record: Record) -> bool:
@@ -209,7 +228,7 @@ class _Said:
 
     def __init__(self, history: Sequence[BaseMessage], asked: str | None) -> None:
         ids = [message.id for message in history]
-        self._has_turn = asked is None or asked in ids
+        self.has_turn = asked is None or asked in ids
         since = history[ids.index(asked) :] if asked in ids else history
         self._ids = set(ids)
         self._texts = [spoken_text(message) for message in since if isinstance(message, AIMessage)]
@@ -219,7 +238,7 @@ class _Said:
             self._calls[call["id"], call["name"]].append(call["args"])
 
     def lacks(self, record: Record) -> bool:
-        if not self._has_turn or self._ids.intersection(record.get("said", ())):
+        if "is_answered" in record or self._ids.intersection(record.get("said", ())):
             return False
         if "words" in record:
             return not any(record["words"].strip() in text for text in self._texts)

@@ -6,9 +6,9 @@ hand-written root does neither, so the first pattern that runs below it makes th
 
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
@@ -21,8 +21,21 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
 from agentpatterns._langgraph.graphs import saver_of
-from agentpatterns._langgraph.runs import RootRun, committed_messages, is_on_graph_server
+from agentpatterns._langgraph.runs import RootRun, committed_state, is_on_graph_server
 from agentpatterns._langgraph.tasks import checkpointer_of
+
+
+class Missing(NamedTuple):
+    """What a turn that was cut short had finished.
+
+    Attributes:
+        updates: Its tools' writes, by key.
+        values: The thread's state, where the input is added to that.
+    """
+
+    messages: Sequence[BaseMessage] = ()
+    updates: Mapping[str, list[Any]] = {}
+    values: Mapping[str, Any] = {}
 
 
 class TurnOfPattern(Turn):
@@ -36,27 +49,26 @@ class TurnOfPattern(Turn):
         self._lock = threading.Lock()
         self._owns_lease = self._is_finished = False
 
-    def begin(
-        self, graph: Any, config: Mapping[str, Any], *, is_resumed: bool
-    ) -> Flow[list[BaseMessage]]:
-        """Wait for the thread, and give the messages that an earlier turn failed to add to it."""
+    def begin(self, graph: Any, config: Mapping[str, Any], *, is_resumed: bool) -> Flow[Missing]:
+        """Wait for the thread, and give what an earlier turn failed to add to it."""
         self._is_resumed, self.lease = is_resumed, Lease.lent(config)
         if self.thread and not self.lease and (lease := Lease.wanted(self.thread, config)):
             self.lease, self._owns_lease = lease, True
             yield from lease.take(config)
         if not (self.thread and self._work):
-            return []
+            return Missing()
         was_settled = self.lease is not None and self.lease.is_settled
         if self.lease:
             self.lease.is_settled = False
         else:
             yield from Lease(self.thread).unsettle()
         if was_settled or not (yield from self._work.read()) or is_resumed:
-            return []
+            return Missing()
         if not (left_open := self._work.left_open()):
-            return []
-        history = yield from committed_messages(graph, self.thread.saver, config)
-        return self._work.take_over(left_open, marked(history))
+            return Missing()
+        values, versions = yield from committed_state(graph, self.thread.saver, config)
+        messages = self._work.take_over(left_open, marked(values.get("messages")))
+        return Missing(messages, self._work.updates_due(versions), values)
 
     def enter_node(self) -> None:
         """LangGraph's run cannot be reached until one of its tasks starts."""
@@ -111,6 +123,7 @@ class TurnBelowRoot(Turn):
         self._is_resumed, self._started_from = root.is_resumed, root.started_from
         self._setting_up = Slots(1)
         self._missing: list[BaseMessage] | None = None
+        self._updates: dict[str, tuple[list[Any], object]] = {}  # each with its key's version
         self._progressed: set[str] = set()  # tasks of the root
 
     @staticmethod
@@ -134,6 +147,18 @@ class TurnBelowRoot(Turn):
             return []
         return [message for message in self._missing if message.id not in known]
 
+    def take_updates(self, keys: Iterable[str]) -> dict[str, list[Any]]:
+        """The writes to `keys` that an earlier turn lost. Only the first to ask gets them."""
+        if not (self._updates and (root := self._root)):
+            return {}
+        taken = {key: due for key in keys if (due := self._updates.pop(key, None))}
+        # This turn's input or nodes may have given a key without a reducer a newer value.
+        return {
+            key: writes
+            for key, (writes, version) in taken.items()
+            if root.reduces(key) or root.version(key) == version
+        }
+
     def note_progress(self) -> None:
         self._progressed.add(root_task())
 
@@ -156,6 +181,10 @@ class TurnBelowRoot(Turn):
             if has_page and not (root.is_resumed and self._work.carry_on(self._asked)):
                 left_open = self._work.left_open(root.started_from)
                 missing = self._work.take_over(left_open, marked(root.messages))
+            if self.thread and self._work.has_updates:
+                versions = yield from root.versions_at_start(self.thread.saver)
+                due = self._work.updates_due(versions)
+                self._updates = {key: (writes, versions.get(key)) for key, writes in due.items()}
         self._missing = missing
 
     def _on_rest(self, paused_at: str | None) -> Flow[None] | None:

@@ -39,7 +39,7 @@ from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.kinds import NOT_RUN
 from agentpatterns._core.steps.spec import Var
-from agentpatterns._core.turns.calls import begin_call, finish_call
+from agentpatterns._core.turns.calls import begin_call, finish_call, updates_to_keep
 from agentpatterns._core.turns.idempotency import place_of_agent, using_key
 from agentpatterns._patterns.tool_agent.offer import Offers
 from agentpatterns._patterns.tool_agent.prompt import Prompt
@@ -133,7 +133,9 @@ class Loop:
         result, changes = read_output(output, call, ctx.keys, state)
         result = cleared.annotated(safe_result(result, self.max_result_chars))
         if cleared.instead is None:
-            yield from finish_call(plan["key"], result)
+            # An agent that is outermost finds its own in its checkpoints.
+            updates = {} if ctx.invocation.is_root else updates_to_keep(changes.writes)
+            yield from finish_call(plan["key"], result, **updates)
         if not has_timed_out:  # or its effect is unknown, and its request stays listed
             yield from cleared.finish()
         added = {"call": call["id"], "added": changes.messages, "edits": changes.edits}

@@ -1,0 +1,148 @@
+"""The state updates of tools that finished in a turn that was cut short."""
+
+import operator
+from contextlib import suppress
+from typing import Annotated
+
+import pytest
+from langchain.agents import AgentState, create_agent
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.core.turns.kit import saved
+from tests.support import parent, texts, thread, user
+
+
+class Shop(ap.PatternState):
+    cart: Annotated[list, operator.add]
+    last: str
+
+
+class AgentShop(AgentState):
+    cart: Annotated[list, operator.add]
+    last: str
+
+
+def add(item: str, runtime: ToolRuntime) -> Command:
+    """Put an item in the cart."""
+    added = ToolMessage("Added.", tool_call_id=runtime.tool_call_id)
+    return Command(update={"cart": [item], "last": item, "messages": [added]})
+
+
+def ask() -> str:
+    """Ask the customer."""
+    return interrupt("Anything else?")
+
+
+def model(*then):
+    calls = [tool_call("add", item="rye"), tool_call("add", item="bun")]
+    return ScriptedChatModel([*calls, *then, *["Done."] * 4])
+
+
+def agent(*then, **options):
+    return ap.make_tool_agent_subgraph(model(*then), [add, ask], state_schema=Shop, **options)
+
+
+def foreign_agent(*then):
+    return create_agent(model(*then), [add, ask], state_schema=AgentShop)
+
+
+PLACES = {
+    "pattern": lambda step: ap.make_guardrails(ap.with_recovery(step), **saved()),
+    "on_error": lambda step: ap.with_recovery(step, on_error="Sorry.", **saved()),
+    "hand-written root": lambda step: parent(Shop, a=ap.with_recovery(step), **saved()),
+    "side by side": lambda step: parent(
+        Shop,
+        a=ap.with_recovery(step),
+        b=ap.make_pipeline({"a": lambda state: None}, state_schema=Shop),
+        **saved(),
+    ),
+}
+
+
+def cut_short(run, graph, **state):
+    config = thread()
+    with suppress(OSError):
+        run(graph, user("Buy", **state), config)
+    return config
+
+
+@pytest.mark.parametrize("build", [agent, foreign_agent])
+@pytest.mark.parametrize("end", [OSError(), tool_call("ask")], ids=["error", "pause"])
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_they_join_the_state_once(run, place, end, build):
+    graph = place(build(end))
+    config = cut_short(run, graph, cart=["tea"])
+    for text in ("Well?", "Thanks"):
+        state = run(graph, user(text, cart=[]), config)
+        assert (state["cart"], state["last"]) == (["tea", "rye", "bun"], "bun")
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_a_newer_value_stays(run, place):
+    graph = place(agent(OSError()))
+    state = run(graph, user("Well?", last="jam", cart=["jam"]), cut_short(run, graph))
+    assert (sorted(state["cart"]), state["last"]) == (["bun", "jam", "rye"], "jam")
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_they_outlast_a_second_failure_and_nothing_is_doubled(run, place, resumes):
+    graph = place(agent(OSError(), OSError()))
+    config = cut_short(run, graph)
+    with suppress(OSError):
+        run(graph, user("Well?"), config)
+    if resumes:
+        run(graph, None, config)
+    assert run(graph, user("Thanks"), config)["cart"] == ["rye", "bun"]
+
+
+def test_those_that_arrived_without_their_calls_are_not_made_again(run):
+    def fail_once(state):
+        if len(state["messages"]) == 2:
+            raise OSError
+
+    steps = {"buy": agent(output_mode="last_message"), "then": fail_once}
+    graph = ap.make_pipeline(steps, **saved())
+    assert run(graph, user("Well?"), cut_short(run, graph))["cart"] == ["rye", "bun"]
+
+
+def test_a_later_pattern_does_not_make_them_again_after_a_pause(run):
+    def confirm(state):
+        if state["messages"][-1].text == "Well?":
+            ask()
+
+    later = ap.make_pipeline({"a": "Bye."}, state_schema=Shop)
+    builder = StateGraph(Shop).add_sequence([("buy", agent(OSError())), ("later", later)])
+    builder.add_node(confirm).add_edge(START, "buy").add_edge(START, "confirm")
+    graph = builder.compile(**saved())
+    run(graph, user("Well?"), config := cut_short(run, graph))
+    assert run(graph, Command(resume="No."), config)["cart"] == ["rye", "bun"]
+
+
+def test_those_of_a_delegation_that_had_reported_join_too(run):
+    boss = ScriptedChatModel([tool_call("clerk", task="Buy"), OSError(), "Done."])
+    team = ap.make_supervisor(boss, {"clerk": ap.Route(agent(), "Buys.")})
+    graph = ap.with_recovery(team, **saved())
+    state = run(graph, user("Well?"), cut_short(run, graph))
+    assert (state["cart"], "Added." in texts(state)) == (["rye", "bun"], False)
+
+
+@pytest.mark.parametrize("end", [OSError(), [tool_call("add", item="jam"), tool_call("ask")]])
+def test_an_agent_that_is_outermost_keeps_them_too(run, end):
+    graph = agent(end, **saved())
+    cart = run(graph, user("Well?"), cut_short(run, graph))["cart"]
+    assert cart == ["rye", "bun", "jam"][: 2 + isinstance(end, list)]
+
+
+def test_those_that_a_function_would_have_dropped_stay_out(run):
+    def step(state):
+        inner.invoke(state)
+
+    inner = agent(OSError())
+    graph = ap.make_pipeline({"a": step}, state_schema=Shop, **saved())
+    assert run(graph, user("Well?"), cut_short(run, graph))["cart"] == []
