@@ -17,11 +17,14 @@ from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.scope import current_config, setting
 from agentpatterns._base.stored import LASTING_NAMESPACE
 from agentpatterns._langgraph.levels import Level, enclosing_levels
+from agentpatterns._langgraph.records import Thread
+from agentpatterns._langgraph.runs import checkpoints_saved
 from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import checkpointer_of, was_sent
 
 _CHANNEL = "version"
 _METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
+_RENEW_AFTER = 100  # supersteps of the root, which is then as far as a read searches back
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,17 @@ class LastingValues:
     def read(self) -> Flow[dict[str, Any]]:
         """The values as they were before this call of the graph."""
         saved = yield from self._latest()
-        return dict(saved.checkpoint["channel_values"][_CHANNEL]["values"]) if saved else {}
+        if saved is None:
+            return {}
+        version = _version(saved)
+        if self.levels[0].step - version["step"] > _RENEW_AFTER:
+            yield from self.write(version["values"])
+        return dict(version["values"])
 
     def set_at(self, key: str) -> Flow[str | None]:
         """If the value of `key` is true, a stamp that sorts the versions by their age."""
-        saved = yield from self._latest()
-        is_set = saved and saved.checkpoint["channel_values"][_CHANNEL]["values"].get(key)
-        return saved.checkpoint["id"] if saved and is_set else None
+        saved = yield from self._latest(key)
+        return saved.checkpoint["id"] if saved and _version(saved)["values"].get(key) else None
 
     def write(self, values: dict[str, Any]) -> Flow[None]:
         before = yield from running_out(self._latest())
@@ -73,6 +80,7 @@ class LastingValues:
             "values": values,
             "caller": self.levels[-1].namespace,
             "root_task": self.levels[0].namespace,
+            "step": self.levels[0].step,
             "progress": self._progress(),
             "said": [*said[:1], *said[-1:]],
         }
@@ -82,18 +90,22 @@ class LastingValues:
             storage_call(self.saver, "put", address, checkpoint, _METADATA, versions)
         )
 
-    def _latest(self) -> Flow[CheckpointTuple | None]:
+    def _latest(self, key: str | None = None) -> Flow[CheckpointTuple | None]:
         address: RunnableConfig | None = {"configurable": self.address}
         while address:
             reading = storage_call(self.saver, "get_tuple", address)
             saved: CheckpointTuple | None = yield from reading
-            if saved is None or self._is_past(saved.checkpoint["channel_values"][_CHANNEL]):
+            if saved is None or (yield from self._is_past(saved, key)):
                 return saved
             address = saved.parent_config
         return None
 
-    def _is_past(self, version: dict[str, Any]) -> bool:
-        """False for a version of this very call, or of a turn that a rewind has undone."""
+    def _is_past(self, saved: CheckpointTuple, key: str | None) -> Flow[bool]:
+        """False for a version of this very call, or of a turn that a rewind has undone.
+
+        If the caller wants only `key`, a version in which that is false is not worth a search.
+        """
+        version = _version(saved)
         if version["root_task"] == self.levels[0].namespace:
             return bool(version["caller"] != self.levels[-1].namespace)
         if version["progress"] >= self._progress():
@@ -101,7 +113,15 @@ class LastingValues:
         # Trimming takes the first message before the last. A rewind takes the last.
         first, last = version["said"] or (None, None)
         said = self._user_messages()
-        return last in said or first not in said
+        if last in said or first in said:
+            return last in said
+        if key and not version["values"].get(key):
+            return True
+        # Both are gone, or there never were any. A rewound root has taken that step again since.
+        yield from checkpoints_saved()
+        root = Thread(self.saver, self.address["thread_id"])
+        found = yield from root.recent("", 1, step=version["step"] - 1)
+        return all(start.checkpoint["id"] < saved.checkpoint["id"] for start in found)
 
     def _progress(self) -> int:
         """How far the root has come. Its step would not do, as a replay adds one for the fork."""
@@ -114,3 +134,8 @@ class LastingValues:
         root = self.levels[0]
         messages = (root.state().get("messages") if root.has_keys else None) or ()
         return [message.id for message in messages if getattr(message, "type", None) == "human"]
+
+
+def _version(saved: CheckpointTuple) -> dict[str, Any]:
+    version: dict[str, Any] = saved.checkpoint["channel_values"][_CHANNEL]
+    return version

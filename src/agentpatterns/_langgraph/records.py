@@ -93,14 +93,15 @@ class Thread:
     def claims(self, title: str) -> "Claims":
         return Claims(self.saver, self.id, title)
 
-    def recent(self, namespace: str, limit: int) -> Flow[list[CheckpointTuple]]:
+    def recent(self, namespace: str, limit: int, **metadata: Any) -> Flow[list[CheckpointTuple]]:
         """A graph's latest checkpoints, from the one that the saver takes for the last."""
         graph: RunnableConfig = {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace}}
+        which: dict[str, Any] = {"limit": limit, "filter": metadata or None}
 
         async def alist() -> list[CheckpointTuple]:
-            return [saved async for saved in self.saver.alist(graph, limit=limit)]
+            return [saved async for saved in self.saver.alist(graph, **which)]
 
-        return from_storage(perform(lambda: list(self.saver.list(graph, limit=limit)), alist))
+        return from_storage(perform(lambda: list(self.saver.list(graph, **which)), alist))
 
     def restore_order(self, namespace: str) -> Flow[None]:
         """Valkey takes the last `put` for the latest. If that came late, put the newest again."""

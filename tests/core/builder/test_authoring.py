@@ -7,7 +7,9 @@ from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
@@ -302,6 +304,41 @@ def test_a_rewind_is_noticed_turns_later_and_trimming_is_not_taken_for_one(saver
     assert reply(state) == "a c"
     graph.update_state(config, {"messages": [RemoveMessage(m.id) for m in state["messages"]]})
     assert reply(graph.invoke(user("d"), config)) == "a c d"
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize("turns_between", [0, 3])
+def test_a_rewind_to_before_the_first_message_forgets_a_lasting_value(
+    run, saver, by_hand, turns_between
+):
+    routes = {"count": ap.Route(counter(), when="^.$")}
+    router = ap.make_router(None, routes, fallback="?", checkpointer=None if by_hand else saver)
+    graph, config = parent(checkpointer=saver, a=router) if by_hand else router, thread()
+    run(graph, user("a"), config)
+    *_, start = graph.get_state_history(config)
+    first, *later = [*["other"] * turns_between, "b", "c"]
+    replies = [reply(run(graph, user(first), start.config))]
+    replies += [reply(run(graph, user(text), config)) for text in later]
+    assert replies[-2:] == ["b", "b c"]
+
+
+def test_the_search_for_a_rewind_does_not_grow_with_a_trimmed_thread(monkeypatch):
+    pattern = Pattern("greeter")
+    name = pattern.var("name", None, lasts=True)
+
+    def greet(ctx):
+        ctx[name] = ctx[name] or ctx.user_message.text
+        ctx.say(ctx[name])
+        return outcome("ok")
+
+    pattern.node("greet", greet)
+    saver, config, searched = InMemorySaver(), thread(), []
+    graph, search = parent(MessagesState, checkpointer=saver, a=pattern.compile()), saver.list
+    monkeypatch.setattr(saver, "list", lambda *a, **k: searched.append(k) or search(*a, **k))
+    for text in ["Ann", *["Hi"] * 40]:
+        state = graph.invoke({"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), text]}, config)
+    assert reply(state) == "Ann"
+    assert searched[-1]["filter"]["step"] > 100
 
 
 def test_a_maps_items_do_not_share_a_lasting_value(saver):
