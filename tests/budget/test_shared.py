@@ -90,6 +90,23 @@ async def test_sync_calls_in_async_runs_are_as_exact(store, on_the_loop):
     assert len(model.requests) == 9
 
 
+async def test_a_call_that_blocks_an_async_store_is_refused_under_a_call_limit(tmp_path):
+    model = chatty()
+
+    async def blocks_the_loop(state):
+        with suppress(MisuseError):  # which does not hide it
+            model.invoke("Hi")
+
+    async with AsyncSqliteStore.from_conn_string(f"{tmp_path}/store") as tied:
+        await tied.setup()
+        graph = per_customer(blocks_the_loop, tied, model_calls=2)
+        with pytest.raises(MisuseError, match="Use await ainvoke"):
+            await graph.ainvoke(ANN)
+        assert len(model.requests) == (await aspending(graph, "support", "ann"))["model_calls"] == 0
+        await per_customer(blocks_the_loop, tied, tool_calls=2).ainvoke(ANN)
+        assert len(model.requests) == 1
+
+
 def test_tool_calls_are_as_exact(run):
     agent = make_tool_agent_subgraph(restless(latency=0.002), [look], max_repeats=None)
     states = at_once(run, per_customer(agent, InMemoryStore(), tool_calls=5), 8)

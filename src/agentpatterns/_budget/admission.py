@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from langchain_core.messages import ToolMessage
 
+from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, result_of, sleep
 from agentpatterns._budget.allowance import Allowance, Patience, Standing
 from agentpatterns._budget.amounts import COUNTED, Amounts, lacking, less, only, total
@@ -55,9 +56,10 @@ class Admission:
         left = {meter: meter.left() for meter in self.meters}
         try:
             if self._payers:
-                # An async store cannot answer a sync call on its loop, so this run's meter decides.
-                with suppress(asyncio.InvalidStateError):
+                try:
                     left |= yield from self._claim(call, patience)
+                except asyncio.InvalidStateError:
+                    self._require_no_shared_call_limit(call)
         except BaseException as error:
             self._take_back(call)
             if isinstance(error, Stop):
@@ -180,6 +182,15 @@ class Admission:
                 yield from sleep(pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _LONGEST_PAUSE)
             self._raise_if_stopped(call)
+
+    def _require_no_shared_call_limit(self, call: Call) -> None:
+        """With no claim, only this run's meter decides, and that cannot keep a count exact."""
+        if any(meter.allowance and call.unit in meter.limits for meter in self.meters):
+            raise MisuseError(
+                f"{call.name!r} was called with invoke() on the event loop, where it cannot claim "
+                f"one of a shared budget's {call.unit} in an async store. Use await ainvoke(), or "
+                "make the calling function a plain def."
+            ) from None
 
     def _standings(
         self, call: Call, needs: Mapping[Meter, Amounts], patience: Patience
