@@ -5,7 +5,7 @@ import base64
 import pytest
 from genai_prices import Usage, calc_price
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from agentpatterns import (
@@ -16,6 +16,7 @@ from agentpatterns import (
     make_tool_agent_subgraph,
     with_budget,
 )
+from agentpatterns.testing import ScriptedChatModel
 from tests.budget.helpers import asks, chatty
 from tests.budget.test_tokens import cost_of_a_call
 from tests.support import user
@@ -97,6 +98,21 @@ def test_an_attached_file_is_not_estimated_by_its_length():
     message = HumanMessage([{"type": "text", "text": "Read this."}, file])
     graph = with_budget(lambda state: chatty(usage=(900, 9)).invoke([message]), Budget(tokens=5000))
     assert graph.invoke(user("hi"))["outcome"]["status"] == "ok"
+
+
+def test_a_document_of_plain_text_is_estimated_by_its_length():
+    source = {"type": "text", "media_type": "text/plain", "data": "word " * 9000}
+    message = HumanMessage([{"type": "document", "source": source}])
+    graph = with_budget(lambda state: chatty(usage=(9, 9)).invoke([message]), Budget(tokens=5000))
+    assert graph.invoke(user("hi"))["outcome"]["usage"]["model_calls"] == 0
+
+
+@pytest.mark.parametrize("usage", [None, "estimate"])
+def test_a_sound_in_a_reply_is_not_estimated_by_its_length(usage):
+    sound = AIMessage([{"type": "audio", "base64": "A" * 400_000, "mime_type": "audio/wav"}])
+    model = ScriptedChatModel([sound], usage=usage)
+    graph = with_budget(lambda state: model.invoke("Sing."), Budget(tokens=5000))
+    assert graph.invoke(user("hi"))["outcome"]["usage"]["tokens"] < 200
 
 
 def test_a_trace_has_no_model_call_that_a_pattern_was_refused(run):

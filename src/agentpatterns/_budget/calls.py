@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import LLMResult
 
-from agentpatterns._core.messages.reading import blocks_of, is_media, text_in, text_of, type_of
+from agentpatterns._core.messages.reading import blocks_of, text_in, text_of, type_of
 from agentpatterns._core.messages.results import value_text
+from agentpatterns._core.messages.size import count_tokens, is_encoded
 
 
 class Tokens(NamedTuple):
@@ -100,7 +100,7 @@ class Call:
     @cached_property
     def estimated_input(self) -> int:
         tools = [str(self.tools)] if self.tools else []
-        return count_tokens_approximately([*map(_only_text, self.prompt), *tools])
+        return count_tokens([*map(_only_text, self.prompt), *tools])
 
     def tokens(self, reply: Reply) -> Tokens:
         """The usage as reported, with an estimate for each part that is missing."""
@@ -111,7 +111,7 @@ class Call:
         output = usage.get("output_tokens") or usage.get("completion_tokens") or 0
         rest = (usage.get("total_tokens") or 0) - input  # some count reasoning in the total alone
         is_reported = output > 0 or rest >= 0
-        output = max(output, rest) if is_reported else count_tokens_approximately(reply.content)
+        output = max(output, rest) if is_reported else count_tokens(reply.content)
         parts = [Tokens(input, output, *_cached(usage)), *self._compactions(reply)]
         return Tokens(*map(sum, zip(*parts, strict=True)))
 
@@ -120,7 +120,7 @@ class Call:
         if reply.iterations:
             return [_iteration(i) for i in reply.iterations if i.get("type") == "compaction"]
         return [  # LangChain drops the iterations of a stream
-            Tokens(self.estimated_input, count_tokens_approximately([block.get("content") or ""]))
+            Tokens(self.estimated_input, count_tokens([block.get("content") or ""]))
             for message in reply.content
             for block in (() if isinstance(message, str) else blocks_of(message))
             if isinstance(block, dict) and type_of(block) == "compaction"
@@ -133,7 +133,7 @@ def _only_text(message: BaseMessage | str) -> BaseMessage | str:
         return message
     if isinstance(message, AIMessage):
         return AIMessage(text_of(message), tool_calls=message.tool_calls)
-    legible = (block for block in message.content if not is_media(block) or "text" in block)
+    legible = (block for block in message.content if not is_encoded(block))
     return "\n".join(text_in(block) or value_text(block) for block in legible)
 
 

@@ -21,7 +21,6 @@ from langchain_core.messages import (
     UsageMetadata,
 )
 from langchain_core.messages.tool import tool_call_chunk
-from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -29,6 +28,7 @@ from pydantic import Field, PrivateAttr
 
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._core.messages.replies import unfinished
+from agentpatterns._core.messages.size import count_tokens
 from agentpatterns.testing._provider_rules import ThinkingLedger, request_problems
 
 Reply: TypeAlias = str | AIMessage | list[Any] | BaseException | Callable[[list[BaseMessage]], Any]
@@ -264,9 +264,7 @@ class ScriptedChatModel(BaseChatModel):
         if self.usage is None:
             return None
         if self.usage == "estimate":
-            return _tokens(
-                count_tokens_approximately(messages), count_tokens_approximately([reply])
-            )
+            return _tokens(count_tokens(messages), count_tokens([reply]))
         if isinstance(self.usage, tuple):
             return _tokens(*self.usage)
         return _tokens(**self.usage)

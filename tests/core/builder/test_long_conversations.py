@@ -330,3 +330,42 @@ def test_a_cut_holds_through_a_pause(trim):
 def test_a_bad_argument_is_refused(arguments, error):
     with pytest.raises(error, match=[*arguments][-1]):
         Compact(**arguments)
+
+
+DATA = "A" * 400_000
+PDF = {"type": "file", "base64": DATA, "mime_type": "application/pdf"}
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        PDF,
+        {"type": "file", "file": {"file_data": f"data:application/pdf;base64,{DATA}"}},
+        {"type": "document", "source": {"type": "base64", "data": DATA}},
+        {"type": "input_audio", "input_audio": {"data": DATA, "format": "wav"}},
+    ],
+)
+def test_an_encoded_file_is_not_counted_by_its_length(run, file):
+    model = ScriptedChatModel(["Read.", "Page 2."])
+    chat = ap.make_tool_agent_subgraph(model, [], trim_history=Compact(WINDOW))
+    first = run(chat, user([file]))["messages"]
+    state = run(chat, {"messages": [*first, HumanMessage("Where is the price?")]})
+    assert (reply(state), DATA in str(model.requests[1][0].content)) == ("Page 2.", True)
+
+
+def test_a_document_of_plain_text_is_counted_by_its_length():
+    document = {"type": "document", "source": {"type": "text", "data": HUGE}}
+    chat = ap.make_tool_agent_subgraph(ScriptedChatModel([]), [], trim_history=Compact(WINDOW))
+    assert chat.invoke(user([document]))["outcome"]["reason"] == "too_long"
+
+
+@both_ways
+def test_a_file_that_the_provider_refuses_costs_one_turn(run, trim):
+    small = Small()
+    chat = ap.make_tool_agent_subgraph(
+        small.model, [], trim_history=trim, checkpointer=InMemorySaver()
+    )
+    config = thread()
+    reasons = [run(chat, user(it), config)["outcome"]["reason"] for it in ("Hi", [PDF], "Well?")]
+    assert reasons == [None, "too_long", None]
+    assert small.taken[-1][0].text == "Hi"

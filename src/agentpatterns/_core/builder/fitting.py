@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.utils import count_tokens_approximately
 
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.scope import current_config
@@ -17,6 +16,7 @@ from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.messages.cuts import Cut, Material
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import too_long
+from agentpatterns._core.messages.size import count_tokens
 from agentpatterns._core.models.transient import is_overflow
 from agentpatterns._core.models.trimming import Compact, TrimHistory, summarized
 from agentpatterns._core.turns.attempts import digest
@@ -48,7 +48,7 @@ def send_fitted(
     may_summarize = compact is not None and compact.summarize_with is not None
     while True:
         request = material.request(cut)
-        if limit is not None and count_tokens_approximately(request) > limit:
+        if limit is not None and count_tokens(request) > limit:
             if not memory.was_read:
                 cut = base = yield from memory.read()
                 refused = [] if cut.made_at else refused  # that was not the thread's request
@@ -70,7 +70,7 @@ def send_fitted(
         except Exception as error:
             if not is_overflow(error):
                 raise
-        refused.append(count_tokens_approximately(request))
+        refused.append(count_tokens(request))
         limit = refused[-1] - 1
 
 

@@ -14,6 +14,7 @@ from agentpatterns._core.messages.history import shorten, split_turn
 from agentpatterns._core.messages.portable import has_reasoning, portable_reply
 from agentpatterns._core.messages.reading import author_of, text_of, with_content
 from agentpatterns._core.messages.replies import is_paused
+from agentpatterns._core.messages.size import count_tokens
 
 CLEARED = "[This result was removed to save room.]"
 SHORTENED = "[This was shortened to save room.]"
@@ -95,7 +96,7 @@ class Material:
         return [*self.build(history), *loop]
 
     def size(self, cut: Cut) -> int:
-        return count_tokens_approximately(self.request(cut))
+        return count_tokens(self.request(cut))
 
     def cut_to_fit(self, cut: Cut, limit: int, share: float) -> Cut | None:
         """A deeper cut that keeps a request within `limit` tokens, or None if there is none.
@@ -160,7 +161,7 @@ class Material:
                 text = text_of(message) or str(message.content)
                 return with_content(message, _at_most(text, cut.max_chars))
             return message
-        # One huge message is not to cost all the turns before it.
+        # One huge message is not to cost all the turns before it. A long file may be one.
         is_huge = n < cut.cleared and count_tokens_approximately([message]) > cut.max_message_tokens
         if isinstance(message, AIMessage) and not is_paused(message):
             message = _reply_after_cut(message, _EXCERPT_CHARS if is_huge else cut.max_chars)

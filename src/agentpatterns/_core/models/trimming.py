@@ -45,8 +45,9 @@ class Compact:
     cannot fit, the turn ends `failed`, with the reason `too_long`.
 
     Args:
-        max_tokens: The most in a request's messages, as `count_tokens_approximately` counts them.
-            Leave room in the model's window for the tools' schemas and for the reply.
+        max_tokens: The most in a request's messages, as `count_tokens_approximately` counts them,
+            with a file counted as a picture is. Leave room in the model's window for the tools'
+            schemas and for the reply.
         summarize_with: A chat model, or `"provider:name"`, that keeps a summary of the turns that
             were dropped. It gets each message once. If it fails, the turn goes on without the new
             summary, and it is asked again in the next.
