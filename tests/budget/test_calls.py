@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import operator
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
@@ -15,9 +16,10 @@ from langchain_core.decisions import BaseDecisionModel, ClassifierResponse
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import RetryPolicy
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agentpatterns import (
     Budget,
@@ -40,7 +42,7 @@ from tests.budget.helpers import (
     look,
     restless,
 )
-from tests.support import parent, reply, texts, user
+from tests.support import parent, reply, texts, thread, user
 
 
 class Logged(PatternState):
@@ -85,6 +87,75 @@ def test_finished_steps_keep_their_writes_and_later_ones_do_not_start(run):
     pipeline = make_pipeline(steps, state_schema=Logged)
     state = run(with_budget(pipeline, Budget(model_calls=1), on_exhausted="Out."), user("hi"))
     assert (state["log"], texts(state)) == (["a"], ["hi", "Out."])
+
+
+class Order(Logged):
+    total: Annotated[int, operator.add]
+    tags: Annotated[list, lambda old, new: sorted([*old, *(tag.lower() for tag in new)])]
+    note: str
+
+
+class Ledger(TypedDict):
+    log: Annotated[list, operator.add]
+    total: Annotated[int, operator.add]
+
+
+def pays_and_then(*nodes, schema=Order):
+    def pay(state):
+        return {"log": ["paid"], "total": 5, "note": "Paid."}
+
+    steps = [(f"n{n}", node) for n, node in enumerate([pay, *nodes])]
+    return StateGraph(schema).add_sequence(steps).add_edge(START, "n0").compile()
+
+
+def is_refused(state):
+    chatty().invoke("Hi")
+
+
+def with_no_calls(graph, **options):
+    return with_budget(graph, Budget(model_calls=0), state_schema=Order, **options)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("schema", "note"), [(Order, "Paid."), (Ledger, "New.")])
+def test_a_stopped_subgraph_keeps_the_writes_of_its_finished_nodes(run, depth, schema, note):
+    graph = pays_and_then(is_refused, schema=schema)
+    for _ in range(depth):
+        graph = parent(Order, inner=graph)
+    state = run(with_no_calls(graph), user("hi", log=["ordered"], total=1, note="New."))
+    assert (state["log"], state["total"], state["note"]) == (["ordered", "paid"], 6, note)
+
+
+def test_a_stopped_subgraph_keeps_what_it_wrote_before_a_pause(run, saver):
+    inner = pays_and_then(lambda state: {"log": [interrupt("?")]}, is_refused)
+    graph, config = with_no_calls(parent(Order, inner=inner), checkpointer=saver), thread()
+    run(graph, user("hi", log=["ordered"]), config)
+    assert run(graph, Command(resume="asked"), config)["log"] == ["ordered", "paid", "asked"]
+
+
+def test_subgraphs_side_by_side_each_count_once_whether_they_finished_or_not(run):
+    def stops_last(state):
+        if state["note"] == "Stop.":
+            assert has_finished.wait(10)
+            is_refused(state)
+
+    def work(state):
+        return {"total": 5, "tags": ["B", "A"]}
+
+    class NotingTheEnd(InMemorySaver):
+        def put_writes(self, config, writes, *args, **kwargs):
+            super().put_writes(config, writes, *args, **kwargs)
+            is_outer = "inner" not in config["configurable"]["checkpoint_ns"]
+            if is_outer and ("note", "Finish.") in writes:
+                has_finished.set()
+
+    has_finished = threading.Event()
+    inner = StateGraph(Order).add_sequence([work, stops_last]).add_edge(START, "work").compile()
+    sends = [Send("inner", {"note": note}) for note in ("Finish.", "Stop.")]
+    outer = StateGraph(Order).add_node("inner", inner).add_conditional_edges(START, lambda s: sends)
+    graph = with_no_calls(outer.compile(), checkpointer=NotingTheEnd())
+    state = run(graph, user("hi", total=1), thread())
+    assert (state["total"], state["tags"]) == (11, ["a", "a", "b", "b"])
 
 
 def tool_node_loop(model, tools):

@@ -72,8 +72,7 @@ def with_budget(
       `with_recovery` has the details. A pattern that has not wound up a second later, because
       its checkpointer hangs, say, is dropped with its writes.
     - A function that is stopped has not finished, so the calls of an agent that it invokes join
-      the thread only when the next turn starts. Of an unfinished subgraph in a hand-written graph,
-      only the `messages` so far are kept.
+      the thread only when the next turn starts.
     - Other callback handlers, such as tracers, may see a refused call start and never end.
 
     Args:

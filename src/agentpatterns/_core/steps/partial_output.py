@@ -9,31 +9,36 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.graph import add_messages
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
-from agentpatterns._base.flow import Flow, perform
+from agentpatterns._base.flow import Flow, in_event_loop, perform
 from agentpatterns._base.scope import current_config, using
+from agentpatterns._base.values import fields_of
 from agentpatterns._core.limits.deadline import count_as_running, has_deadline
 from agentpatterns._core.limits.stop import Stop, can_be_stopped
 from agentpatterns._core.state.message_changes import identified
-from agentpatterns._core.state.reducers import reduce, reducer_of
-from agentpatterns._langgraph.graphs import DefaultLimit, may_take_a_thread
+from agentpatterns._core.state.reducers import invert, reduce, reducer_of
+from agentpatterns._core.steps.spec import spec_of
+from agentpatterns._langgraph.graphs import DefaultLimit, may_take_a_thread, overwritten
 
 AnyGraph = Pregel[Any, Any, Any, Any]
+Subgraph = CompiledStateGraph[Any, Any, Any, Any]
 
 
-def conversing_subgraphs(graph: AnyGraph) -> dict[str, AnyGraph]:
-    """Its nodes that are graphs, and will add their `messages` to its own when they end."""
-    below = {name: node.bound for name, node in graph.nodes.items()}
-    return {
-        name: child
-        for name, child in below.items()
-        if isinstance(child, Pregel) and _converses(child) and _converses(graph)
-    }
+def _subgraph(graph: AnyGraph, node: str) -> Subgraph | None:
+    """The node, if it is a graph that will write its state to this one's when it ends."""
+    child = getattr(graph.nodes.get(node), "bound", None)
+    is_shared = isinstance(child, CompiledStateGraph) and _has_keys(child) and _has_keys(graph)
+    return child if is_shared else None
+
+
+def _has_keys(graph: AnyGraph) -> bool:
+    return isinstance(graph.output_channels, list)
 
 
 def _converses(graph: AnyGraph) -> bool:
-    has_key = isinstance(graph.output_channels, list) and "messages" in graph.output_channels
+    has_key = "messages" in graph.output_channels
     return has_key and reducer_of(graph.channels["messages"]) is add_messages
 
 
@@ -51,7 +56,7 @@ class GraphRun:
     stopped: str | None = None
     _depth: int | None = None
     _uncommitted: list[Mapping[str, Any]] = field(default_factory=list)
-    _running_below: dict[str, "GraphRun"] = field(default_factory=dict)
+    _running_below: dict[str, "_SubgraphRun"] = field(default_factory=dict)
     _on_threads: dict[str, Future[None] | None] = field(default_factory=dict)
 
     def observe(self, namespace: tuple[str, ...], mode: str, chunk: Any) -> bool:
@@ -61,8 +66,10 @@ class GraphRun:
         if self.stopped:
             return False  # from a thread that a deadline abandoned
         if len(namespace) > self._depth:
-            self._pass_down(namespace, namespace[self._depth], mode, chunk)
+            if child := self._running_below.get(namespace[self._depth]):
+                child.observe(namespace, mode, chunk)
         elif mode == "tasks":
+            self._follow_subgraph_of(chunk)
             self._count_thread_of(chunk)
         elif mode == "updates":
             updates = (update for node, update in chunk.items() if node in self.graph.nodes)
@@ -75,37 +82,64 @@ class GraphRun:
         return False
 
     def keep_finished(self, reason: str) -> None:
-        """Keep the writes of tasks that finished beside the one that was stopped."""
+        """Keep the writes of tasks that finished beside the one that was stopped, or inside it."""
         self.stopped = reason
         self.output = output = dict(self.output) if isinstance(self.output, dict) else {}
+        for child in self._running_below.values():
+            child.keep_finished(reason)
+            self._uncommitted += child.updates_for(self.graph)
+        self.committed += self._uncommitted
         for update in self._uncommitted:
             for key, write in update.items():
                 reducer = reducer_of(self.graph.channels.get(key)) if key in output else None
                 write = identified(write) if reducer is add_messages else write
                 output[key] = reduce(reducer, output.get(key), [write])
-        for child in self._running_below.values():
-            child.keep_finished(reason)
 
     def transcripts_below(self) -> Iterator[list[BaseMessage]]:
         """After `keep_finished`, the messages that each stopped subgraph had yet to hand up."""
         for child in self._running_below.values():
-            known = {message.id for message in self.output.get("messages", ())}
-            yield [m for m in child.output.get("messages", ()) if m.id not in known]
-            yield from child.transcripts_below()
+            if _converses(self.graph) and _converses(child.graph):
+                known = {message.id for message in self.output.get("messages", ())}
+                yield [m for m in child.output.get("messages", ()) if m.id not in known]
+                yield from child.transcripts_below()
 
     def _count_thread_of(self, task: Mapping[str, Any]) -> None:
         """A cancel leaves a sync node running, on a thread that the deadline did not start."""
         if running := self._on_threads.pop(task["id"], None):
             running.set_result(None)
-        elif "input" in task and may_take_a_thread(self.graph, task["name"]):
+        elif "input" in task and in_event_loop() and may_take_a_thread(self.graph, task["name"]):
             self._on_threads[task["id"]] = count_as_running()
 
-    def _pass_down(self, namespace: tuple[str, ...], task: str, mode: str, chunk: Any) -> None:
-        if task not in self._running_below:
-            if not (graph := conversing_subgraphs(self.graph).get(task.partition(":")[0])):
-                return
-            self._running_below[task] = GraphRun(graph)
-        self._running_below[task].observe(namespace, mode, chunk)
+    def _follow_subgraph_of(self, task: Mapping[str, Any]) -> None:
+        name = f"{task['name']}:{task['id']}"
+        if "input" in task and (graph := _subgraph(self.graph, task["name"])):
+            self._running_below[name] = _SubgraphRun(graph, input=task["input"])
+        elif not task.get("error"):  # its update has all that it did
+            self._running_below.pop(name, None)
+
+
+@dataclass
+class _SubgraphRun(GraphRun):
+    graph: Subgraph
+    input: Any = None
+
+    def updates_for(self, parent: AnyGraph) -> Iterator[Mapping[str, Any]]:
+        """What it has changed so far. A pattern hands up its own changes, or is dropped."""
+        builder, input = self.graph.builder, fields_of(self.input) or {}
+        given = input.keys() & builder.schemas[builder.input_schema].keys()
+        for key in () if spec_of(self.graph) else self.output.keys() & parent.output_channels:
+            if key == "messages" and _converses(parent) and _converses(self.graph):
+                continue
+            value, reducer = self.output[key], reducer_of(self.graph.channels[key])
+            if key not in given:
+                writes = [value]
+            elif reducer and reducer_of(parent.channels[key]):
+                writes = invert(reducer, input[key], value)  # which has those before a pause too
+                own = [update[key] for update in self.committed if key in update]
+                writes = own if own and any(overwritten(w)[0] for w in writes) else writes
+            else:
+                writes = invert(None, input[key], value)
+            yield from ({key: write} for write in writes)
 
 
 def run_graph(
@@ -123,9 +157,9 @@ def run_graph(
         graph = copy.copy(graph)
         graph.stream_eager = True
     run = GraphRun(graph, [] if committed is None else committed)
-    looks_below = can_be_stopped() and bool(conversing_subgraphs(graph))
+    looks_below = can_be_stopped() and any(_subgraph(graph, node) for node in graph.nodes)
     options: dict[str, Any] = {
-        "stream_mode": ["values", "updates"],
+        "stream_mode": ["values", "updates", *(["tasks"] if looks_below else [])],
         "output_keys": graph.output_channels,
         "subgraphs": looks_below,
     }
@@ -143,7 +177,7 @@ def run_graph(
                     break
 
     async def aconsume() -> None:
-        modes = [*options["stream_mode"], *(["tasks"] if has_deadline() else [])]
+        modes = ["values", "updates", "tasks"] if has_deadline() else options["stream_mode"]
         chunks: Any = graph.astream(input, current_config(), **{**options, "stream_mode": modes})
         async with aclosing(chunks):
             async for part in chunks:
