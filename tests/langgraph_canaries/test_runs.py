@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -14,6 +15,7 @@ from agentpatterns._langgraph.runs import (
     RootRun,
     checkpoints_saved,
     is_abandoned,
+    raise_hidden_errors,
     runs_alone,
     save_writes_as,
     tells_of_pause,
@@ -114,3 +116,19 @@ def test_a_task_can_change_what_the_saver_gets_of_its_writes(run, saver):
     graph, config = parent(MessagesState, checkpointer=saver, work=work), thread()
     assert run(graph, user("Hi"), config)["messages"][-1].text == "Written."
     assert "Saved." in str([saved.pending_writes for saved in saver.list(config)])
+
+
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_a_failed_write_of_a_subgraphs_pause_is_raised_only_if_a_task_asks(run, is_asked):
+    class Full(InMemorySaver):
+        def put_writes(self, config, writes, *args, **kwargs):
+            if writes[0][0] == "__interrupt__" and config["configurable"]["checkpoint_ns"]:
+                raise ConnectionError
+
+    def work(state, config):
+        if is_asked:
+            raise_hidden_errors(config)
+        interrupt("Go on?")
+
+    with pytest.raises(ConnectionError) if is_asked else nullcontext():
+        run(parent(a=parent(b=work), checkpointer=Full()), user("Hi"), thread())

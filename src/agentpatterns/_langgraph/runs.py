@@ -124,6 +124,21 @@ def _when_done(future: asyncio.Future[Any] | Future[Any]) -> Future[None]:
     return done
 
 
+def raise_hidden_errors(config: Any) -> None:
+    """Have each graph around a task raise if a write of its fails, as a paused subgraph would not.
+
+    Its executor raises only if it is left with no exception, so it is left once more, last of all.
+    """
+
+    def again(leave: Callable[..., Any], *ending: object) -> Any:
+        return leave(None, None, None) if isinstance(ending[1], GraphInterrupt) else leave(*ending)
+
+    for loop in loops_around(config):
+        executor, is_sync = loop.submit.__self__, not isinstance(loop, AsyncPregelLoop)
+        leave = executor.__exit__ if is_sync else executor.__aexit__
+        loop.stack._exit_callbacks.appendleft((is_sync, partial(again, leave)))
+
+
 def on_graphs_event_loop(flow: Flow[None]) -> Flow[None]:
     """For the callbacks of a sync call in an async graph, whose saver may have no sync methods."""
     loop: Any = next(loops_around(), None)

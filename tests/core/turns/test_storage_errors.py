@@ -5,7 +5,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 import agentpatterns as ap
 from tests.core.turns.kit import Shop
-from tests.support import thread, user
+from tests.support import parent, thread, user
 
 
 class Blipping(InMemorySaver):
@@ -30,13 +30,31 @@ def test_on_error_does_not_answer_for_it(run, kind, nth):
         run(graph, user("Buy"), thread())
 
 
-def test_one_that_langgraph_hides_while_it_pauses_is_raised(run):
-    class LosingPauses(InMemorySaver):
-        def put_writes(self, config, writes, *args, **kwargs):
-            if writes[0][0] == "__interrupt__":
-                raise ConnectionError("blip")
-            super().put_writes(config, writes, *args, **kwargs)
+class LosingPauses(InMemorySaver):
+    """Fails to save the pause of the graph at this depth."""
 
-    graph = ap.with_recovery(ap.make_approval_gate("Paid."), checkpointer=LosingPauses())
+    def __init__(self, depth):
+        super().__init__()
+        self.depth = depth
+
+    def put_writes(self, config, writes, *args, **kwargs):
+        depth = config["configurable"]["checkpoint_ns"].count(":")
+        if writes[0][0] == "__interrupt__" and depth == self.depth:
+            raise ConnectionError("blip")
+        super().put_writes(config, writes, *args, **kwargs)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize(
+    "root",
+    [
+        lambda step, saver: ap.with_recovery(step, on_error="Sorry.", checkpointer=saver),
+        lambda step, saver: parent(step=step, checkpointer=saver),
+    ],
+    ids=["pattern", "hand-written"],
+)
+def test_one_that_langgraph_hides_while_it_pauses_is_raised(run, root, depth, durability):
+    graph = root(parent(gate=ap.make_approval_gate("Paid.")), LosingPauses(depth))
     with pytest.raises(ConnectionError, match="blip"):
-        run(graph, user("Pay"), thread())
+        run(graph, user("Pay"), thread(), durability=durability)

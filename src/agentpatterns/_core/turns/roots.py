@@ -21,7 +21,12 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
 from agentpatterns._langgraph.graphs import saver_of
-from agentpatterns._langgraph.runs import RootRun, committed_state, is_on_graph_server
+from agentpatterns._langgraph.runs import (
+    RootRun,
+    committed_state,
+    is_on_graph_server,
+    raise_hidden_errors,
+)
 from agentpatterns._langgraph.tasks import checkpointer_of
 
 
@@ -163,6 +168,9 @@ class TurnBelowRoot(Turn):
         self._progressed.add(root_task())
 
     def note_pause(self, config: Mapping[str, Any]) -> Flow[None]:
+        if self._failure:
+            raise self._failure
+        raise_hidden_errors(config)
         yield from super().note_pause(config)
         if self.thread and (task := root_task(config)) in self._progressed:
             self._progressed.discard(task)
