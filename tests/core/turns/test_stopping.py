@@ -128,12 +128,19 @@ def test_an_outcome_says_that_sync_work_is_still_running(run, limited):
     assert state["outcome"]["abandoned"] is True
 
 
-@pytest.mark.parametrize("hangs", ["tool", "next node"])
-def test_so_does_it_for_a_foreign_agents_sync_tool_unless_that_has_ended(hangs):
-    @tool
+SYNC_WORK = {
+    "tool": lambda mail: create_agent(ScriptedChatModel([tool_call("mail"), "Sent."]), [mail]),
+    "node": lambda mail: lambda state: mail() and None,
+    "nested node": lambda mail: parent(mail=lambda state: mail() and None),
+}
+
+
+@pytest.mark.parametrize("place", SYNC_WORK.values(), ids=SYNC_WORK)
+@pytest.mark.parametrize("hangs", [True, False])
+def test_so_does_it_for_a_foreign_graphs_sync_work_unless_that_has_ended(hangs, place):
     def mail() -> str:
         """Send a mail."""
-        return str(hangs == "tool" and may_end.wait(20))
+        return str(hangs and may_end.wait(20))
 
     async def wait_for_ever(state):
         await asyncio.Future()
@@ -144,27 +151,5 @@ def test_so_does_it_for_a_foreign_agents_sync_tool_unless_that_has_ended(hangs):
         return state["outcome"].get("abandoned", False)
 
     may_end = threading.Event()
-    graph = chain(
-        mail=create_agent(ScriptedChatModel([tool_call("mail"), "Sent."]), [mail]),
-        wait=wait_for_ever,
-    )
-    assert asyncio.run(main()) == (hangs == "tool")
-
-
-@pytest.mark.parametrize("is_nested", [False, True])
-@pytest.mark.parametrize("hangs", [True, False])
-def test_a_timeout_says_whether_a_sync_node_of_an_async_run_is_left_running(hangs, is_nested):
-    def mail(state):
-        may_end.wait(20 * hangs)
-
-    async def wait_for_ever(state):
-        await asyncio.Future()
-
-    async def main():
-        state = await ap.with_recovery(graph, timeout=1, on_error="Sorry.").ainvoke(user("Go"))
-        may_end.set()
-        return state["outcome"].get("abandoned", False)
-
-    may_end = threading.Event()
-    graph = chain(mail=parent(mail=mail) if is_nested else mail, wait=wait_for_ever)
+    graph = chain(mail=place(mail), wait=wait_for_ever)
     assert asyncio.run(main()) == hangs
