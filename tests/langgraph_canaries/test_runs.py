@@ -11,10 +11,13 @@ from langgraph.types import Command, interrupt
 
 from agentpatterns._base.flow import run_sync
 from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.records import TaskLog
 from agentpatterns._langgraph.runs import (
     RootRun,
     checkpoints_saved,
+    found_write_to,
     is_abandoned,
+    is_only_task,
     raise_hidden_errors,
     runs_alone,
     save_writes_as,
@@ -132,3 +135,16 @@ def test_a_failed_write_of_a_subgraphs_pause_is_raised_only_if_a_task_asks(run, 
 
     with pytest.raises(ConnectionError) if is_asked else nullcontext():
         run(parent(a=parent(b=work), checkpointer=Full()), user("Hi"), thread())
+
+
+def test_a_task_knows_the_writes_that_its_graph_found_and_whether_it_has_siblings(run, saver):
+    def work(state, config):
+        seen.append((found_write_to("note"), is_only_task()))
+        run_sync(TaskLog(config).append("note", 1))
+        interrupt("Go on?")
+
+    seen, config = [], thread()
+    graph = parent(a=parent(b=work), c=lambda state: None, checkpointer=saver)
+    run(graph, user("Hi"), config)
+    run(graph, Command(resume="Yes"), config)
+    assert seen == [(False, True), (True, True)]

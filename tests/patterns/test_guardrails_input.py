@@ -19,6 +19,7 @@ from agentpatterns import (
     checks,
     make_guardrails,
     make_pipeline,
+    make_retry_loop,
     make_router,
     make_tool_agent_subgraph,
     with_budget,
@@ -318,3 +319,32 @@ def test_an_unchecked_message_is_removed_though_the_step_that_replies_pauses(
     graph, config = around(with_recovery(guard, on_error=on_error), saver), thread()
     run(graph, user("Hi"), config)
     assert texts(run(graph, Command(resume="Sorry."), config)) == [kept, "Sorry."]
+
+
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda guard, ask: make_retry_loop(
+            with_recovery(guard, on_error="Oops."), checks.forbid("Oops"), on_exhausted=ask
+        ),
+        lambda guard, ask: make_pipeline(
+            {"a": guard.with_fallbacks([make_pipeline({"b": "Oops."})]), "c": ask}
+        ),
+    ],
+    ids=["after a dropped draft", "in a later step"],
+)
+def test_it_is_removed_whichever_step_pauses_before_the_pattern_ends(run, saver, around, build):
+    guard = make_guardrails("Sure.", input_checks=lambda text, state: fail(state))
+    graph, config = around(build(guard, lambda state: interrupt("Say what?")), saver), thread()
+    run(graph, user("PIN 1234"), config)
+    said = texts(run(graph, Command(resume="Sorry."), config))
+    assert (said[0], said[-1]) == (NOTE, "Sorry.")
+
+
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+def test_a_message_stays_if_its_check_pauses_and_then_passes_it(run, saver, around):
+    guard = make_guardrails("Sure.", input_checks=lambda text, state: interrupt("Problems?"))
+    graph, config = around(guard, saver), thread()
+    run(graph, user("Hi"), config)
+    assert texts(run(graph, Command(resume=""), config)) == ["Hi", "Sure."]

@@ -3,16 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
-from typing import TypeVar
 
 from langchain_core.messages import BaseMessage, HumanMessage
-from langgraph.errors import GraphInterrupt
 
-from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey
-from agentpatterns._base.stored import UNCHECKED_MEMO
 from agentpatterns._core.builder.node import NodeContext
-from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import without_feedback
 from agentpatterns._core.messages.reading import author_of
@@ -20,8 +15,6 @@ from agentpatterns._core.state.reducers import reducer_of
 from agentpatterns._core.state.replacements import Replacement, Unchecked, edits_for, only_appends
 from agentpatterns._core.turns.finished_work import marked
 from agentpatterns._langgraph.runs import RootRun
-
-T = TypeVar("T")
 
 REMOVED = "[This message was removed.]"
 # Whether a step is being asked again. Otherwise, what looks like feedback has come from the user.
@@ -56,30 +49,13 @@ def request_key(ctx: NodeContext) -> str | None:
 @contextmanager
 def examining(ctx: NodeContext, messages: Sequence[BaseMessage]) -> Iterator[None]:
     """Unless the block ends, a pattern that replies all the same removes `messages`."""
-    removals = _removals(messages)
+    removals = {(m.id, str(m.content)): Replacement.of(m, note_for(m)) for m in messages}
     around = [run.shared(Unchecked) for run in (ctx.invocation, *ctx.invocation.enclosing())]
     for unchecked in around:
         unchecked.update(removals)
     yield
     for unchecked, key in product(around, removals):
         unchecked.pop(key, None)
-
-
-def remembering_unchecked(ctx: NodeContext, work: Flow[T]) -> Flow[T]:
-    """For a step that replies in place of a guard that failed. A pause would forget the failure."""
-    if messages := (yield from recall(UNCHECKED_MEMO)):
-        for run in (ctx.invocation, *ctx.invocation.enclosing()):
-            run.shared(Unchecked).update(_removals(messages))
-    try:
-        return (yield from work)
-    except GraphInterrupt:
-        if (unchecked := ctx.invocation.shared(Unchecked).copy()) or messages:
-            yield from remember(UNCHECKED_MEMO, [removal.old for removal in unchecked.values()])
-        raise
-
-
-def _removals(messages: Sequence[BaseMessage]) -> Unchecked:
-    return Unchecked({(m.id, str(m.content)): Replacement.of(m, note_for(m)) for m in messages})
 
 
 def note_for(message: BaseMessage) -> BaseMessage:

@@ -68,6 +68,16 @@ class _Departure:
         self.has_happened = error is not None and not isinstance(error, Exception)
 
 
+def found_write_to(channel: str) -> bool:
+    """Whether this task's graph found such a write beside the checkpoint that it resumed from."""
+    return any(write[1] == channel for write in next(loops_around()).checkpoint_pending_writes)
+
+
+def is_only_task() -> bool:
+    """Whether this task's own graph has no other in the same superstep."""
+    return len(next(loops_around()).tasks) == 1
+
+
 def runs_alone() -> bool:
     """Whether no graph around this task has another in the same superstep."""
     return all(len(loop.tasks) == 1 for loop in loops_around())

@@ -20,9 +20,8 @@ from agentpatterns._base.validation import require_count, require_instance, requ
 from agentpatterns._budget.budget import Budget
 from agentpatterns._budget.meter import Meter
 from agentpatterns._budget.watcher import BudgetWatcher
-from agentpatterns._checks.user_input import remembering_unchecked
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.node import ENDING, Next, NodeContext
+from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.limits.deadline import Deadline, within
@@ -127,16 +126,11 @@ def with_recovery(
     if attempts > 1:
         bound = repeated(attempts, bound, "retry_policy")
     if on_error is not None:
-        bound = in_sequence(bound, pattern.closing("on_error", on_error, _fall_back).bound)
+        bound = in_sequence(bound, pattern.closing("on_error", on_error).bound)
     rewrap = partial(
         with_recovery, retry_policy=retry_policy, timeout=timeout, on_error=on_error, **options
     )
     return pattern.compile(bound=bound, supersteps=attempts + 1, rewrap={"step": rewrap})
-
-
-def _fall_back(ctx: NodeContext) -> Flow[Next]:
-    ctx.keep((yield from remembering_unchecked(ctx, ctx.run())))
-    return ctx[ENDING]
 
 
 @dataclass(frozen=True)

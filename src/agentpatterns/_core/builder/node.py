@@ -25,7 +25,12 @@ from agentpatterns._core.builder.fitting import send_fitted, was_compacted
 from agentpatterns._core.builder.invocation import Invocation
 from agentpatterns._core.builder.lasting import Keeper
 from agentpatterns._core.builder.parallel import refuse_conflicts
-from agentpatterns._core.builder.task_memo import recall, remember
+from agentpatterns._core.builder.task_memo import (
+    recall,
+    recall_unchecked,
+    remember,
+    remember_unchecked,
+)
 from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop, raise_if_stopped
 from agentpatterns._core.limits.visibility import announce, held, muted
@@ -56,7 +61,7 @@ from agentpatterns._core.steps.route import Route, rule_holds
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._core.turns.idempotency import place_of_agent, with_key
-from agentpatterns._langgraph.tasks import checkpointer_of, read_state, was_sent
+from agentpatterns._langgraph.tasks import checkpointer_of, may_be_resumed, read_state, was_sent
 
 T = TypeVar("T")
 
@@ -513,6 +518,8 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
             ctx.invocation.turn.enter_node()
             if keeper := Keeper.of(ctx):
                 yield from keeper.restore()
+            if may_be_resumed(config):
+                yield from recall_unchecked(ctx.invocation)
             try:
                 next = body(ctx)
                 if isinstance(next, Generator):
@@ -522,6 +529,7 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
             except GraphInterrupt:
                 if checkpointer_of(config) is None:
                     raise MissingCheckpointerError from None
+                yield from remember_unchecked(ctx.invocation)
                 raise
             except ParentCommand:  # LangGraph would write its update, past any check, and end there
                 raise ParentCommandError(name) from None
