@@ -14,7 +14,15 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Overwrite, interrupt
 
-from agentpatterns import AgentPatternsError, PatternState, make_pipeline
+from agentpatterns import (
+    AgentPatternsError,
+    PatternState,
+    make_pipeline,
+    make_retry_loop,
+    with_recovery,
+    worst_case,
+)
+from agentpatterns.testing import ScriptedChatModel
 from tests.support import parent, reply, texts, thread, user
 
 
@@ -231,3 +239,21 @@ def test_the_error_for_an_enclosing_patterns_key_says_where_to_declare_it():
     outer = pipeline(pipeline(lambda state: state["note"]), state_schema=State)
     with pytest.raises(AgentPatternsError, match="state_schema= to the innermost pattern"):
         outer.invoke(user("Hi", note="rye"))
+
+
+@pytest.mark.parametrize("first_fails", [False, True])
+def test_the_fallbacks_of_a_pattern_do_not_take_a_pause_for_a_failure(run, saver, first_fails):
+    def fail(state):
+        raise ConnectionError
+
+    asks = with_recovery(lambda state: interrupt("Say what?"))
+    first, second = (with_recovery(fail), asks) if first_fails else (asks, with_recovery("No."))
+    graph, config = with_recovery(first.with_fallbacks([second]), checkpointer=saver), thread()
+    run(graph, user("Hi"), config)
+    assert texts(run(graph, Command(resume="Hello."), config)) == ["Hi", "Hello."]
+
+
+def test_the_fallbacks_of_a_pattern_count_in_the_worst_case():
+    first, second = (make_retry_loop(ScriptedChatModel([]), lambda t, s: None) for _ in "ab")
+    both = with_recovery(first.with_fallbacks([second]))
+    assert worst_case(both).model_calls == 2 * worst_case(first).model_calls

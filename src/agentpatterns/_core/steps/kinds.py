@@ -267,14 +267,14 @@ def as_child(node: str, step: object, argument: str | None = None) -> Child:
                 f"reply. To have that model reply, use make_tool_agent_subgraph({step!r}, [])."
             )
         return FixedReply(node, step)
+    if isinstance(step, RunnableWithFallbacks) and not (step.exception_key or _fix_for(step)):
+        return Fallbacks(node, step)  # before patterns, as it has the attributes of its first
     if spec_of(step):
         return NestedPattern(node, step)
     if isinstance(inner, CompiledStateGraph) and not spec_of(inner):
         return ForeignGraph(node, step)
     if fix := _fix_for(inner):
         raise TypeError(f"{argument or node} must be a step, not a {type(step).__name__}: {fix}.")
-    if isinstance(step, RunnableWithFallbacks) and not step.exception_key:
-        return Fallbacks(node, step)
     return Function(node, step)
 
 
