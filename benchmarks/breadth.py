@@ -23,7 +23,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from agentpatterns import astream_reply
-from benchmarks.breadth_jobs import CALLS, JOBS, ORDERS, QUESTION, WIDE_JOBS, Work
+from benchmarks.breadth_jobs import CALLS, JOBS, ORDERS, QUESTION, WIDE_JOBS, WRITER, Work
 from benchmarks.deep_nest import earlier_turns
 from benchmarks.harness import Figures, Trial, side_by_side
 from benchmarks.report import Report, Row
@@ -149,6 +149,7 @@ def measure(case, loop) -> list[Figures]:
 
     def contender(graph, trial):
         CALLS.clear()
+        WRITER.requests.clear()  # or it would keep every request of the whole benchmark
         with trial.measured():
             answer = turn(graph)
         trial.counts.update(model=CALLS["model"], saver=CALLS["saver"])
