@@ -8,7 +8,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Final, Generic, TypeVar
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
+from langchain_core.callbacks import (
+    BaseCallbackHandler,
+    BaseCallbackManager,
+    CallbackManager,
+    Callbacks,
+)
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -107,6 +112,17 @@ def configured(
             manager.handlers = list(filter(keep_callback, manager.handlers))
             manager.inheritable_handlers = list(filter(keep_callback, manager.inheritable_handlers))
     return using(config)
+
+
+def with_handlers(config: RunnableConfig, handlers: list[BaseCallbackHandler]) -> Callbacks:
+    """The callbacks of `config` and `handlers`, as `merge_configs` gives them at far more cost."""
+    callbacks = config.get("callbacks")
+    if not isinstance(callbacks, BaseCallbackManager):
+        return [*(callbacks or ()), *handlers]
+    manager = callbacks.copy()
+    for handler in handlers:
+        manager.add_handler(handler, inherit=True)
+    return manager
 
 
 def _own_manager(config: RunnableConfig) -> BaseCallbackManager:

@@ -7,14 +7,13 @@ from typing import Any, TypeVar, cast
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphInterrupt
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from agentpatterns._base.errors import InvalidInputError, MissingThreadError
 from agentpatterns._base.flow import Flow
-from agentpatterns._base.scope import ScopeKey
+from agentpatterns._base.scope import ScopeKey, with_handlers
 from agentpatterns._base.stored import FORMAT_KEY, FORMAT_VERSION, JOURNAL
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.messages.history import split_turn
@@ -185,8 +184,7 @@ class Invocation(ExitStack):
             scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
         if not self._enclosing:
             scope = self.turn.setting({"configurable": scope})
-            watching = merge_configs(self._given, {"callbacks": [self.watcher]})
-            config["callbacks"] = watching["callbacks"]
+            config["callbacks"] = with_handlers(config, [self.watcher])
             config["metadata"] = {**config.get("metadata", {}), FORMAT_KEY: FORMAT_VERSION}
         config["configurable"] = {**config.get("configurable", {}), **scope}
         config["recursion_limit"] = max(self._recursion_limit, self.spec.supersteps + 2)

@@ -152,6 +152,9 @@ def _messages_for(
         return list(final)
     was_given = {id: known for touched in reversed(recorded) for id, known in touched.items()}
     edited = {id for id, known in was_given.items() if known}
+    last = list(final[len(final) - len(was_given) :])
+    if not edited and was_given.keys() == {message.id for message in last}:  # it only added
+        return last
     replaced = {m.id for m in final if m.id in edited and is_replacement(m)} if edited else edited
     if (
         edited

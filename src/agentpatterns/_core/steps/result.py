@@ -91,6 +91,8 @@ class Result:
 
     def without_detail(self, name: str) -> Self:
         """This result with a detail that was acted on here, and so must not pass further up."""
+        if name not in self.outcome:
+            return self
         kept: Any = {key: value for key, value in self.outcome.items() if key != name}
         return replace(self, outcome=kept)
 
