@@ -148,3 +148,16 @@ def test_a_task_knows_the_writes_that_its_graph_found_and_whether_it_has_sibling
     run(graph, user("Hi"), config)
     run(graph, Command(resume="Yes"), config)
     assert seen == [(False, True), (True, True)]
+
+
+def test_a_keys_version_changes_only_when_it_is_written(run, saver):
+    def work(state):
+        root = RootRun()
+        seen.append((root.version("messages"), run_sync(root.versions_at_start(saver))))
+
+    seen, config = [], thread()
+    graph = parent(MessagesState, checkpointer=saver, work=work)
+    for input in (user("Hi"), {}, user("Again")):
+        run(graph, input, config)
+    (first, _), (second, _), (third, before_third) = seen
+    assert first == second == before_third["messages"] != third
