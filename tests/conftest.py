@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -18,6 +19,10 @@ settings.load_profile("seeded")
 
 # A background job starts with Ctrl-C ignored, and would pass that on to the tests' processes.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every module and every test
 
 
 class Clock:

@@ -63,13 +63,19 @@ def test_a_failed_action_stays_listed_and_can_be_retried_later(run, mode, on_err
 
 
 @both_modes
-def test_an_action_that_outlives_its_time_stays_listed(mode):
+def test_an_action_that_outlives_its_time_stays_listed_and_its_thread_ends(mode):
     may_end = threading.Event()
     gate = ap.make_approval_gate(lambda state: may_end.wait(10) and "Paid.", mode=mode)
     chat = Chat(ap.with_recovery(gate, timeout=1, on_error="Later.", **saved()))
     chat.ask()
+    before = set(threading.enumerate())
     assert reply(chat.resolve()) == "Later."
+    abandoned = [one for one in set(threading.enumerate()) - before if one.name != "agentpatterns"]
     may_end.set()
+    for one in abandoned:
+        one.join(10)
+    assert abandoned
+    assert not any(one.is_alive() for one in abandoned)
     assert chat.request.decision == APPROVE
 
 

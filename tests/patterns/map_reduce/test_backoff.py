@@ -33,10 +33,12 @@ def test_nothing_starts_until_the_providers_wait_is_over(run, batch_size):
 
 
 def test_an_item_does_not_fail_while_others_succeed(run):
-    refused, calls = threading.Semaphore(0), Counter()
+    refused, started, calls = threading.Semaphore(0), threading.Barrier(5), Counter()
 
     def mapper(item):
         calls[item] += 1
+        if calls[item] == 1:
+            started.wait(20)
         if item != "unlucky":
             assert refused.acquire(timeout=20)  # so each of these ends after one refusal
         elif calls[item] <= 4:

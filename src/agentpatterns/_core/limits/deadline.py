@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from agentpatterns._base.flow import Effect, Flow, on_threads, threads_in_use, with_each_effect
 from agentpatterns._base.scope import ScopeKey, current_config
 from agentpatterns._core.limits.stop import Stop, StopFlag
-from agentpatterns._langgraph.savers import ALL_WRITES, InterceptedSaver, using_saver
+from agentpatterns._langgraph.savers import ALL_WRITES, READS, InterceptedSaver, using_saver
 from agentpatterns._langgraph.tasks import checkpointer_of
 
 T = TypeVar("T")
@@ -62,6 +62,7 @@ def within(deadline: Deadline, flow: Flow[T], *, grace: float) -> Flow[T]:
     nearest = min(deadline, _NEAREST.get() or deadline, key=lambda candidate: candidate.at)
     if saver := checkpointer_of(current_config()):
         saver = InterceptedSaver(saver, ALL_WRITES, partial(_unless_abandoned, last_moment))
+        saver = InterceptedSaver(saver, READS, partial(_stop_if_abandoned, last_moment))
 
     def on_time(effect: Effect) -> Effect:
         return _cut_off(last_moment if effect.runs_out else deadline, effect)
@@ -181,3 +182,10 @@ class _DaemonThreads(Executor):
 def _unless_abandoned(deadline: Deadline, write: Flow[Any], config: Any) -> Flow[Any]:
     """Drop what abandoned work would save, as the thread has moved on."""
     return (yield from write) if deadline.remaining else config
+
+
+def _stop_if_abandoned(deadline: Deadline, read: Flow[Any], config: Any) -> Flow[Any]:
+    """Work that reads until it finds its own write would never end, as that write is dropped."""
+    if not deadline.remaining:
+        raise deadline.expire()
+    return (yield from read)

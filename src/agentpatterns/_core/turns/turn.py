@@ -198,6 +198,8 @@ class Turn(ABC):
 
     def _read(self, read: Flow[Any], config: Any) -> Flow[Any]:
         """The late write of a run that lost the thread must not hide what came after it."""
+        if self._has_ended:  # its writes are dropped, so it could wait for one of them for ever
+            raise Abandoned
         saved = yield from from_storage(read)
         if self.lease and self.thread and is_outdated(saved, config, self.lease.latest):
             yield from self.thread.restore_order("")
