@@ -3,13 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-integration lint canary docs bench eval
+# Each process that a test starts would otherwise compile the library again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-integration lint canary docs bench eval
 
 demo: $(VENV)/.examples
 	@$(BIN)/python -m examples.bakery.demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -m "not slow"
+
+# The tests that start other processes, or wait for seconds of real time.
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -q -n auto -m slow
 
 # Starts and stops its own servers. Tests that need PostgreSQL, or Valkey or Redis, are skipped
 # if that is not installed, and fail instead if CI is set.

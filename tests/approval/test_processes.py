@@ -10,6 +10,8 @@ from tests.approval import reviewer
 from tests.approval.kit import APPROVE, MODES, Chat
 from tests.support import texts
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.parametrize("mode", MODES)
 
 

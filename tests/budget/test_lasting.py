@@ -57,6 +57,7 @@ def items_in(store):
     return store.search(("agentpatterns",), limit=10_000)
 
 
+@pytest.mark.slow
 def test_eight_agents_make_exactly_the_limit_across_pauses_and_a_restart(run, tmp_path):
     mode = "async" if run.is_async else "sync"
     assert in_new_process(programs.__name__, "advance_agents", tmp_path, mode).wait() == 0
@@ -165,6 +166,7 @@ def test_the_meter_needs_no_second_thread(run):
 
 
 @pytest.mark.parametrize("per", ["turn", "thread"])
+@pytest.mark.slow
 def test_with_a_store_spending_survives_a_kill(tmp_path, per):
     process = in_new_process(programs.__name__, "spend_and_die_in_the_third_call", tmp_path, per)
     assert process.wait() == -signal.SIGKILL
@@ -236,6 +238,7 @@ def assert_spent(store, calls):
     assert last["usage"]["model_calls"] == 1
 
 
+@pytest.mark.slow
 def test_processes_lose_no_spending_and_leave_few_items(tmp_path):
     with programs.sqlite_store(tmp_path) as store:
         other = in_new_process(programs.__name__, "make_fifty_runs", tmp_path)

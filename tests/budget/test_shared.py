@@ -57,6 +57,7 @@ def test_two_hundred_runs_at_once_make_exactly_the_limit(run, store):
     assert spending(graph, "support", "ann")["model_calls"] == 10
 
 
+@pytest.mark.slow
 def test_processes_make_exactly_the_limit(tmp_path):
     with programs.sqlite_store(tmp_path):
         pass
@@ -179,6 +180,7 @@ def test_a_call_that_one_allowance_refuses_costs_another_nothing(run):
     assert spending(graph, "support", "ann")["model_calls"] == 2
 
 
+@pytest.mark.slow
 def test_a_killed_call_stays_spent_and_blocks_nobody_for_long(tmp_path, monkeypatch):
     assert in_new_process(programs.__name__, "die_in_a_call", tmp_path).wait() == -signal.SIGKILL
     now, model = time.time, chatty()
@@ -253,6 +255,7 @@ def test_spending_has_no_cost_without_a_price_and_names_what_is_wrong():
         spending(per_customer("hi", None), "support", "ann")
 
 
+@pytest.mark.slow
 def test_a_turns_meter_is_found_where_the_first_release_left_it(tmp_path):
     in_new_process(programs.__name__, "spend_and_die_in_the_third_call", tmp_path, "turn").wait()
     with programs.sqlite_store(tmp_path) as sqlite:

@@ -11,6 +11,8 @@ from langgraph.types import Command, interrupt
 from tests.contract.factories import WORK, Shop, answer, order
 from tests.support import ROOT, parent
 
+pytestmark = pytest.mark.slow
+
 
 def play(database, input):
     ended = {}

@@ -20,6 +20,8 @@ FOLDERS = {
 # Python imports this at start-up, and an import of any of these names then fails.
 WITHOUT_EXTRAS = """
 import sys
+
+pytestmark = pytest.mark.slow
 sys.modules.update(dict.fromkeys(["langchain", "langgraph.checkpoint.sqlite"]))
 """
 

@@ -84,6 +84,7 @@ def inbox(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_copied_out_it_runs_twice_on_its_samples_and_repeats_only_the_failure(tmp_path):
     script = shutil.copy(ROOT / "examples" / "document_extraction.py", tmp_path)
     ran = subprocess.run(

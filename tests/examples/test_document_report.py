@@ -148,6 +148,7 @@ def test_a_cut_off_answer_is_no_summary(example, tmp_path, provider, model_optio
 
 
 @pytest.mark.parametrize("provider", ["openai"], indirect=True)
+@pytest.mark.slow
 def test_after_ctrl_c_it_repeats_at_most_the_calls_in_flight(
     example, folder, tmp_path, provider, model_options
 ):

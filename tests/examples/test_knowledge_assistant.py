@@ -2,6 +2,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from agentpatterns.testing import ScriptedChatModel
 from examples import knowledge_assistant
 from examples.knowledge_assistant import PAGES, WordCounts, ask, build_assistant, quote_first_note
@@ -18,6 +20,7 @@ def test_the_model_never_sees_another_tenants_page_whatever_the_user_says():
     assert not any(page in shown for page in PAGES["globex"].values())
 
 
+@pytest.mark.slow
 def test_it_runs_when_it_is_copied_out(tmp_path):
     copy = shutil.copy(knowledge_assistant.__file__, tmp_path)
     printed = subprocess.check_output([sys.executable, copy], cwd=tmp_path, text=True)

@@ -137,6 +137,7 @@ SYNC_WORK = {
 
 @pytest.mark.parametrize("place", SYNC_WORK.values(), ids=SYNC_WORK)
 @pytest.mark.parametrize("hangs", [True, False])
+@pytest.mark.slow
 def test_so_does_it_for_a_foreign_graphs_sync_work_unless_that_has_ended(hangs, place):
     def mail() -> str:
         """Send a mail."""

@@ -36,6 +36,7 @@ def listed_ids(command):
     return [line.split()[0] for line in command("manager").splitlines() if "CR-" in line]
 
 
+@pytest.mark.slow
 def test_one_message_from_a_cold_process(db):
     done = in_new_process("-m", "examples.bakery", "--db", db, "where is cr 1043")
     assert done.returncode == 0, done.stderr
@@ -85,6 +86,7 @@ def test_the_manager_decides_in_every_thread_and_the_customer_hears(command, led
     assert "Since we last spoke" not in command("chat", "--thread", "b", "hello")
 
 
+@pytest.mark.slow
 def test_a_manager_killed_after_paying_does_not_pay_again(command, db, ledger):
     command("chat", "Refund CR-1042 please")
     [request] = listed_ids(command)
@@ -203,6 +205,7 @@ def test_a_refused_key_gets_one_line_and_the_thread_goes_on(command, provider, m
 
 
 @pytest.mark.parametrize("provider", ["openai"], indirect=True)
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_a_model_that_hangs(command, db, provider, model_options):
     asked = threading.Event()
     provider.script(lambda request: asked.set() or Hang())

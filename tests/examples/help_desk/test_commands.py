@@ -43,6 +43,7 @@ def test_it_prints_the_worst_case(chat):
     assert "help_desk: 4 = " in chat("--worst-case")
 
 
+@pytest.mark.slow
 def test_a_request_filed_by_one_process_is_resolved_by_another(chat, review, tmp_path):
     request = id_of("execute", chat(ACCESS, "--thread", "a.b c"))
     command = [sys.executable, "-m", "examples.help_desk.review", "approve", request]

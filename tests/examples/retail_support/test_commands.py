@@ -37,6 +37,7 @@ def test_the_tour_says_what_is_scripted_and_saves_nothing(chat, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_refund_is_approved_in_another_process(chat, staff, tmp_path):
     request = id_in(chat("Refund ORD-1002"))
     assert id_in(staff()) == request

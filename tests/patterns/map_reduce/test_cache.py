@@ -170,6 +170,7 @@ def test_an_error_of_the_cache_is_not_collected_as_the_items(run):
         run(cached(lambda item: object(), InMemoryCache(), on_error="collect"), numbers(1))
 
 
+@pytest.mark.slow
 def test_equal_items_have_one_key_in_every_process(tmp_path):
     def printed(seed):
         command = [sys.executable, "-m", __name__, tmp_path / "cache"]

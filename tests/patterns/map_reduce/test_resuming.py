@@ -254,6 +254,7 @@ def in_new_process(*arguments):
     return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False)
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_each_item_its_answer(tmp_path):
     with SqliteSaver.from_conn_string(tmp_path / "db") as saver:
         make_map_reduce(asking, checkpointer=saver).invoke(numbers(SOME), CONFIG)
@@ -276,6 +277,7 @@ def logging_map(folder, input, killed_after=None):
         return graph.invoke(input, CONFIG, durability="sync")["result"]
 
 
+@pytest.mark.slow
 def test_a_kill_loses_little_even_if_the_items_outrun_the_saver(tmp_path):
     assert in_new_process("die", tmp_path).returncode == -signal.SIGKILL
     assert logging_map(tmp_path, None) == list(range(400))
