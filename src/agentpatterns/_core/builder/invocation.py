@@ -19,7 +19,7 @@ from agentpatterns._base.values import fields_of
 from agentpatterns._core.messages.history import split_turn
 from agentpatterns._core.state.journal import entries_for
 from agentpatterns._core.state.keys import READ_ENCLOSING
-from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.message_changes import LAST_INDEX, LastIndex, identified
 from agentpatterns._core.state.reducers import seed
 from agentpatterns._core.state.replacements import Replacement, with_replacements_made
 from agentpatterns._core.steps.placement import reaches_root, receiver_of
@@ -183,6 +183,7 @@ class Invocation(ExitStack):
         if self.turn.saver and not self.is_root:
             scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
         if not self._enclosing:
+            scope = LAST_INDEX.setting(LastIndex(), {"configurable": scope})
             scope = self.turn.setting({"configurable": scope})
             config["callbacks"] = with_handlers(config, [self.watcher])
             config["metadata"] = {**config.get("metadata", {}), FORMAT_KEY: FORMAT_VERSION}

@@ -18,6 +18,7 @@ from langgraph.types import Command
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.outcome import may_hold_outcomes, merge_outcomes, under
 from agentpatterns._core.state.keys import Keys
+from agentpatterns._core.state.message_changes import by_id
 from agentpatterns._core.state.parsed import keep_intact
 from agentpatterns._core.state.reducers import Write, clearing, fold, invert, reducer_of
 from agentpatterns._core.state.replacements import (
@@ -61,7 +62,7 @@ def _touched(write: Any, history: Sequence[BaseMessage]) -> dict[str, bool]:
     """The ids that a write touches, and whether each was in the history."""
     if overwritten(write)[0]:
         return {REMOVE_ALL_MESSAGES: False}
-    known = {message.id for message in history}
+    known = by_id(history)
     return {message.id: message.id in known for message in write}
 
 

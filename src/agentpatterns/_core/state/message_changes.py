@@ -1,5 +1,6 @@
 """Telling new messages from edits and echoes of the history."""
 
+import operator
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +18,7 @@ from langchain_core.messages import (
 )
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.values import same
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
@@ -29,6 +31,23 @@ class Change(NamedTuple):
 
     edits: list[BaseMessage]
     added: list[BaseMessage]
+
+
+class LastIndex:
+    """The latest history that was indexed in a run. Each level of a nest asks about the same."""
+
+    entry: tuple[Sequence[BaseMessage], Mapping[str | None, BaseMessage]] = ((), {})
+
+
+LAST_INDEX: "ScopeKey[LastIndex | None]" = ScopeKey(None)
+
+
+def by_id(history: Sequence[BaseMessage]) -> Mapping[str | None, BaseMessage]:
+    last = LAST_INDEX.get() or LastIndex()
+    indexed, index = last.entry
+    if len(indexed) != len(history) or not all(map(operator.is_, indexed, history)):
+        last.entry = _, index = tuple(history), {message.id: message for message in history}
+    return index
 
 
 def with_id(message: MessageT, id: str | None = None) -> MessageT:
@@ -78,7 +97,7 @@ def _as_messages(value: Any) -> list[BaseMessage]:
 
 def change_from_write(history: Sequence[BaseMessage], write: Any) -> Change:
     """Sort a write to `messages` into edits and additions, and drop what only echoes."""
-    known = {message.id: message for message in history}
+    known = by_id(history)
     written = identified(
         [with_id(m) if _is_said_again(m, known) else m for m in _as_messages(write)]
     )
