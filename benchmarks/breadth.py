@@ -158,14 +158,14 @@ def measure(case, loop) -> list[Figures]:
     with saver_for(case, loop) as saver:
         graphs = [build(checkpointer=saver) for build in builders(case.job)]
         # The median leaves out a graph's first turn, which fills caches.
-        repeats = 5 if case.input == ONE else 3
+        repeats = 9 if case.input == ONE or case.saver == "no saver" else 5
         return side_by_side(*(partial(contender, graph) for graph in graphs), repeats=repeats)
 
 
 def measure_all(cases):
-    gc.freeze()  # or each trial's collection would walk every module
     with asyncio.Runner() as runner:  # its own `run` takes the `repr` of each result
         for case in cases:
+            gc.freeze()  # or each trial's collection would walk every module
             yield case, measure(case, runner.get_loop())
 
 

@@ -46,9 +46,9 @@ from agentpatterns._core.models.repeats import Exchange, Repeats
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.tool_use import (
     SystemPrompt,
+    TakenIds,
     as_system_message,
     bind_tools,
-    distinct_reply,
     fault_of,
     read_system_prompt,
     refusals,
@@ -245,7 +245,7 @@ class Loop:
         reply = yield from send_fitted(
             lambda request: unrepaired(answer(self.model, request)), material, self.trim_history
         )
-        reply = distinct_reply(reply, [*ctx.messages, *material.loop])
+        reply = TakenIds().distinct(reply, [*ctx.messages, *material.loop])
         hops = len(ctx[HOPS])
         if fault := fault_of(reply):
             return ctx.close_with(self.closing, outcome("failed", fault, hops=hops))

@@ -47,7 +47,7 @@ from agentpatterns._core.models.chat import (
     ask,
     is_chat_model,
 )
-from agentpatterns._core.models.tool_use import distinct_reply, fault_of
+from agentpatterns._core.models.tool_use import TakenIds, fault_of
 from agentpatterns._core.state.journal import as_updates, entries_for
 from agentpatterns._core.state.message_changes import identified, identified_for_replay
 from agentpatterns._core.state.parsed import keep_intact
@@ -252,7 +252,7 @@ class NodeContext:
         or if the message is too long for it.
         """
         reply = yield from self._call_model(answer, model, instructions, messages)
-        reply = distinct_reply(reply, self.messages)
+        reply = TakenIds().distinct(reply, self.messages)
         fault = fault_of(reply) or ("empty" if calls_of(reply) else None)
         return Result(outcome=outcome("failed", fault)) if fault else Result([reply])
 

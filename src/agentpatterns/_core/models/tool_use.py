@@ -79,14 +79,24 @@ class _Configurable(DynamicRunnable[Any, Any]):
         return bind_tools(chosen, self.tools), prepared
 
 
-def distinct_reply(reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:
-    """`reply` with ids, its own and its calls', that nothing earlier has."""
-    if not reply.id or reply.id in [message.id for message in earlier]:
-        reply = with_id(reply)
-    if not calls_of(reply):
-        return reply
-    taken = {call["id"] or "" for m in earlier if isinstance(m, AIMessage) for call in calls_of(m)}
-    return with_distinct_call_ids(reply, taken)
+class TakenIds:
+    """The ids of a conversation's messages and calls. A loop keeps one, so as to read each once."""
+
+    def __init__(self) -> None:
+        self._of_messages: set[str | None] = set()
+        self._of_calls: set[str] = set()
+        self._count = 0
+
+    def distinct(self, reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:
+        """`reply` with ids that nothing in `earlier` has, which must extend the last `earlier`."""
+        for message in earlier[self._count :]:
+            self._of_messages.add(message.id)
+            if AIMessage in type(message).__mro__:  # `isinstance` is slow on messages
+                self._of_calls.update([call["id"] or "" for call in calls_of(message)])
+        self._count = len(earlier)
+        if not reply.id or reply.id in self._of_messages:
+            reply = with_id(reply)
+        return with_distinct_call_ids(reply, self._of_calls)
 
 
 def fault_of(reply: AIMessage) -> str | None:

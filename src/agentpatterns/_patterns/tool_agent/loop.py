@@ -30,7 +30,7 @@ from agentpatterns._core.models.chat import answer, ask
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.structured import parse_into
 from agentpatterns._core.models.tool_use import (
-    distinct_reply,
+    TakenIds,
     fault_of,
     refusals,
 )
@@ -188,9 +188,8 @@ class Loop:
             return retrying(self.retry_policy, lambda: unrepaired(speak(offer.model, request)))
 
         reply = yield from send_fitted(send, material, self.prompt.trim)
-        reply = distinct_reply(
-            reply, [*ctx.messages, *(round.reply for round in transcript.rounds)]
-        )
+        earlier = [*ctx.messages, *[round.reply for round in transcript.rounds]]
+        reply = ctx.invocation.shared(TakenIds).distinct(reply, earlier)
         if is_last:
             return self._wrap_up(ctx, transcript, reply)
         if is_paused(reply) and not calls_of(reply):
