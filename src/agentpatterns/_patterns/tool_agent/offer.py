@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from langchain_core.tools import BaseTool
+
 from agentpatterns._base.errors import InvalidStepResultError
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
@@ -69,7 +71,12 @@ class Offers:
 
     def _offer(self, model: ChatModel, names: frozenset[str]) -> Offer:
         tools = [tool for tool in self._toolbox.tools if tool.name in names]
-        renamed = [t.model_copy(update={"name": self._toolbox.known_as[t.name]}) for t in tools]
+        renamed = [_named(tool, self._toolbox.known_as[tool.name]) for tool in tools]
         callable_as = [name for name, tool in self._toolbox.by_name.items() if tool.name in names]
         of_provider = [tool for name, tool in self._toolbox.of_provider.items() if name in names]
         return Offer(bind_tools(model, [*renamed, *of_provider]), dict.fromkeys(callable_as))
+
+
+def _named(tool: BaseTool, name: str) -> BaseTool:
+    """A copy would work out its schema again, so only a tool that needs another name gets one."""
+    return tool if name == tool.name else tool.model_copy(update={"name": name})
