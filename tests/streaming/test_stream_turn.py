@@ -236,3 +236,21 @@ def test_an_exception_propagates_with_no_done():
     assert next(events) == {"type": "text", "text": "Hello."}
     with pytest.raises(ZeroDivisionError):
         next(events)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"action_requests": ["refund"]},
+        {"action_requests": [{"tool": "refund"}], "review_configs": None},
+        {"type": "tool_approval", "tool": "refund"},
+        {"type": "map_progress", "percent": 50},
+        {"type": "map_progress", "done": ["secret"], "total": 2},
+    ],
+)
+def test_a_users_own_pause_or_event_may_use_the_librarys_words(watch, saver, own):
+    def ask(state, runtime):
+        runtime.stream_writer(own)
+        interrupt(own)
+
+    assert watch(make_pipeline({"ask": ask}, checkpointer=saver), user("Hi"), thread()) == [PAUSED]

@@ -230,12 +230,23 @@ def _asked_for(pause: str, payload: Any, latest: LatestCheckpoint) -> Iterator[O
         )
         return new_entry(id, request, paused_at=latest.id, at=latest.created_at)
 
-    if not isinstance(payload, dict):
-        return
-    if payload.get("type") == APPROVAL_PAYLOAD:
+    if _has(payload, "name", "args") and payload.get("type") == APPROVAL_PAYLOAD:
         yield OpenRequest(entry(pause, payload, DECISION_TYPES), None, pause)
-    elif {"action_requests", "review_configs"} <= payload.keys():
+    elif _is_batch(payload):
         allowed = {it["action_name"]: it["allowed_decisions"] for it in payload["review_configs"]}
         calls = {f"{pause}-{n}": call for n, call in enumerate(payload["action_requests"])}
         for id, call in calls.items():
             yield OpenRequest(entry(id, call, allowed[call["name"]]), None, pause, tuple(calls))
+
+
+def _is_batch(payload: object) -> bool:
+    """Whether it is LangChain's. A user's own interrupt may have the same keys."""
+    match payload:
+        case {"action_requests": [*calls], "review_configs": [*configs]}:
+            are_calls = all(_has(call, "name", "args") for call in calls)
+            return are_calls and all(_has(it, "action_name", "allowed_decisions") for it in configs)
+    return False
+
+
+def _has(value: object, *keys: str) -> bool:
+    return isinstance(value, dict) and value.keys() >= set(keys)

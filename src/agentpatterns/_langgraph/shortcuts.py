@@ -121,6 +121,9 @@ class _InPlace(Executor):
         done: Future[Any] = Future()
         try:
             done.set_result(function(*args, **kwargs))
+        except KeyboardInterrupt:
+            function(*args, **kwargs)  # or half of a task's writes would pass for all of them
+            raise
         except Exception as error:
             done.set_exception(error)
         return done

@@ -102,8 +102,9 @@ class TurnReader:
 
     def _read_report(self, path: Path, report: dict[str, Any]) -> Iterator[TurnEvent]:
         if report.get("type") == "map_progress":
-            done, failed, total = report["done"], report.get("failed", 0), report["total"]
-            yield ProgressEvent(type="progress", done=done, failed=failed, total=total)
+            match {"failed": 0, **report}:  # a user's own event may have this type too
+                case {"done": int(done), "failed": int(failed), "total": int(total)}:
+                    yield ProgressEvent(type="progress", done=done, failed=failed, total=total)
         elif GIVEN_UP in report and (call := self._running.get((path, report[GIVEN_UP]))):
             yield from self._read_tool(path, call._replace(state="error"))
 
@@ -139,15 +140,13 @@ class TurnReader:
         if not (graph.checkpointer and (self._filed or pauses)):
             return []
         ids = {*self._filed, *(pause.id for pause in pauses)}
-        payloads = (pause.value for pause in pauses if isinstance(pause.value, dict))
-        batched = {call["name"] for p in payloads for call in p.get("action_requests", ())}
         requests = yield from perform(
             lambda: pending_approvals(graph, thread), lambda: apending_approvals(graph, thread)
         )
-        return [
+        return [  # the calls of a batched pause have its id and a number
             ApprovalEvent(type="approval", id=request.id, name=request.name)
             for request in requests
-            if request.decision is None and (request.id in ids or request.name in batched)
+            if request.decision is None and ids & {request.id, request.id.rpartition("-")[0]}
         ]
 
     def _done(self) -> DoneEvent:

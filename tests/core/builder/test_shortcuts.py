@@ -2,7 +2,11 @@
 
 from contextvars import ContextVar
 
+import pytest
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Command
 
 import agentpatterns as ap
 from tests.support import parent, texts, thread, user
@@ -47,3 +51,24 @@ def test_a_context_variable_that_a_step_sets_stays_in_the_step():
 
 def test_a_breakpoint_before_the_first_node_gives_the_input(run):
     assert texts(run(greeter(), user("Hi"), interrupt_before=["greet"])) == ["Hi"]
+
+
+def test_a_command_can_start_a_pattern_that_has_no_checkpointer(run):
+    assert "Rye?" in texts(run(greeter(), Command(update=user("Hi"), goto="offer")))
+
+
+def test_ctrl_c_in_the_middle_of_a_write_loses_no_step():
+    presses = [KeyboardInterrupt()]
+
+    class Interrupted(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            if value is None and greeted and presses:  # the write that starts the next step
+                raise presses.pop()
+            return super().dumps_typed(value)
+
+    greeted, config = [], thread()
+    steps = {"greet": lambda state: greeted.append(1) or "Hello.", "offer": "Rye?"}
+    graph = ap.make_pipeline(steps, checkpointer=InMemorySaver(serde=Interrupted()))
+    with pytest.raises(KeyboardInterrupt):
+        graph.invoke(user("Hi"), config)
+    assert (texts(graph.invoke(None, config)), greeted) == (["Hi", "Hello.", "Rye?"], [1])

@@ -1,13 +1,14 @@
-"""`update_state` on a hand-written graph that is paused inside a pattern."""
+"""`update_state` on a thread that is paused inside a nested pattern."""
 
 import re
 
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.types import Command, interrupt
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
-from tests.support import parent, reply, thread, user
+from tests.support import parent, reply, texts, thread, user
 
 
 class Shop(ap.PatternState):
@@ -79,3 +80,17 @@ def test_a_fork_and_a_new_message_start_again(run, saver):
     graph.update_state(config, {"customer": "Asha"}, as_node="__start__")
     run(graph, user("Another."), config)
     assert charges == [1, 1, 1]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_an_update_of_the_nested_pattern_reaches_the_thread(run, saver, depth):
+    charges = []
+    child = pipeline(charges) if depth == 1 else ap.make_pipeline({"till": pipeline(charges)})
+    graph, config = paused(run, saver, child)
+    inner = graph.get_state(config, subgraphs=True)
+    for _ in range(depth):
+        inner = inner.tasks[0].state
+    corrected = HumanMessage("Two rye.", id=inner.values["messages"][0].id)
+    graph.update_state(inner.config, {"messages": [corrected, AIMessage("Noted.")]})
+    state = run(graph, Command(resume="Yes."), config)
+    assert (texts(state), charges) == (["Two rye.", "Noted.", "Yes."], [1])

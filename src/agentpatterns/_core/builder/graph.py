@@ -16,10 +16,10 @@ from langgraph.types import Command, GraphOutput, StateUpdate
 from typing_extensions import TypeVar
 
 from agentpatterns._base.errors import InvalidInputError, MisuseError
-from agentpatterns._base.flow import Flow, perform, run_async, run_sync
+from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
 from agentpatterns._base.stored import JOURNAL
-from agentpatterns._core.builder.invocation import Invocation
-from agentpatterns._core.state.journal import JournalTap, hand_back
+from agentpatterns._core.builder.invocation import Invocation, read_messages
+from agentpatterns._core.state.journal import JournalTap, entries_for, hand_back
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec
 from agentpatterns._core.turns.lease import Lease
@@ -29,7 +29,12 @@ from agentpatterns._langgraph.graphs import saver_of, with_channel
 from agentpatterns._langgraph.nested_storage import ReadsWholeMessages
 from agentpatterns._langgraph.runs import is_read_through_a_queue, tells_of_pause
 from agentpatterns._langgraph.shortcuts import entering, take_shortcuts, without_start
-from agentpatterns._langgraph.tasks import calling_node, effective_config
+from agentpatterns._langgraph.tasks import (
+    calling_node,
+    checkpointer_of,
+    effective_config,
+    task_namespace,
+)
 
 Context = TypeVar("Context", bound=Any, default=Any)
 
@@ -117,8 +122,21 @@ class PatternGraph(ReadsWholeMessages):
             )
 
         if [len(updates) for updates in supersteps] != [1]:
-            return apply(supersteps)
-        return update_in_place(self, config, supersteps[0][0], lambda update: apply([[update]]))
+            return (yield from apply(supersteps))
+        update = yield from self._with_journal(config, supersteps[0][0])
+        return (yield from update_in_place(self, config, update, lambda it: apply([[it]])))
+
+    def _with_journal(self, config: RunnableConfig, update: StateUpdate) -> Flow[StateUpdate]:
+        """A nested run hands back only the changes that its journal has."""
+        values = update[0]
+        if not (isinstance(values, dict) and task_namespace(config) and checkpointer_of(config)):
+            return update
+        history = []
+        if "messages" in values:
+            values = {**values, "messages": read_messages(values["messages"])}
+            history = (yield from method(self, "get_state", config)).values.get("messages", [])
+        entries = entries_for(values.items(), self.builder.spec.keys, history)
+        return StateUpdate({**values, JOURNAL: entries}, *update[1:])
 
     def _invocation(
         self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]
@@ -130,7 +148,8 @@ class PatternGraph(ReadsWholeMessages):
         has_history = self.checkpointer is True or (
             calling_node(caller) is None and saver_of(self, caller)
         )
-        if not (has_history or self.interrupt_before_nodes or kwargs.get("interrupt_before")):
+        has_breakpoint = self.interrupt_before_nodes or kwargs.get("interrupt_before")
+        if not (has_history or has_breakpoint or input is None or isinstance(input, Command)):
             graph = without_start(graph)
         output = yield from perform(
             partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),

@@ -239,7 +239,7 @@ class Invocation(ExitStack):
         for key in writes.keys() & self.spec.readers.keys():
             writes[key] = self.spec.readers[key](writes[key])
         if "messages" in writes:
-            writes["messages"] = _read_messages(writes["messages"])
+            writes["messages"] = read_messages(writes["messages"])
         for key in (writes.keys() & shared) - ({"messages"} if self.remembers else set()):
             writes[key] = seed(self.graph.channels[key], writes[key])
         if self.remembers:
@@ -264,7 +264,7 @@ class Invocation(ExitStack):
         return spec.parses or (spec.parses_below and is_stale)
 
 
-def _read_messages(write: Any) -> Any:
+def read_messages(write: Any) -> Any:
     """Fail before anything is checkpointed, so that a bad message cannot spoil the thread."""
     replaces, value = overwritten(write)
     try:
