@@ -49,8 +49,7 @@ def update_in_place(
     )
     if saved is None or START in saved.checkpoint["channel_values"]:
         return (yield from apply(update))
-    if not where.get("checkpoint_ns"):
-        yield from _refuse_if_paused_inside(graph, saver, saved, where)
+    yield from _refuse_if_paused_inside(graph, saver, saved, where)
 
     has_edges = {source for source, _ in graph.builder.edges}
     dead_end = next(node for node in graph.builder.nodes if node not in has_edges)
@@ -85,8 +84,8 @@ def _refuse_if_paused_inside(
     """An update gives the waiting tasks new ids, under which their graphs would start again."""
     if not any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ()):
         return
-    now = {"configurable": at_latest_checkpoint(where)}
-    latest = yield from method(graph, "get_state", now, subgraphs=True)
+    now = {**at_latest_checkpoint(where), "checkpoint_ns": task_namespace(saved.config)}
+    latest = yield from method(graph, "get_state", {"configurable": now}, subgraphs=True)
     if latest.config["configurable"]["checkpoint_id"] != saved.checkpoint["id"]:
         return  # a fork, which is meant to start again
     for task in latest.tasks:

@@ -94,3 +94,12 @@ def test_an_update_of_the_nested_pattern_reaches_the_thread(run, saver, depth):
     graph.update_state(inner.config, {"messages": [corrected, AIMessage("Noted.")]})
     state = run(graph, Command(resume="Yes."), config)
     assert (texts(state), charges) == (["Two rye.", "Noted.", "Yes."], [1])
+
+
+def test_a_nested_pattern_refuses_an_update_that_would_restart_the_one_below(run, saver):
+    charges = []
+    graph, config = paused(run, saver, ap.make_pipeline({"till": pipeline(charges)}))
+    middle = graph.get_state(config, subgraphs=True).tasks[0].state
+    with pytest.raises(ap.MisuseError, match="paused inside the graph at 'till'"):
+        graph.update_state(middle.config, {"messages": [AIMessage("Noted.")]})
+    assert (reply(run(graph, Command(resume="Yes."), config)), charges) == ("Yes.", [1])
