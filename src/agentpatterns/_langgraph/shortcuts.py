@@ -49,7 +49,7 @@ def without_start(graph: GraphT) -> GraphT:
 
 def entering(graph: CompiledStateGraph[Any, Any, Any, Any], input: Any) -> Any:
     """`input`, with the write that starts the first node if the graph is `without_start`."""
-    if graph.input_channels == START or not isinstance(input, dict):
+    if graph.input_channels == START:
         return input
     first = next(target for source, target in graph.builder.edges if source == START)
     return {**input, graph.nodes[first].triggers[0]: None}
