@@ -12,11 +12,11 @@ demo: $(VENV)/.examples
 	@$(BIN)/python -m examples.bakery.demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto -m "not slow"
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
 
-# The tests that start other processes, or wait for seconds of real time.
+# The tests that start other processes, or take seconds each.
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -q -n auto -m slow
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 # Starts and stops its own servers. Tests that need PostgreSQL, or Valkey or Redis, are skipped
 # if that is not installed, and fail instead if CI is set.

@@ -23,6 +23,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk every module and every test
+    gc.set_threshold(20_000)
 
 
 class Clock:

@@ -173,6 +173,7 @@ class Refunds(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_any_order_of_events(mode):
     quick = settings(max_examples=12, stateful_step_count=15)
     run_state_machine_as_test(lambda: Refunds(mode), settings=quick)

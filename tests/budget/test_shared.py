@@ -49,6 +49,7 @@ def at_once(run, graph, runs):
         return list(pool.map(graph.invoke, [ANN] * runs))
 
 
+@pytest.mark.slow
 def test_two_hundred_runs_at_once_make_exactly_the_limit(run, store):
     model = chatty(latency=0.01)
     graph = per_customer(asks(model), store, model_calls=10)

@@ -241,6 +241,7 @@ WHOLE = {"guests": 2, "name": "Asha"}
 
 
 @pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+@pytest.mark.slow
 def test_then_places_one_order_whatever_fails(place):
     def setup(checkpointer, store):
         orders = {}

@@ -147,6 +147,7 @@ def test_a_maps_objects_are_the_same_after_a_pause(run):
 
 
 @pytest.mark.parametrize("key", ["structured_response", "label"])
+@pytest.mark.slow
 def test_the_object_is_the_same_after_a_crash_at_any_write(key):
     def setup(checkpointer, store):
         model, seen = ScriptedChatModel(lambda messages: '{"nutFree": true}'), {}

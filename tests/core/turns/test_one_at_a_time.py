@@ -187,6 +187,7 @@ def test_a_saver_that_keeps_the_last_write_is_named_and_works_without_the_lock()
     assert reply(graph.invoke(user("Hi"), config)) == "A"
 
 
+@pytest.mark.slow
 def test_a_run_does_not_end_while_its_renewal_is_still_using_the_saver(monkeypatch):
     class Slow(InMemorySaver):
         def get_tuple(self, config):

@@ -156,6 +156,7 @@ def test_the_routing_set_is_mostly_routed_right(ledger, embeddings):
 
 
 @pytest.mark.parametrize("name", ["held_out.csv", "near_misses.csv"])
+@pytest.mark.slow
 def test_held_out_rewordings_are_mostly_answered_and_never_paid_by_mistake(say, db, name):
     rows = list(csv.DictReader(ROUTING_SET.with_name(name).read_text().splitlines()))
     missed = []
