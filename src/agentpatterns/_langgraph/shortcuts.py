@@ -31,7 +31,9 @@ _PREPARED = "_agentpatterns_prepared"
 
 
 def take_shortcuts(graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
-    """For a graph with no conditional edges."""
+    """A pattern has no conditional edges, unless a user added some to its builder."""
+    if graph.builder.branches:
+        return
     for name, node in graph.nodes.items():
         vars(node)["node"] = _Task(node, is_start=name == START)
 
@@ -42,17 +44,19 @@ def without_start(graph: GraphT) -> GraphT:
     It has no checkpoint from before the input, and no chunk of `values` until its first node runs.
     Its input must come from `entering`.
     """
+    if graph.builder.branches:
+        return graph
     twin = copy.copy(graph)
     twin.input_channels = list(graph.channels)
     return twin
 
 
 def entering(graph: CompiledStateGraph[Any, Any, Any, Any], input: Any) -> Any:
-    """`input`, with the write that starts the first node if the graph is `without_start`."""
+    """`input`, with the writes that start the first nodes if the graph is `without_start`."""
     if graph.input_channels == START:
         return input
-    first = next(target for source, target in graph.builder.edges if source == START)
-    return {**input, graph.nodes[first].triggers[0]: None}
+    first = [target for source, target in graph.builder.edges if source == START]
+    return {**input, **{graph.nodes[node].triggers[0]: None for node in first}}
 
 
 class _Task:

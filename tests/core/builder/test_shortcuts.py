@@ -6,6 +6,7 @@ import pytest
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import END
 from langgraph.types import Command
 
 import agentpatterns as ap
@@ -72,3 +73,9 @@ def test_ctrl_c_in_the_middle_of_a_write_loses_no_step():
     with pytest.raises(KeyboardInterrupt):
         graph.invoke(user("Hi"), config)
     assert (texts(graph.invoke(None, config)), greeted) == (["Hi", "Hello.", "Rye?"], [1])
+
+
+def test_a_pattern_whose_builder_gets_a_conditional_edge_still_runs(run):
+    builder, seen = greeter().builder, []
+    builder.add_conditional_edges("offer", lambda state: seen.append(texts(state)[-1]) or END)
+    assert (texts(run(builder.compile(), user("Hi")))[-1], seen) == ("Rye?", ["Rye?"])
