@@ -21,7 +21,7 @@ test-slow: $(VENV)/.test
 # Starts and stops its own servers. Tests that need PostgreSQL, or Valkey or Redis, are skipped
 # if that is not installed, and fail instead if CI is set.
 test-integration: $(VENV)/.integration
-	$(BIN)/pytest -q -ra -n auto --dist loadscope tests/integration
+	$(BIN)/pytest -q -ra -n auto --dist loadscope --durations=10 tests/integration
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -273,7 +273,7 @@ def test_other_threads_may_write_to_an_in_memory_store_meanwhile():
     assert_spent(store, 2)
 
 
-def test_a_summary_that_was_cut_short_counts_nothing_twice():
+def test_a_summary_that_was_cut_short_counts_nothing_twice(monkeypatch):
     class NeverDeletes(BaseStore):
         kept = InMemoryStore()
 
@@ -283,10 +283,11 @@ def test_a_summary_that_was_cut_short_counts_nothing_twice():
         async def abatch(self, ops):
             return self.batch(ops)
 
+    monkeypatch.setattr("agentpatterns._budget.ledger._FIRST_PAGE", 64)  # so that it overflows
     store = NeverDeletes()
-    programs.spend_on_one_key(store, 270)
-    assert len(items_in(store)) > 270
-    assert_spent(store, 270)
+    programs.spend_on_one_key(store, 70)
+    assert len(items_in(store)) > 70
+    assert_spent(store, 70)
 
 
 def test_an_allowance_that_is_nested_in_itself_pays_for_a_call_once(run):
