@@ -40,7 +40,7 @@ canary:
 docs: $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-# BENCH names the benchmarks to run; all of them take several minutes.
+# BENCH names the benchmarks to run; all of them take about half an hour.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(BENCH)
 

@@ -35,6 +35,10 @@ Every agent has a call limit, retries and one gated tool, which is never called:
 keeps `messages` in a `DeltaChannel`. All run on a SQLite file, with a scripted model that answers
 at once. A round is one call with a result of about 100 characters.
 
+Before each call, the tool agent waits until the call is on disk, so that a crash cannot lose it or
+change its key. `create_agent` never waits. Code that runs after a wait costs more CPU, and the row
+with `PRAGMA synchronous = OFF` on both sides shows the loop without that cost.
+
 A usual turn is a model that picks a route, and then an agent that makes two rounds and answers. The
 peer is a `StateGraph` whose first node asks the model and returns `Command(goto=...)`. Figures are
 for one turn, averaged over the {MEASURED_TURNS} that follow {EARLIER_TURNS} others on the thread.
@@ -128,8 +132,11 @@ def one_turn(graph, trial):
     return state["messages"]
 
 
-def long_loop(make_agent, rounds, trial):
-    agent = make_agent(rounds, checkpointer=trial.saver())
+def long_loop(make_agent, rounds, trial, *, is_synced=True):
+    saver = trial.saver()
+    if not is_synced:
+        saver.conn.execute("PRAGMA synchronous = OFF")
+    agent = make_agent(rounds, checkpointer=saver)
     with trial.measured():
         messages = one_turn(agent, trial)
     return [message.text for message in messages]
@@ -158,6 +165,9 @@ def run():
         for label, figure in zip(agents, figures, strict=True):
             lines[label][rounds] = figure.stored / 1e6
     ours, theirs, tuned = figures
+    unsynced = side_by_side(
+        *(partial(long_loop, make, rounds, is_synced=False) for make in (our_agent, their_agent))
+    )
     our_turns, their_turns = side_by_side(
         partial(usual_turns, our_bot), partial(usual_turns, their_bot)
     )
@@ -169,6 +179,7 @@ def run():
         loop("`create_agent`", "bytes stored", ours.stored, theirs.stored, at_most=1 / 40),
         loop("the same with a `DeltaChannel`", "CPU", ours.cpu, tuned.cpu),
         loop("the same with a `DeltaChannel`", "bytes stored", ours.stored, tuned.stored),
+        Row("The loop, not synced to disk", "`create_agent`", "CPU", *(f.cpu for f in unsynced)),
         turn("CPU", our_turns.cpu / MEASURED_TURNS, their_turns.cpu / MEASURED_TURNS),
         turn(
             "bytes stored", our_turns.stored / MEASURED_TURNS, their_turns.stored / MEASURED_TURNS

@@ -91,7 +91,8 @@ class TakenIds:
         """`reply` with ids that nothing in `earlier` has, which must extend the last `earlier`."""
         for message in earlier[self._count :]:
             self._of_messages.add(message.id)
-            if AIMessage in type(message).__mro__:  # `isinstance` is slow on messages
+            fields = vars(message)  # `isinstance` is slow on messages
+            if fields.get("tool_calls") or fields.get("invalid_tool_calls"):
                 self._of_calls.update([call["id"] or "" for call in calls_of(message)])
         self._count = len(earlier)
         if not reply.id or reply.id in self._of_messages:
