@@ -1,5 +1,6 @@
 """Finishing a job after some of its items have failed."""
 
+import threading
 from collections import Counter
 
 import pytest
@@ -34,6 +35,25 @@ def test_the_error_names_its_item_and_a_resume_gives_that_all_its_attempts(run):
         with pytest.raises(ConnectionError, match="index 2"):
             run(graph, input, config)
     assert service.calls[2] == 4
+
+
+def test_a_resume_that_fails_early_keeps_the_values_of_later_items(run):
+    service, config, far_on = Service(down_for={0, 1, 2}), thread(), threading.Event()
+
+    def mapper(item):
+        if item == 600:
+            far_on.set()
+        elif item in service.down_for:
+            far_on.wait(30)
+        return service(item)
+
+    graph = limited(mapper, max_concurrency=4)
+    for input in (numbers(700), None):
+        with pytest.raises(ConnectionError):
+            run(graph, input, config)
+    service.down_for = set()
+    assert run(graph, None, config)["result"] == list(range(700))
+    assert {item for item, calls in service.calls.items() if calls > 1} == {0, 1, 2}
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(FEW, 1), (MANY, 1), (SOME, 4)])
