@@ -105,9 +105,7 @@ def configured(
     if tags:
         config["tags"] = [*config.get("tags", ()), *tags]
     if callbacks or keep_callback:
-        config["callbacks"] = manager = _own_manager(config)
-        for handler in callbacks:
-            manager.add_handler(handler, inherit=True)
+        config["callbacks"] = manager = _own_manager(config, callbacks)
         if keep_callback:
             manager.handlers = list(filter(keep_callback, manager.handlers))
             manager.inheritable_handlers = list(filter(keep_callback, manager.inheritable_handlers))
@@ -117,16 +115,19 @@ def configured(
 def with_handlers(config: RunnableConfig, handlers: list[BaseCallbackHandler]) -> Callbacks:
     """The callbacks of `config` and `handlers`, as `merge_configs` gives them at far more cost."""
     callbacks = config.get("callbacks")
-    if not isinstance(callbacks, BaseCallbackManager):
-        return [*(callbacks or ()), *handlers]
-    manager = callbacks.copy()
+    if isinstance(callbacks, BaseCallbackManager):
+        return _own_manager(config, handlers)
+    return [*(callbacks or ()), *handlers]  # given a manager, LangGraph would add no tracer
+
+
+def _own_manager(
+    config: RunnableConfig, handlers: Sequence[BaseCallbackHandler]
+) -> BaseCallbackManager:
+    callbacks = config.get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager):
+        manager = callbacks.copy()
+    else:
+        manager = CallbackManager(list(callbacks or ()), list(callbacks or ()))
     for handler in handlers:
         manager.add_handler(handler, inherit=True)
     return manager
-
-
-def _own_manager(config: RunnableConfig) -> BaseCallbackManager:
-    callbacks = config.get("callbacks")
-    if isinstance(callbacks, BaseCallbackManager):
-        return callbacks.copy()
-    return CallbackManager(list(callbacks or ()), list(callbacks or ()))

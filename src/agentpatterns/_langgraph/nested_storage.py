@@ -35,9 +35,8 @@ from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import INHERITED
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import InterceptedSaver
-from agentpatterns._langgraph.tasks import may_be_resumed, task_namespace
+from agentpatterns._langgraph.tasks import NO_TASK, may_be_resumed, task_namespace
 
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 _OPENED = "_agentpatterns_opened"
 _TASK_ID = "__pregel_task_id"
 _LASTING_CHANNELS = (BinaryOperatorAggregate, DeltaChannel, TranscriptChannel)
@@ -70,7 +69,7 @@ class _Parent:
         channel = loop.channels.get("messages")
         is_saved = loop.checkpointer and isinstance(channel, _LASTING_CHANNELS)
         # The update of a `Command` changes the channel, and makes no checkpoint.
-        is_updated = any(w[:2] == (_NO_TASK, "messages") for w in loop.checkpoint_pending_writes)
+        is_updated = any(w[:2] == (NO_TASK, "messages") for w in loop.checkpoint_pending_writes)
         value = channel.get() if is_saved and not is_updated and channel.is_available() else None
         return _Parent(
             task_namespace(loop.config),

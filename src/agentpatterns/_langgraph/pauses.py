@@ -12,7 +12,7 @@ from agentpatterns._base.values import same
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.savers import storage_call
-from agentpatterns._langgraph.tasks import task_namespace
+from agentpatterns._langgraph.tasks import NO_TASK, task_namespace
 
 NO_ANSWER: Any = object()
 
@@ -20,7 +20,6 @@ _SCRATCHPAD = "__pregel_scratchpad"
 _RESUME_MAP = "__pregel_resume_map"
 _STRICT_RESUME = "__pregel_strict_resume"
 _INVALID_RESUME = "_langgraph_invalid_resume"
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 _RESUME = "__resume__"
 _WAITS_FOR_WRITE = [0.002 * 2**n for n in range(10)]  # seconds; two in all
 
@@ -65,16 +64,14 @@ class FirstPause:
         root = self._root
         if root.durability == "exit":  # it saves only answers that were not taken
             return
-        saved_as = (_NO_TASK, _RESUME, root.input.resume)
+        saved_as = (NO_TASK, _RESUME, root.input.resume)
         for pause in _WAITS_FOR_WRITE:  # the root saves it in the background, and must do so first
             saved = yield from method(root.checkpointer, "get_tuple", root.checkpoint_config)
             if saved and any(same(tuple(write), saved_as) for write in saved.pending_writes):
                 break
             yield from sleep(pause)
         erasure = [(_RESUME, None)]
-        yield from method(
-            root.checkpointer, "put_writes", root.checkpoint_config, erasure, _NO_TASK
-        )
+        yield from method(root.checkpointer, "put_writes", root.checkpoint_config, erasure, NO_TASK)
 
     def settle(self, answer: Any) -> None:
         """Count the pause as answered, so that later ones in the task get ids of their own."""

@@ -28,6 +28,7 @@ from agentpatterns._base.flow import (
 )
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import storage_call
+from agentpatterns._langgraph.tasks import NO_TASK
 
 T = TypeVar("T")
 
@@ -35,7 +36,6 @@ _CONVERTS = "_agentpatterns_converts"
 _DEPARTURE = "_agentpatterns_departure"
 _SHARED = "_agentpatterns_shared"
 _INTERRUPT = "__interrupt__"
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 def is_abandoned() -> bool:
@@ -215,7 +215,7 @@ class RootRun:
         It is stored as the update of a `Command` is, so `get_state`, a resume and new input all
         begin by applying it.
         """
-        self._loop.put_writes(_NO_TASK, [(key, value)])
+        self._loop.put_writes(NO_TASK, [(key, value)])
 
     def shared(self, make: Callable[[], T]) -> T:
         """One `make()` for all the tasks of the run."""
@@ -280,7 +280,7 @@ def committed_state(graph: Any, saver: Any, config: Mapping[str, Any]) -> Flow[t
 
 def _versions_in(saved: CheckpointTuple, is_resumed: bool = False) -> dict[str, Any]:
     """The writes beside it that a run applies change their keys too, though they have none."""
-    updated = (key for task, key, _ in saved.pending_writes or () if is_resumed or task == _NO_TASK)
+    updated = (key for task, key, _ in saved.pending_writes or () if is_resumed or task == NO_TASK)
     return {**saved.checkpoint["channel_versions"], **dict.fromkeys(updated, "updated")}
 
 

@@ -8,6 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from agentpatterns._base.scope import current_config
 
 Path: TypeAlias = tuple[str, ...]  # a namespace, as `stream(subgraphs=True)` reports it
+NO_TASK = "00000000-0000-0000-0000-000000000000"  # the writer of a `Command`'s update
 CHECKPOINTER = "__pregel_checkpointer"
 _TASK_ID = "__pregel_task_id"
 _CALL = "__pregel_call"
