@@ -63,14 +63,11 @@ def test_a_limit_that_lets_nothing_through_uses_up_the_attempts(run):
 
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_an_error_ends_the_wait_of_the_other_items(run, batch_size):
-    is_limited = threading.Event()
+    started = threading.Barrier(2)  # an item that had not started would wait for the hour too
 
     def mapper(item):
-        if item == 0:
-            is_limited.set()
-            raise Limited(3600)
-        assert is_limited.wait(20)
-        raise LookupError
+        started.wait(20)
+        raise Limited(3600) if item == 0 else LookupError
 
     with pytest.raises(LookupError):
         mapped(run, mapper, [1, 0], retry_policy=TWICE, batch_size=batch_size)
