@@ -5,6 +5,7 @@ from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 import agentpatterns as ap
@@ -200,3 +201,24 @@ def test_a_pending_gate_that_another_agent_may_need_is_refused_when_built():
     planner([], {"max_steps": 1}, refund=gate)
     planner([], work=gate)
     planner([], refund=ap.make_approval_gate("Refunded."))
+
+
+@pytest.mark.parametrize("replans", [[], [plan()], [plan(step("c", task="Say sorry"))]])
+def test_the_steps_behind_a_filed_request_are_reported_as_not_run(run, saver, replans):
+    gate = ap.make_approval_gate("Paid.", mode="pending", when=lambda s: "do a" in reply(s))
+    options = {"checkpointer": saver, "store": InMemoryStore(), "max_replans": len(replans)}
+    replies = [plan(step("a"), step("b", "a")), *replans, "Asked."]
+    graph, model, _ = planner(replies, options, work=gate)
+    state = run(graph, user("Go"), thread())
+    assert ending(state) == ("partial", "unfinished")
+    assert state["outcome"]["not_run"] == [step("b", "a")]
+    assert json.dumps({**step("b", "a"), "status": "not run"}) in model.requests[-1][-1].text
+
+
+def test_the_steps_that_a_replan_gives_up_are_reported_and_those_it_runs_are_not():
+    def not_run(replan):
+        first = plan(step("a", agent="shut"), step("b", "a"))
+        graph, _, _ = planner([first, replan, "Sorry."], shut=ends("failed"))
+        return graph.invoke(user("Go"))["outcome"].get("not_run")
+
+    assert (not_run(plan()), not_run(plan(step("b")))) == ([step("b", "a")], None)

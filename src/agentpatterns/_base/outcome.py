@@ -53,6 +53,7 @@ class Outcome(TypedDict):
     errors: NotRequired[list[dict[str, Any]]]
     hops: NotRequired[int]
     not_ok: NotRequired[list[dict[str, Any]]]
+    not_run: NotRequired[list[dict[str, Any]]]
     missing: NotRequired[list[str]]
     problems: NotRequired[list[str]]
     queries: NotRequired[list[str]]

@@ -82,7 +82,7 @@ def make_planner(
 
     Returns:
         A compiled graph. Its outcome has the detail `steps`: the `id`, `agent` and `status` of
-        each step that ran.
+        each step that ran. If some were held back, `not_run` has them as they were planned.
 
         | status | reason | when |
         |---|---|---|
@@ -124,6 +124,7 @@ def make_planner(
         feedback=pattern.var("feedback", list[BaseMessage]()),
         todo=pattern.var("todo", list[Planned]()),
         ran=pattern.var("ran", list[Planned]()),
+        dropped=pattern.var("dropped", list[Planned]()),
         is_complete=pattern.var("is_complete", True),
     )
 
@@ -168,6 +169,7 @@ class _Planner:
         feedback: The last of them and its problems, if it could not be used.
         todo: The steps of the current plan that have not run.
         ran: The steps of any plan that have.
+        dropped: The steps of earlier plans that did not run, and that no later plan makes up for.
         is_complete: Whether no step has gone wrong since the last plan that had work to do.
     """
 
@@ -184,6 +186,7 @@ class _Planner:
     feedback: Var[list[BaseMessage]]
     todo: Var[list[Planned]]
     ran: Var[list[Planned]]
+    dropped: Var[list[Planned]]
     is_complete: Var[bool]
 
     def plan(self, ctx: NodeContext) -> Flow[Next]:
@@ -202,7 +205,10 @@ class _Planner:
         if problems:
             return self._refuse(ctx, reply, problems)
         ctx[self.feedback] = []
-        ctx[self.todo] = todo = _left_to_do(steps, ctx[self.ran])
+        todo = _left_to_do(steps, ctx[self.ran])
+        if not todo or _awaits_approval(ctx[self.ran]):
+            ctx[self.dropped] += ctx[self.todo]
+        ctx[self.todo] = todo
         ctx[self.is_complete] = bool(todo) or not ctx[self.ran]
         return self._go_on(ctx)
 
@@ -219,13 +225,19 @@ class _Planner:
     def reply(self, ctx: NodeContext) -> Flow[Next]:
         result = yield from ctx.answer(self.model, _ANSWER, (yield from self._briefing(ctx)))
         steps = [{key: step[key] for key in ("id", "agent", "status")} for step in ctx[self.ran]]
+        not_run = self._not_run(ctx)
+        details = {"steps": steps, **({"not_run": not_run} if not_run else {})}
         if result.status != "ok":
-            return ctx.close_with(self.closing, result.ending(steps=steps))
+            return ctx.close_with(self.closing, result.ending(**details))
         ctx.keep(result)
-        is_waiting = any(step["status"] == "pending" for step in steps)
-        if ctx[self.is_complete] and not ctx[self.todo] and not is_waiting:
-            return outcome("ok", steps=steps)
-        return outcome("partial", "unfinished", steps=steps)
+        if ctx[self.is_complete] and not not_run and not _awaits_approval(steps):
+            return outcome("ok", **details)
+        return outcome("partial", "unfinished", **details)
+
+    def _not_run(self, ctx: NodeContext) -> list[Planned]:
+        tried = set(map(_work, ctx[self.ran])) | set(map(_work, ctx[self.todo]))
+        dropped = {_work(step): step for step in ctx[self.dropped] if _work(step) not in tried}
+        return [*dropped.values(), *ctx[self.todo]]
 
     def _refuse(self, ctx: NodeContext, reply: AIMessage, problems: Sequence[str]) -> Next:
         if ctx[self.plans] < self.max_plans:
@@ -252,7 +264,7 @@ class _Planner:
         prompt = self.system_prompt
         prompt = (yield from ctx.call(prompt, ctx.state)) if callable(prompt) else prompt
         system = prompt if isinstance(prompt, SystemMessage) else SystemMessage(prompt or "")
-        steps = [*ctx[self.ran], *({**step, "status": "not run"} for step in ctx[self.todo])]
+        steps = [*ctx[self.ran], *({**step, "status": "not run"} for step in self._not_run(ctx))]
         report = f"These steps were planned for my last message:\n{_json(steps)}\n\n{closing_words}"
         return [system, *ctx.messages, *([HumanMessage(report.strip())] if steps else [])]
 
@@ -350,6 +362,10 @@ def _left_to_do(steps: Sequence[Planned], ran: Sequence[Planned]) -> list[Planne
 
 def _finished(ran: Sequence[Planned]) -> dict[str, Planned]:
     return {step["id"]: step for step in ran if step["status"] == "ok"}
+
+
+def _awaits_approval(ran: Sequence[Planned]) -> bool:
+    return any(step["status"] == "pending" for step in ran)
 
 
 def _work(step: Planned) -> tuple[str, str]:
