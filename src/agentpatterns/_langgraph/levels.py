@@ -16,6 +16,7 @@ _CALL = "__pregel_call"
 _READ = "__pregel_read"
 _FIRST_STEP = "seq:step:1"
 _RUNTIME = "__pregel_runtime"
+_TASK_ID = "__pregel_task_id"
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,12 @@ class Level:
         tags = getattr(current_config().get("callbacks"), "tags", ())
         if not has_condition or _FIRST_STEP in tags:  # only the node's own function has that tag
             return False
-        # Otherwise it is the edge, or a Runnable that the node calls. A node writes before its
-        # edges are asked. If it wrote nothing, x-ray tells whether it calls any graph.
+        # Otherwise it is the edge, or a Runnable, which would have copied the task's metadata.
+        task = self._loop.tasks.get(self._task["configurable"][_TASK_ID])
+        if task and task.config["metadata"] is current_config().get("metadata"):
+            return True
+        # The edge may use a Runnable too. A node writes before its edges are asked. If it wrote
+        # nothing, x-ray tells whether it calls any graph.
         writes = self._task["configurable"][_READ].args[3].writes
         return self.shown is None or any(not key.startswith("__") for key, _ in writes)
 

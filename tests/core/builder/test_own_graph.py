@@ -213,6 +213,24 @@ def test_a_node_or_a_step_that_returns_it_doubles_nothing(run):
         assert run(graph, {"total": 100})["total"] == 105
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, RunnableLambda])
+def test_a_node_and_its_edge_may_invoke_one_pattern_though_the_node_writes_nothing(run, wrap):
+    seen = []
+
+    def look(state):
+        seen.append(delivery.invoke(state)["total"])
+
+    builder = StateGraph(Total).add_node("node", wrap(look)).add_edge(START, "node")
+    graph = builder.add_conditional_edges("node", lambda state: look(state) or END).compile()
+
+    async def stream_events():
+        return [event async for event in graph.astream_events({"total": 100})]
+
+    run(graph, {"total": 100})
+    asyncio.run(stream_events())
+    assert seen == [5, 105] * 2
+
+
 def test_a_wrapper_keeps_its_steps_context_schema(run):
     @dataclass
     class Caller:
