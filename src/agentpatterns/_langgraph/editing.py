@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, get_checkpoint_id
-from langgraph.constants import START
+from langgraph.constants import END, START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdate
 
@@ -21,6 +21,7 @@ from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of
 
 _TRIGGER = "branch:to:"
 _INTERRUPT = "__interrupt__"
+_INPUT = "__input__"
 _SENDS = "__pregel_tasks"
 _UPDATES = 20  # in a row, past which a pause is not looked for
 
@@ -42,12 +43,14 @@ def update_in_place(
     values, as_node = update[:2]
     where = config.get("configurable", {})
     saver = checkpointer_of(config) or (None if where.get("checkpoint_ns") else graph.checkpointer)
-    if as_node or isinstance(values, Command) or not saver or saver is True:
+    if isinstance(values, Command) or not saver or saver is True:
         return (yield from apply(update))
     saved = yield from method(
         saver, "get_tuple", {"configurable": {**where, "thread_id": str(where["thread_id"])}}
     )
-    if saved is None or START in saved.checkpoint["channel_values"]:
+    if saved and as_node:
+        _refuse_as_node(graph, saved, as_node)
+    if as_node or saved is None or START in saved.checkpoint["channel_values"]:
         return (yield from apply(update))
     yield from _refuse_if_paused_inside(graph, saver, saved, where)
 
@@ -78,11 +81,28 @@ def waiting_tasks(checkpoint: Checkpoint) -> list[str | Send]:
     return [*nodes, *values.get(_SENDS, ())]
 
 
+def _is_paused(saved: CheckpointTuple) -> bool:
+    return any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ())
+
+
+def _refuse_as_node(graph: Any, saved: CheckpointTuple, as_node: str) -> None:
+    """No edge leads on from a node, so the run would end with no outcome, or start again."""
+    is_nested = bool(task_namespace(saved.config))
+    is_under_way = waiting_tasks(saved.checkpoint) if is_nested else _is_paused(saved)
+    if is_under_way and (as_node in (*graph.nodes, _INPUT) or (is_nested and as_node == END)):
+        raise MisuseError(
+            f"The pattern is in the middle of a turn, and an update as {as_node!r} would lose its "
+            "place. Nothing was changed. Leave out as_node, and it carries on from where it "
+            "stopped. To end the turn, call update_state(config, None, as_node=END) with the "
+            "config of the outermost graph."
+        )
+
+
 def _refuse_if_paused_inside(
     graph: Any, saver: Any, saved: CheckpointTuple, where: Mapping[str, Any]
 ) -> Flow[None]:
     """An update gives the waiting tasks new ids, under which their graphs would start again."""
-    if not any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ()):
+    if not _is_paused(saved):
         return
     now = {**at_latest_checkpoint(where), "checkpoint_ns": task_namespace(saved.config)}
     latest = yield from method(graph, "get_state", {"configurable": now}, subgraphs=True)

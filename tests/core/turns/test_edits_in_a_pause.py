@@ -103,3 +103,28 @@ def test_a_nested_pattern_refuses_an_update_that_would_restart_the_one_below(run
     with pytest.raises(ap.MisuseError, match="paused inside the graph at 'till'"):
         graph.update_state(middle.config, {"messages": [AIMessage("Noted.")]})
     assert (reply(run(graph, Command(resume="Yes."), config)), charges) == ("Yes.", [1])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("as_node", ["charge", "ask", "__start__"])
+def test_an_update_as_a_node_is_refused_and_the_pause_stands(run, saver, as_node, is_nested):
+    charges, config = [], thread()
+    child = pipeline(charges)
+    graph = parent(checkpointer=saver, child=child) if is_nested else child.builder.compile(saver)
+    run(graph, user("One rye."), config)
+    where = graph.get_state(config).tasks[0].state if is_nested else config
+    with pytest.raises(ap.MisuseError, match="Leave out as_node"):
+        graph.update_state(where, {"messages": [AIMessage("Noted.")]}, as_node=as_node)
+    assert (texts(run(graph, Command(resume="Yes."), config)), charges) == (
+        ["One rye.", "Yes."],
+        [1],
+    )
+
+
+def test_only_the_outermost_graph_can_end_a_paused_turn(saver):
+    graph = ap.make_pipeline({"till": pipeline([])}, checkpointer=saver)
+    graph.invoke(user("One rye."), config := thread())
+    with pytest.raises(ap.MisuseError, match="outermost graph"):
+        graph.update_state(graph.get_state(config).tasks[0].state, None, as_node="__end__")
+    graph.update_state(config, None, as_node="__end__")
+    assert graph.get_state(config).next == ()
