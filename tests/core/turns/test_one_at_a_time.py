@@ -13,7 +13,8 @@ from langgraph.types import Command, interrupt
 
 import agentpatterns as ap
 from agentpatterns._base.flow import run_sync
-from agentpatterns._core.turns.lease import _heart
+from agentpatterns._base.stored import LEASE_NAMESPACE
+from agentpatterns._core.turns.lease import Lease, _heart
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.core.turns.kit import Shop, saved
 from tests.support import reply, texts, thread, user
@@ -137,6 +138,40 @@ def test_a_slow_reader_keeps_the_thread_if_nobody_else_wanted_it(clock):
     next(stream)
     clock.ahead = 100
     assert reply(list(stream)[-1]) == "Done."
+
+
+class Crawling(InMemorySaver):
+    """Takes ten seconds over each of the next `slow_renewals` writes to the lease."""
+
+    def __init__(self, clock):
+        super().__init__()
+        self.clock, self.slow_renewals = clock, 0
+
+    def put_writes(self, config, *args):
+        super().put_writes(config, *args)
+        if self.slow_renewals and config["configurable"]["checkpoint_ns"] == LEASE_NAMESPACE:
+            self.slow_renewals -= 1
+            self.clock.ahead += 10
+
+
+@pytest.mark.parametrize("slow_renewals", [1, 100])
+def test_a_run_stops_if_every_renewal_lapses_before_it_is_saved(
+    run, clock, monkeypatch, slow_renewals
+):
+    def stall(state):
+        if state["messages"][-1].text == "First":
+            saver.slow_renewals, clock.ahead = slow_renewals, 10
+
+    monkeypatch.setattr(Lease, "beat", lambda self: (yield from ()))
+    saver = Crawling(clock)
+    graph = ap.make_pipeline({"a": stall, "b": "B"}, checkpointer=saver)
+    if slow_renewals == 1:
+        assert reply(run(graph, user("First"), IMPATIENT)) == "B"
+    else:
+        with pytest.raises(ap.ThreadBusyError, match="checkpointer took over 9 s"):
+            run(graph, user("First"), IMPATIENT)
+    saver.slow_renewals = 0
+    assert reply(run(graph, user("Second"), IMPATIENT)) == "B"
 
 
 def test_a_run_whose_clock_is_behind_waits_for_it_to_catch_up(clock):

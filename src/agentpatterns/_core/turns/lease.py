@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 _DEFAULT_WAIT = 60
 _PAGE = 8  # entries
+_LATE_RENEWALS = 3  # in a row, each of which had lapsed when it was read back, end a run
 
 # All in seconds. The holder's trust ends before a takeover, even on a clock that is 5 s off.
 _BEAT = 2  # between renewals
@@ -80,6 +81,7 @@ class Lease:
         self._tail: _Tail | None = None  # only ever one whose last entry is ours
         self._trusted_until = 0.0  # on the monotonic clock
         self._is_over = self._may_have_moved = False
+        self._why_over = "was taken over by another run, so this one has stopped"
         self._stop_beating: Callable[[], object] = lambda: None
 
     @staticmethod
@@ -142,10 +144,18 @@ class Lease:
 
     def check(self) -> Flow[None]:
         """Raise unless the thread is still ours. It asks the saver only if a renewal is overdue."""
+        renewals = 0
         while not self.is_trusted:
+            if renewals == _LATE_RENEWALS and not self._is_over:
+                self._why_over = (
+                    f"cannot be kept, as the checkpointer took over {_TRUSTED} s for each renewal "
+                    "of its lock, so this run has stopped"
+                )
+                self._is_over = True
             if self._is_over:
-                raise self._busy("was taken over by another run, so this one has stopped")
+                raise self._busy(self._why_over)
             yield from self._renew()
+            renewals += 1
 
     def release(self) -> Flow[None]:
         self._is_over = True
