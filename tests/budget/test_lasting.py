@@ -223,7 +223,6 @@ async def test_an_async_store_serves_async_calls_and_sync_ones(tmp_path):
 
     async def step(state):
         await model.ainvoke("async")
-        model.invoke("on the event loop")
         await asyncio.to_thread(model.invoke, "on a thread")
 
     async with AsyncSqliteStore.from_conn_string(f"{tmp_path}/store") as store:

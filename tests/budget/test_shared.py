@@ -106,7 +106,21 @@ async def test_a_call_that_blocks_an_async_store_is_refused_under_a_call_limit(t
             await graph.ainvoke(ANN)
         assert len(model.requests) == (await aspending(graph, "support", "ann"))["model_calls"] == 0
         await per_customer(blocks_the_loop, tied, tool_calls=2).ainvoke(ANN)
-        assert len(model.requests) == 1
+        assert len(model.requests) == (await aspending(graph, "support", "ann"))["model_calls"] == 1
+
+
+@pytest.mark.parametrize("limit", [{"tokens": 150}, {"cost": 1, "prices": {"scripted": (1, 2)}}])
+async def test_a_call_that_blocks_an_async_store_cannot_overspend_tokens_or_money(tmp_path, limit):
+    model = chatty(usage=(60, 40))
+
+    async def blocks_the_loop(state):
+        model.invoke("Hi")
+
+    async with AsyncSqliteStore.from_conn_string(f"{tmp_path}/store") as tied:
+        await tied.setup()
+        with pytest.raises(MisuseError, match=f"{min(limit)} in an async store"):
+            await per_customer(blocks_the_loop, tied, **limit).ainvoke(ANN)
+    assert model.requests == []
 
 
 def test_tool_calls_are_as_exact(run):

@@ -59,7 +59,7 @@ class Admission:
                 try:
                     left |= yield from self._claim(call, patience)
                 except asyncio.InvalidStateError:
-                    self._require_no_shared_call_limit(call)
+                    self._require_no_shared_limit(call)
         except BaseException as error:
             self._take_back(call)
             if isinstance(error, Stop):
@@ -183,14 +183,15 @@ class Admission:
                 pause = min(2 * pause, _LONGEST_PAUSE)
             self._raise_if_stopped(call)
 
-    def _require_no_shared_call_limit(self, call: Call) -> None:
-        """With no claim, only this run's meter decides, and that cannot keep a count exact."""
-        if any(meter.allowance and call.unit in meter.limits for meter in self.meters):
-            raise MisuseError(
-                f"{call.name!r} was called with invoke() on the event loop, where it cannot claim "
-                f"one of a shared budget's {call.unit} in an async store. Use await ainvoke(), or "
-                "make the calling function a plain def."
-            ) from None
+    def _require_no_shared_limit(self, call: Call) -> None:
+        """With no claim, only this run's meter decides, and that cannot see what others spend."""
+        for meter in self.meters:
+            if meter.allowance and (limits := only(meter.in_flight.get(call, {}), meter.limits)):
+                raise MisuseError(
+                    f"{call.name!r} was called with invoke() on the event loop, where it cannot "
+                    f"claim its part of a shared budget's {min(limits)} in an async store. Use "
+                    "await ainvoke(), or make the calling function a plain def."
+                ) from None
 
     def _standings(
         self, call: Call, needs: Mapping[Meter, Amounts], patience: Patience

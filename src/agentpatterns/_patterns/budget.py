@@ -65,8 +65,7 @@ def with_budget(
       config nor the context.
     - A map's worker processes each carry a share. They may stop short of a call limit.
     - A sync call that blocks the event loop cannot wait for other calls, or for an async store.
-      With such a store, an allowance's call limit refuses it with `MisuseError`, and `tokens` and
-      `cost` go by what was left when its run began.
+      With such a store, an allowance that limits it refuses it with `MisuseError`.
     - At `seconds`, async work is cancelled, but sync work can only be abandoned: the running
       function finishes, its result is dropped, and no further model call, tool or node starts.
       `with_recovery` has the details. A pattern that has not wound up a second later, because
