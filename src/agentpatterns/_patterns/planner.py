@@ -226,7 +226,7 @@ class _Planner:
         result = yield from ctx.answer(self.model, _ANSWER, (yield from self._briefing(ctx)))
         steps = [{key: step[key] for key in ("id", "agent", "status")} for step in ctx[self.ran]]
         not_run = self._not_run(ctx)
-        details = {"steps": steps, **({"not_run": not_run} if not_run else {})}
+        details: dict[str, Any] = {"steps": steps, **({"not_run": not_run} if not_run else {})}
         if result.status != "ok":
             return ctx.close_with(self.closing, result.ending(**details))
         ctx.keep(result)
