@@ -1,6 +1,7 @@
 """A thread never becomes unusable by growing, with a `Compact` or with no option at all."""
 
 import re
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -266,6 +267,29 @@ def test_each_message_is_summarised_once_even_by_a_graph_that_is_built_for_each_
     assert numbers_in(*writer.taken, small.taken[-1]) == [*range(30)]
     assert "The gist." in small.taken[-1][0].text
     assert "The gist." in writer.taken[-1][-1].text
+
+
+@pytest.mark.parametrize("failing", [{1}, {2}, {3}, {4}, {1, 2, 3, 4}], ids=str)
+def test_each_message_is_summarised_once_though_a_parent_puts_recovered_calls_later(failing):
+    def order(number: int) -> str:
+        """Place an order."""
+        return f"Order <{100 + number}>"
+
+    def answer(request):
+        number = numbers_in([message for message in request if message.type == "human"])[-1]
+        if number not in failing:
+            return "Noted."
+        return OSError() if request[-1].type == "tool" else tool_call("order", number=number)
+
+    summarizer, config = ScriptedChatModel(lambda request: "Summary."), thread()
+    agent = chat(ScriptedChatModel(answer), Compact(150, summarize_with=summarizer), [order])
+    graph = parent(a=agent, checkpointer=InMemorySaver())
+    for number in range(10):
+        with suppress(OSError):
+            graph.invoke(user(question(number)), config)
+    told = numbers_in(*summarizer.requests)
+    assert len(told) == len(set(told))
+    assert {*range(6), *(100 + number for number in failing)} <= set(told)
 
 
 @pytest.mark.parametrize("failure", [ConnectionError(), " "])

@@ -20,6 +20,7 @@ from agentpatterns._core.messages.size import count_tokens
 from agentpatterns._core.models.transient import is_overflow
 from agentpatterns._core.models.trimming import Compact, TrimHistory, summarized
 from agentpatterns._core.turns.attempts import digest
+from agentpatterns._core.turns.finished_work import is_recovered
 from agentpatterns._langgraph.records import Pages, Thread
 from agentpatterns._langgraph.tasks import node_path
 
@@ -62,7 +63,8 @@ def send_fitted(
         if compact and may_summarize and untold and (cut != base or not material.loop):
             may_summarize = False
             if (told := (yield from summarized(compact, cut, untold))) != cut:
-                cut = base = replace(told, made_at=len(material.messages))
+                movable = _movable_in_summary(material, told)
+                cut = base = replace(told, made_at=len(material.messages), also_summarized=movable)
             continue
         yield from memory.keep(cut)
         try:
@@ -72,6 +74,24 @@ def send_fitted(
                 raise
         refused.append(count_tokens(request))
         limit = refused[-1] - 1
+
+
+def _settled(material: Material) -> int:
+    """How many messages come before the current turn and the calls that were recovered for it.
+
+    A hand-written root can only add those calls after the user's message, so they will move.
+    """
+    end = material.turn_start
+    while end and is_recovered(material.history[end - 1]):
+        end -= 1
+    return end
+
+
+def _movable_in_summary(material: Material, cut: Cut) -> list[str | None]:
+    """The ids of the summarised messages that a later cut may come to again."""
+    passed = material.history[_settled(material) : cut.summarized]
+    ahead = (m for m in material.history[cut.summarized :] if m.id in cut.also_summarized)
+    return [message.id for message in (*passed, *ahead)]
 
 
 def _share_after(refused: list[int]) -> float:
@@ -144,8 +164,9 @@ class _Memory:
         if cut == self._kept:
             return
         self._kept, start = cut, self._material.turn_start
-        ends = sorted({cut.made_at, min(cut.made_at, start), min(cut.dropped, start)}, reverse=True)
-        fingerprints = [[end, self._material.fingerprint(end)] for end in ends]
+        ends = {cut.made_at, min(cut.made_at, start), min(cut.dropped, start)}
+        ends.add(min(cut.dropped, _settled(self._material)))
+        fingerprints = [[end, self._material.fingerprint(end)] for end in sorted(ends)[::-1]]
         self._note(record := {"cut": asdict(cut), "fingerprints": fingerprints})
         if pages := self._pages():
             yield from running_out(pages.open(record))

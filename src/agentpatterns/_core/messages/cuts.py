@@ -33,6 +33,7 @@ class Cut:
         cleared: Before it, results are removed, and messages over `max_message_tokens` shortened.
         dropped: Before it, only instructions stay, and the question of a turn that it divides.
         summarized: `summary` tells of the messages before it.
+        also_summarized: The ids of others that it tells of, if they turn up later in the thread.
         max_chars: The most that is shown of the summary, and of each result and each argument of a
             call before `made_at`.
     """
@@ -41,6 +42,7 @@ class Cut:
     cleared: int = 0
     dropped: int = 0
     summarized: int = 0
+    also_summarized: list[str | None] = field(default_factory=list)
     summary: str = ""
     max_message_tokens: int = 0
     max_chars: int | None = None
@@ -48,7 +50,8 @@ class Cut:
     def up_to(self, end: int) -> "Cut":
         """For a conversation that has gone another way since `end`."""
         cleared, dropped = min(self.cleared, end), min(self.dropped, end)
-        return replace(self, made_at=end, cleared=cleared, dropped=dropped)
+        summarized = min(self.summarized, end)
+        return replace(self, made_at=end, cleared=cleared, dropped=dropped, summarized=summarized)
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def summarized(compact: Compact, cut: Cut, messages: Sequence[BaseMessage]) -> F
     assert compact.summarize_with is not None
     # In characters, `max_tokens` is a quarter of a request.
     instructions = SystemMessage(_SUMMARIZE.format(words=max(compact.max_tokens // 10, 10)))
-    case = _as_case(cut.summary, messages)
+    case = _as_case(cut, messages)
     while True:
         try:
             reply = yield from ask(compact.summarize_with, [instructions, HumanMessage(case)])
@@ -125,7 +125,7 @@ def summarized(compact: Compact, cut: Cut, messages: Sequence[BaseMessage]) -> F
                 return cut
         if len(messages) > 1:
             messages = messages[: len(messages) // 2]
-            case = _as_case(cut.summary, messages)
+            case = _as_case(cut, messages)
         else:
             case = shorten(case, len(case) // 2)
     if unfinished(reply) or not reply_text(reply):
@@ -135,9 +135,9 @@ def summarized(compact: Compact, cut: Cut, messages: Sequence[BaseMessage]) -> F
     return replace(cut, summary=summary, summarized=cut.summarized + len(messages))
 
 
-def _as_case(summary: str, messages: Sequence[BaseMessage]) -> str:
+def _as_case(cut: Cut, messages: Sequence[BaseMessage]) -> str:
     told: list[dict[str, object]] = []
-    for message in messages:
+    for message in (message for message in messages if message.id not in cut.also_summarized):
         told.append({"from": author_of(message), "text": text_of(message)})
         told += [{"called": call["name"], "with": call["args"]} for call in calls_of(message)]
-    return json.dumps({"summary": summary, "messages": told}, ensure_ascii=False, default=str)
+    return json.dumps({"summary": cut.summary, "messages": told}, ensure_ascii=False, default=str)
