@@ -28,8 +28,10 @@ from agentpatterns._base.stored import (
     GATE_PATH,
     REQUEST_VERSION,
     STATES_SUFFIX,
+    SUCCESSOR,
     VERDICT,
 )
+from agentpatterns._base.values import same
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._langgraph.records import Claims, Thread
 
@@ -40,6 +42,7 @@ class Entry(TypedDict):
     Attributes:
         position: Of a paused one, among parallel tasks.
         nodes: That lead to a paused one, as far as x-ray shows them.
+        checkpoints: Those of the nested graphs around a paused one, by namespace.
     """
 
     version: int
@@ -47,6 +50,7 @@ class Entry(TypedDict):
     listing: Listing
     position: NotRequired[list[str]]
     nodes: NotRequired[list[str]]
+    checkpoints: NotRequired[dict[str, str]]
 
 
 def new_entry(
@@ -90,6 +94,17 @@ class ThreadRequests:
         """List a request, unless an equal one is listed. Give the id of the one that is."""
         entry = yield from self.thread.claims(entry["listing"]["id"]).claim(ENTRY, entry)
         return (yield from self._announce((yield from self.index.add(entry["listing"]))))
+
+    def close_predecessor(self, id: str) -> Flow[None]:
+        """After an update a run asks again. An equal request in that place now leads to `id`."""
+        asked = _what_and_where((yield from self.thread.claims(id).read())[ENTRY])
+        for other, listing in (yield from self.index.read()).items():
+            if other != id and listing["paused_at"]:
+                record = yield from self.thread.claims(other).read()
+                entry = entry_in(record)
+                if entry and VERDICT not in record and same(_what_and_where(entry), asked):
+                    yield from self.thread.claims(other).claim(SUCCESSOR, id)
+                    yield from self.close(other)
 
     def close(self, id: str) -> Flow[None]:
         yield from self.index.remove(id)
@@ -180,6 +195,11 @@ class ThreadRequests:
     def _unpack(self, packed: dict[str, str]) -> Any:
         data = base64.b64decode(packed["data"])
         return self.thread.saver.serde.loads_typed((packed["encoding"], data))
+
+
+def _what_and_where(entry: Entry) -> list[object]:
+    shown = [entry["request"].get(key) for key in ("name", "code", "args", "description")]
+    return [*shown, entry.get("nodes"), entry.get("position")]
 
 
 def _subjects(request: Request, gate_path: GatePath, shown: object) -> list[str]:

@@ -35,7 +35,7 @@ from agentpatterns._approval.gate_path import visible_nodes
 from agentpatterns._base.errors import MissingCheckpointerError
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.outcome import Outcome, outcome
-from agentpatterns._base.scope import setting
+from agentpatterns._base.scope import ScopeKey, setting
 from agentpatterns._base.stored import APPROVAL_PAYLOAD, ENTRY, SET_ASIDE, TERMS, VERDICT
 from agentpatterns._base.validation import require_instance
 from agentpatterns._checks.tool_recorder import report_gate
@@ -50,10 +50,14 @@ from agentpatterns._core.turns.attempts import attempt_at_action, may_start_afre
 from agentpatterns._core.turns.calls import begin_call, finish_call
 from agentpatterns._core.turns.idempotency import using_key
 from agentpatterns._core.turns.turn import Turn
+from agentpatterns._langgraph.editing import follows_update, nested_checkpoints
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
 from agentpatterns._langgraph.records import Claims, Thread
 from agentpatterns._langgraph.runs import checkpoints_saved
+
+# The name of a request that a run is to ask again, whatever its gate's `when` now says.
+MUST_ASK = ScopeKey[str | None](None)
 
 
 def await_verdict(
@@ -132,7 +136,10 @@ def _enter(requests: ThreadRequests, request: Request, pause: FirstPause) -> Flo
         yield from turn.record({"review": True})
     entry = new_entry(pause.id, request, paused_at=pause.root_checkpoint_id)
     entry.update({"position": [level.position for level in levels], "nodes": visible_nodes()})
+    entry["checkpoints"] = nested_checkpoints()
     yield from requests.open(entry)
+    if follows_update():
+        yield from requests.close_predecessor(pause.id)
 
 
 def _payload(request: Request, id: str) -> dict[str, Any]:

@@ -21,12 +21,19 @@ from agentpatterns._approval.decisions import (
 from agentpatterns._approval.declared_arguments import DeclaredArguments
 from agentpatterns._approval.gate_path import GatePath, expanded, graphs_along, is_gate_of
 from agentpatterns._approval.late_update import changed_since_filing, without_conflicts
-from agentpatterns._approval.pause import check_edit, rejection_in
+from agentpatterns._approval.pause import MUST_ASK, check_edit, rejection_in
 from agentpatterns._approval.thread_review import OpenRequest, ThreadReview
 from agentpatterns._base.errors import MisuseError, ThreadBusyError
 from agentpatterns._base.flow import Flow, method
 from agentpatterns._base.outcome import amended
-from agentpatterns._base.stored import BASELINE, GATE_PATH, SET_ASIDE, VERDICT
+from agentpatterns._base.stored import (
+    ASKING_AGAIN,
+    BASELINE,
+    GATE_PATH,
+    SET_ASIDE,
+    SUCCESSOR,
+    VERDICT,
+)
 from agentpatterns._base.validation import require_instance
 from agentpatterns._core.limits.visibility import ANNOUNCE_EARLY
 from agentpatterns._core.state.message_changes import identified
@@ -78,18 +85,24 @@ class Resolution:
         """Carry it out, with the thread held."""
         self.review.hold(config)
         opened = yield from self._opened()  # it may have been resolved in the meantime
+        mine = {**mine, "id": opened.id}
         if self.give_up:
             return (yield from self._set_aside(opened, None))
         if opened.pause is None:
             return (yield from self._carry_out(opened, mine))
         if (yield from has_moved(opened, self.review)):
             return (yield from self._reject_moved(opened, mine, opened.entry.get("nodes", [])))
+        if not opened.verdict and (yield from self.review.is_displaced(opened.entry)):
+            yield from self._ask_again(opened, mine)
+            return (yield from self.decide(mine, config))
         return (yield from self._resume(opened, mine))
 
     def _opened(self) -> Flow[OpenRequest]:
-        found = yield from self.review.open_requests([self.request_id])
-        if not found:
-            raise self._not_open()
+        id = self.request_id
+        while not (found := (yield from self.review.open_requests([id]))):
+            if SUCCESSOR not in (record := (yield from self.review.thread.claims(id).read())):
+                raise self._not_open()
+            id = record[SUCCESSOR]
         if found[0].verdict and not (self.retry or self.give_up):
             raise self._decided()
         return found[0]
@@ -101,6 +114,30 @@ class Resolution:
         if standing["nonce"] != mine["nonce"]:
             raise self._decided()
         return mine
+
+    def _ask_again(self, opened: OpenRequest, mine: Verdict) -> Flow[None]:
+        """Carry the run on until it pauses for the request's successor."""
+        review, claims = self.review, self.review.thread.claims(opened.id)
+        nonce = mine["nonce"]
+        if not review.is_alone and (yield from claims.claim(ASKING_AGAIN, nonce)) != nonce:
+            raise ThreadBusyError(
+                "Another decision is being carried out, so nothing was changed. If its process "
+                "died, call invoke(None, config) and then decide again."
+            )
+        scope = MUST_ASK.setting(opened.request["name"], review.config)
+        config = {**review.config, "configurable": {**review.config["configurable"], **scope}}
+        try:
+            yield from method(review.graph, "invoke", None, config, context=self.context)
+        except Exception:
+            yield from claims.release(ASKING_AGAIN, nonce)
+            raise
+        if SUCCESSOR not in (yield from claims.read()):
+            yield from review.requests.close(opened.id)
+            raise StaleApprovalError(
+                f"After update_state, the run went on and no longer asks for what request "
+                f"{opened.id!r} showed, so the decision was not used. Take what it asks for now "
+                "from pending_approvals(graph, config)."
+            )
 
     def _resume(self, opened: OpenRequest, mine: Verdict) -> Flow[Any]:
         verdict = yield from self._claim(opened, mine)

@@ -30,6 +30,7 @@ from agentpatterns._core.state.journal import as_updates
 from agentpatterns._core.state.reducers import Write, settle
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.turns.lease import Lease
+from agentpatterns._langgraph.editing import updated_since
 from agentpatterns._langgraph.graphs import saver_for_all_of, store_of, with_detached_node
 from agentpatterns._langgraph.pauses import LatestCheckpoint, latest_checkpoint
 from agentpatterns._langgraph.records import Thread
@@ -88,7 +89,7 @@ class ThreadReview:
         if given.get("thread_id") is None:
             raise MissingThreadError
         self.graph = graph
-        self._is_alone = False
+        self.is_alone = False
         self.thread = Thread(saver, str(given["thread_id"]))
         self.requests = ThreadRequests(self.thread, store_of(graph, config))
         self.config: RunnableConfig = {**config, "configurable": at_latest_checkpoint(given)}
@@ -96,7 +97,7 @@ class ThreadReview:
     def hold(self, config: RunnableConfig) -> None:
         """Go on with the config of `holding_thread`. Only a pattern's runs wait for the thread."""
         self.config = config
-        self._is_alone = bool(spec_of(self.graph) and Lease.lent(config))
+        self.is_alone = bool(spec_of(self.graph) and Lease.lent(config))
 
     def snapshot(self) -> Flow[StateSnapshot]:
         return from_storage(method(self.graph, "get_state", self.config))
@@ -110,18 +111,18 @@ class ThreadReview:
         listings = {id: it for id, it in listings.items() if only is None or id in only}
         are_filed = only and all(id in listings and not listings[id]["paused_at"] for id in only)
         latest = LatestCheckpoint("", "", {}) if are_filed else (yield from self.latest())
-        others = []
+        found = []
         for listing in listings.values():
             if listing["id"] not in latest.pauses:
-                others.append((yield from self._apart_from_any_run(listing, latest)))
-        paused = []
+                found.append((yield from self._apart_from_any_run(listing, latest)))
         for pause, payload in latest.pauses.items():
             for opened in _asked_for(pause, payload, latest):
                 if only is None or opened.id in only:
-                    paused.append((yield from self._as_recorded(opened, opened.id in listings)))
+                    found.append((yield from self._as_recorded(opened, opened.id in listings)))
         # A subgraph reports the pauses of its parallel tasks in no fixed order.
-        in_order = sorted(filter(None, paused), key=lambda it: it.entry.get("position", []))
-        return [*filter(None, others), *in_order]
+        paused = (it for it in found if it and it.pause)
+        in_order = sorted(paused, key=lambda it: it.entry.get("position", []))
+        return [*(it for it in found if it and not it.pause), *in_order]
 
     def latest(self) -> Flow[LatestCheckpoint]:
         """Its pauses include a decided request whose action has failed again in a retry."""
@@ -129,6 +130,19 @@ class ThreadReview:
         if latest.pauses or not latest.id:
             return latest
         return latest._replace(pauses=(yield from self.thread.claims(latest.id).read()))
+
+    def is_displaced(self, entry: Entry) -> Flow[bool]:
+        """Whether `update_state` has given its task a new id, so that the run must ask again."""
+        for namespace, checkpoint in entry.get("checkpoints", {}).items():
+            if (yield from updated_since(self.thread, namespace, checkpoint)):
+                return True
+        return (yield from self._waits_after_update(entry))
+
+    def _waits_after_update(self, entry: Entry) -> Flow[bool]:
+        paused_at, nodes = entry["listing"]["paused_at"], entry.get("nodes")
+        if not (paused_at and nodes and (yield from updated_since(self.thread, "", paused_at))):
+            return False
+        return nodes[0] in (yield from self.snapshot()).next
 
     def is_gone(self, id: str) -> Flow[bool]:
         """Whether a request that is not listed never will be. It may be on its way to its pause."""
@@ -148,7 +162,10 @@ class ThreadReview:
             snapshot = yield from self.snapshot()
             if snapshot.interrupts or (snapshot.tasks and (yield from self.latest()).pauses):
                 return None
-            if self._is_alone or not snapshot.tasks or any(task.error for task in snapshot.tasks):
+            follows_update = snapshot.tasks and (snapshot.metadata or {}).get("source") == "update"
+            if follows_update and any(it.pause for it in (yield from self.open_requests())):
+                return None
+            if self.is_alone or not snapshot.tasks or any(task.error for task in snapshot.tasks):
                 return snapshot
             if time.monotonic() >= deadline:
                 return None
@@ -185,13 +202,16 @@ class ThreadReview:
     def _apart_from_any_run(
         self, listing: Listing, latest: LatestCheckpoint
     ) -> Flow[OpenRequest | None]:
-        """A filed request, or an approved one that a run left unfinished before it moved on."""
+        """One that was filed, was approved and left unfinished, or lost its pause to an update."""
         if (yield from self.requests.close_if_expired(listing)):
             return None
         record = yield from self.thread.claims(listing["id"]).read()
         entry, verdict = entry_in(record), record.get(VERDICT)
+        has_moved_on = listing["paused_at"] not in (None, latest.id)
+        if entry and has_moved_on and not verdict and (yield from self._waits_after_update(entry)):
+            return OpenRequest(entry, None, listing["id"])
         is_approved = verdict and lets_it_run(verdict["decision"])
-        if listing["paused_at"] and (listing["paused_at"] == latest.id or not is_approved):
+        if listing["paused_at"] and not (has_moved_on and is_approved):
             return None
         return entry and OpenRequest(entry, verdict)
 

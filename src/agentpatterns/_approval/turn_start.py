@@ -20,7 +20,7 @@ from agentpatterns._approval.decisions import (
 from agentpatterns._approval.filing import ThreadRequests
 from agentpatterns._approval.gate_path import GATE
 from agentpatterns._approval.resolution import Resolution, has_moved
-from agentpatterns._approval.thread_review import ThreadReview
+from agentpatterns._approval.thread_review import OpenRequest, ThreadReview
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.stored import DETAILS_KEY, VERDICT
 from agentpatterns._core.builder.invocation import ON_START, Invocation
@@ -83,7 +83,7 @@ def _take_decisions(review: ThreadReview, command: Command[Any], context: Any) -
         return command  # the answer to a plain interrupt, which has UUIDs for keys
     resolutions = []
     for id, answer in answers.items():
-        if id not in pauses or (id in listed and (yield from has_moved(listed[id], review))):
+        if id not in pauses or (id in listed and (yield from _is_out_of_reach(listed[id], review))):
             resolution = Resolution(review, id, answer, context=context)
             resolutions.append((resolution, (yield from resolution.check())))
     for resolution, verdict in resolutions:
@@ -91,6 +91,12 @@ def _take_decisions(review: ThreadReview, command: Command[Any], context: Any) -
     resolved = {resolution.request_id for resolution, _ in resolutions}
     rest = replace(command, resume={k: v for k, v in answers.items() if k not in resolved} or None)
     return rest if rest.resume or rest.update or rest.goto else None
+
+
+def _is_out_of_reach(opened: OpenRequest, review: ThreadReview) -> Flow[bool]:
+    return (yield from has_moved(opened, review)) or (
+        not opened.verdict and (yield from review.is_displaced(opened.entry))
+    )
 
 
 def _refuse_bare(review: ThreadReview, *, is_paused: bool) -> Flow[None]:

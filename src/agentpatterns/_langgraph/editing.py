@@ -13,8 +13,10 @@ from langgraph.types import Command, PregelTask, Send, StateSnapshot, StateUpdat
 
 from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method
+from agentpatterns._base.scope import setting
 from agentpatterns._base.stored import PROGRESS_CHANNEL
 from agentpatterns._langgraph.graphs import is_reserved_node_name
+from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of, task_namespace
@@ -89,7 +91,8 @@ def _refuse_as_node(graph: Any, saved: CheckpointTuple, as_node: str) -> None:
     """No edge leads on from a node, so the run would end with no outcome, or start again."""
     is_nested = bool(task_namespace(saved.config))
     is_under_way = waiting_tasks(saved.checkpoint) if is_nested else _is_paused(saved)
-    if is_under_way and (as_node in (*graph.nodes, _INPUT) or (is_nested and as_node == END)):
+    is_own = as_node in (*graph.builder.nodes, START, _INPUT)
+    if is_under_way and (is_own or (is_nested and as_node == END)):
         raise MisuseError(
             f"The pattern is in the middle of a turn, and an update as {as_node!r} would lose its "
             "place. Nothing was changed. Leave out as_node, and it carries on from where it "
@@ -132,6 +135,29 @@ def _has_progress(saver: Any, state: StateSnapshot, task: PregelTask) -> Flow[bo
         if (yield from _has_progress(saver, inner, below)):
             return True
     return False
+
+
+def updated_since(thread: Thread, namespace: str, checkpoint_id: str) -> Flow[bool]:
+    """Whether a graph's checkpoints after that one are all updates, from which no run paused."""
+    where = {"configurable": {"thread_id": thread.id, "checkpoint_ns": namespace}}
+    saved = yield from storage_call(thread.saver, "get_tuple", where)
+    while saved and saved.checkpoint["id"] != checkpoint_id:
+        if saved.metadata.get("source") != "update" or _is_paused(saved) or not saved.parent_config:
+            return False
+        if get_checkpoint_id(saved.parent_config) == checkpoint_id:
+            return True
+        saved = yield from storage_call(thread.saver, "get_tuple", saved.parent_config)
+    return False
+
+
+def nested_checkpoints() -> dict[str, str]:
+    """The checkpoint that each graph around this task is at, by namespace, but for the root's."""
+    return {namespace: id for namespace, id in setting("checkpoint_map").items() if namespace}
+
+
+def follows_update() -> bool:
+    """Whether some graph around this task is at a checkpoint that `update_state` made."""
+    return any(loop.checkpoint_metadata.get("source") == "update" for loop in loops_around())
 
 
 def root_task(config: Mapping[str, Any] | None = None) -> str:

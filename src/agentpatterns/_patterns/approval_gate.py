@@ -14,6 +14,7 @@ from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to
 from agentpatterns._approval.identity import GateIdentity
 from agentpatterns._approval.late_update import note_baseline
 from agentpatterns._approval.pause import (
+    MUST_ASK,
     approved_args,
     await_verdict,
     check_edit,
@@ -157,7 +158,7 @@ class _Review:
     def begin(self, ctx: NodeContext) -> Flow[Next]:
         # Even with no decision in it, the detail keeps a guard from running the action again.
         ctx.pass_up({"approvals": []})
-        if self.when and (yield from self.when(ctx.view())) is False:
+        if self.when and (yield from self.when(ctx.view())) is False and not self._must_ask():
             ctx[_KEY] = yield from _key(ctx)
             ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
@@ -170,6 +171,10 @@ class _Review:
         ctx[_KEY] = request["key"]
         ctx[_REQUEST] = request
         return ACTION
+
+    def _must_ask(self) -> bool:
+        """Or a rejection could set off the very action that it was meant to stop."""
+        return MUST_ASK.get() == self.gate.name
 
     def _request(self, ctx: NodeContext, description: str, args: dict[str, Any]) -> Flow[Request]:
         name, code = self.gate.name, self.gate.code

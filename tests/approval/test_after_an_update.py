@@ -1,0 +1,147 @@
+"""A paused request outlasts `update_state`, which takes LangGraph's interrupt away."""
+
+import pytest
+from langchain_core.tools import tool
+
+import agentpatterns as ap
+from agentpatterns import Route
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.approval.kit import APPROVE, REJECT, Chat, Shop, Till, chain, edit, saved
+from tests.support import reply
+
+PLACES = {
+    "outermost pattern": lambda till: till.gate(**saved()),
+    "own graph": lambda till: chain(gate=till.gate(), **saved()),
+    "nested pattern": lambda till: ap.make_pipeline({"gate": till.gate()}, **saved()),
+}
+anywhere = pytest.mark.parametrize("place", PLACES)
+
+
+def updated(place, till, run):
+    """A chat whose state was updated during a pause, and the request as it was listed before."""
+    chat = Chat(PLACES[place](till), run)
+    chat.ask()
+    request, is_nested = chat.request, place == "nested pattern"
+    where = chat.graph.get_state(chat.config).tasks[0].state if is_nested else chat.config
+    chat.graph.update_state(where, {"order": "A1"})
+    chat.graph.update_state(where, {"order": "A2"})
+    return chat, request
+
+
+@anywhere
+@pytest.mark.parametrize(
+    ("decision", "paid"), [(APPROVE, [1200]), (edit(amount=5), [5]), (REJECT, [])]
+)
+def test_it_stays_listed_and_is_decided_once(run, place, decision, paid):
+    till = Till()
+    chat, request = updated(place, till, run)
+    assert chat.requests == ap.list_approvals(chat.graph) == [request]
+    state = chat.resolve(decision)
+    assert (reply(state), state["order"]) == (f"Paid {paid[0]}." if paid else "Refused.", "A2")
+    with pytest.raises(ap.StaleApprovalError):
+        chat.resolve(decision, request.id)
+    assert (till.paid, chat.requests, ap.list_approvals(chat.graph)) == (paid, [], [])
+
+
+@pytest.mark.parametrize("place", ["outermost pattern", "nested pattern"])
+def test_a_resume_with_its_id_decides_it(run, place):
+    till = Till()
+    chat, request = updated(place, till, run)
+    assert (reply(chat.resume({request.id: APPROVE})), till.paid) == ("Paid 1200.", [1200])
+
+
+@anywhere
+def test_its_id_still_serves_once_the_run_has_asked_again(run, place):
+    till = Till()
+    chat, request = updated(place, till, run)
+    chat.send(None)
+    assert ap.list_approvals(chat.graph) == [chat.request]
+    chat.resolve(id=request.id)
+    assert (till.paid, chat.requests) == ([1200], [])
+
+
+def test_a_new_message_cancels_it(run):
+    chat, request = updated("outermost pattern", Till(), run)
+    chat.ask(5)
+    [cancelled, _] = chat.resolve()["outcome"]["approvals"]
+    assert (cancelled["id"], cancelled["type"], chat.requests) == (request.id, "cancelled", [])
+
+
+@pytest.mark.parametrize("decision", [APPROVE, REJECT])
+@pytest.mark.parametrize("amount", [99_999, 5])
+def test_a_gate_that_starts_again_with_other_arguments_asks_anew(run, amount, decision):
+    till = Till()
+    chat = Chat(chain(gate=till.gate(when=lambda state: state["amount"] > 500), **saved()), run)
+    chat.ask()
+    chat.graph.update_state(chat.config, {"amount": amount})
+    with pytest.raises(ap.StaleApprovalError, match="update_state"):
+        chat.resolve(decision)
+    assert (till.paid, chat.request.args, chat.request.decision) == ([], {"amount": amount}, None)
+
+
+def test_an_update_that_passes_over_the_gate_withdraws_it():
+    chat = Chat(chain(gate=Till().gate(), after=lambda state: None, **saved()))
+    chat.ask()
+    chat.graph.update_state(chat.config, {"order": "A1"}, as_node="gate")
+    assert chat.requests == ap.list_approvals(chat.graph) == []
+
+
+def test_equal_calls_of_one_reply_keep_their_own_decisions(run):
+    till = Till()
+
+    @tool
+    def refund(amount: int) -> str:
+        """Refund."""
+        return till.pay(amount)
+
+    model = ScriptedChatModel([[tool_call("refund", amount=9) for _ in range(2)], "Done."])
+    options = {"interrupt_on": {"refund": True}, "state_schema": Shop, **saved()}
+    chat = Chat(ap.make_tool_agent_subgraph(model, [refund], **options), run)
+    chat.ask()
+    first, second = chat.requests
+    chat.graph.update_state(chat.config, {"order": "A1"})
+    chat.resolve(REJECT, second.id)
+    results = [m.status for m in chat.resolve(id=first.id)["messages"] if m.type == "tool"]
+    assert (results, till.paid, chat.requests) == (["success", "error"], [9], [])
+
+
+def test_it_stays_open_if_the_run_refuses_to_start_again():
+    line = ap.make_pipeline({"charge": lambda state: None, "gate": Till().gate()})
+    chat = Chat(chain(line=line, **saved()))
+    chat.ask()
+    chat.graph.update_state(chat.config, {"order": "A1"})
+    for _ in range(2):
+        with pytest.raises(ap.MisuseError, match="would run again"):
+            chat.resolve()
+    assert chat.request.decision is None
+
+
+def test_of_two_decisions_that_overlap_in_a_graph_of_your_own_one_is_carried_out():
+    till, later = Till(), []
+
+    def describe(state):
+        if state.get("order"):  # the first decision is making the run ask again
+            with pytest.raises(ap.ThreadBusyError):
+                chat.resolve()
+            later.append("refused")
+        return {"amount": state["amount"]}
+
+    chat = Chat(chain(gate=till.gate(describe=describe), **saved()))
+    chat.ask()
+    chat.graph.update_state(chat.config, {"order": "A1"})
+    chat.resolve()
+    assert (till.paid, later) == ([1200], ["refused"])
+
+
+def test_a_filed_request_waits_for_it_as_for_any_pause():
+    till = Till()
+    routes = {"file": Route(till.gate("pending"), when="file")}
+    desk = ap.make_router(None, routes, fallback=till.gate(name="other"))
+    chat = Chat(chain(desk=desk, **saved()))
+    chat.ask(text="file")
+    filed = chat.request
+    chat.ask()
+    chat.graph.update_state(chat.config, {"order": "A1"})
+    with pytest.raises(ap.ThreadBusyError):
+        chat.resolve(id=filed.id)
+    assert (till.paid, len(chat.requests)) == ([], 2)
