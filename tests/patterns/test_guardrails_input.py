@@ -10,7 +10,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import ChatMessage, HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph, add_messages
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from agentpatterns import (
@@ -25,7 +25,7 @@ from agentpatterns import (
     with_budget,
     with_recovery,
 )
-from agentpatterns.testing import ScriptedChatModel
+from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.support import parent, reply, texts, thread, user
 
 NOTE = "[This message was removed.]"
@@ -295,6 +295,92 @@ def test_the_thread_has_the_replacement_when_the_whole_run_raises(
     assert texts(graph.get_state(config).values) == [kept]
     unguarded = around(make_tool_agent_subgraph(willing(), []), saver)
     assert texts(run(unguarded, user("Hi"), config)) == [kept, "Hi", "Sure."]
+
+
+def look() -> str:
+    """Look something up."""
+    return "Found."
+
+
+def in_a_route(guard):
+    model = ScriptedChatModel(['{"pin": "PIN 1234.", "hours": "Open?"}'])
+    routes = {"pin": Route(guard, "PINs"), "hours": Route("At 7.", "Hours")}
+    return make_router(model, routes, fallback="Sorry?", max_routes=2)
+
+
+@pytest.mark.parametrize("schema", [Appending, MessagesState])
+@pytest.mark.parametrize(
+    ("options", "place", "seen"),
+    [
+        ({"redact_input": mask}, with_recovery, "PIN ####. Open?"),
+        ({"input_checks": NO_PINS}, with_recovery, NOTE),
+        ({"input_checks": checks.forbid("PIN"), "redact_input": mask}, with_recovery, NOTE),
+        ({"input_checks": checks.forbid("PIN"), "redact_input": mask}, in_a_route, f"{NOTE} Open?"),
+    ],
+    ids=["redacted", "rejected", "both", "a part"],
+)
+def test_no_later_turns_pattern_gets_a_message_whose_guard_then_raised(
+    run, schema, options, place, seen
+):
+    def send(step, text):
+        run(parent(schema, a=step, checkpointer=saver), {"messages": [("user", text)]}, config)
+
+    saver, config = InMemorySaver(), thread()
+    with pytest.raises(RuntimeError):
+        send(place(make_guardrails(fail, on_blocked=fail, **options)), "PIN 1234. Open?")
+    model = ScriptedChatModel(["Sure.", tool_call("look"), "Sure.", "Sure."])
+    for text in ("Hi", "Look", "Thanks"):
+        send(make_tool_agent_subgraph(model, [look]), text)
+    assert [request[0].text for request in model.requests] == [seen] * 4
+
+
+def test_a_parent_that_only_appends_hides_the_message_of_a_pause_and_not_its_like(run, saver):
+    def send(step, text):
+        graph = parent(Appending, a=step, checkpointer=saver)
+        run(graph, {"messages": [("user", text)]}, config)
+
+    model, config = willing(), thread()
+    unguarded = make_tool_agent_subgraph(model, [])
+    send(unguarded, "1234")
+    send(make_guardrails(lambda state: interrupt("Go?"), redact_input=mask), "1234")
+    send(make_pipeline({"a": "Noted."}), "Hi")
+    send(unguarded, "1234")
+    asked = [message.text for message in model.requests[-1] if message.type == "human"]
+    assert asked == ["1234", "####", "Hi", "1234"]
+
+
+def test_a_replacement_outlasts_the_record_that_first_had_it_on_a_saver_with_a_ttl(run):
+    def send(step, text):
+        run(parent(Appending, a=step, checkpointer=saver), user(text), config)
+
+    saver, config, model = InMemorySaver(), thread(), willing()
+    saver.ttl = 60
+    with pytest.raises(RuntimeError):
+        send(make_guardrails(fail, redact_input=mask), "PIN 1234")
+    pages = saver.storage[config["configurable"]["thread_id"]]["agentpatterns-work"]
+    for text in ("Hi", "Thanks"):
+        aged = list(pages)
+        send(make_tool_agent_subgraph(model, []), text)
+        for page in aged:
+            del pages[page]
+    assert last_request(model)[0] == "PIN ####"
+
+
+def test_a_pause_after_a_guard_that_says_nothing_doubles_no_call(run, saver):
+    def confirm() -> str:
+        """Ask the customer."""
+        return interrupt("Sure?")
+
+    model = ScriptedChatModel([tool_call("look"), tool_call("confirm"), "Done."])
+    nodes = [
+        ("guard", make_guardrails(lambda state: None, redact_input=mask)),
+        ("agent", make_tool_agent_subgraph(model, [look, confirm])),
+        ("sign", make_pipeline({"a": "Bye."})),
+    ]
+    graph = StateGraph(Appending).add_sequence(nodes).add_edge(START, "guard").compile(saver)
+    run(graph, user("PIN 1234"), config := thread())
+    said = [m.text for m in run(graph, Command(resume="Yes."), config)["messages"][1:] if m.text]
+    assert said == ["PIN ####", "Found.", "Yes.", "Done.", "Bye."]
 
 
 @pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)

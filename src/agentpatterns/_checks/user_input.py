@@ -6,15 +6,13 @@ from itertools import product
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import without_feedback
 from agentpatterns._core.messages.reading import author_of
-from agentpatterns._core.state.reducers import reducer_of
-from agentpatterns._core.state.replacements import Replacement, Unchecked, edits_for, only_appends
-from agentpatterns._core.turns.finished_work import marked
-from agentpatterns._langgraph.runs import RootRun
+from agentpatterns._core.state.replacements import Replacement, Unchecked
 
 REMOVED = "[This message was removed.]"
 # Whether a step is being asked again. Otherwise, what looks like feedback has come from the user.
@@ -62,15 +60,11 @@ def note_for(message: BaseMessage) -> BaseMessage:
     return HumanMessage(REMOVED, id=message.id)
 
 
-def replace_message(ctx: NodeContext, old: BaseMessage, new: BaseMessage) -> None:
+def replace_message(ctx: NodeContext, old: BaseMessage, new: BaseMessage) -> Flow[None]:
     """Put `new` in the thread, whatever the patterns around make of the rest of this one's work."""
     replacement = Replacement.of(old, new)
     ctx.write("messages", [replacement.new])
     for invocation in ctx.invocation.enclosing():
         invocation.replacements.append(replacement)
-    root = RootRun()
-    reducer = reducer_of(root.channel("messages"))
-    if ctx.invocation.turn.thread and not ctx.invocation.is_root and reducer:
-        edits = edits_for([replacement], marked(root.messages))
-        if edits and not only_appends(reducer):
-            root.write_if_cut_short("messages", edits)
+    if not ctx.invocation.is_root:
+        yield from ctx.invocation.turn.keep_replacement(replacement)

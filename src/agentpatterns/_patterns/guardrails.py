@@ -233,7 +233,7 @@ class _Entrance:
         with examining(ctx, messages):
             for message in messages:
                 if (new := (yield from _redacted_message(message, redact))) != message:
-                    replace_message(ctx, message, new)
+                    yield from replace_message(ctx, message, new)
         if key := request_key(ctx):
             request = yield from each_string(ctx.state[key], redact)
             ctx.write(key, overwrite(request) if ctx.keys.reducers[key] else request)
@@ -254,7 +254,7 @@ class _Entrance:
             return "step"
         for message in messages:
             if any(text in failed for text in readings(message)):
-                replace_message(ctx, message, note_for(message))
+                yield from replace_message(ctx, message, note_for(message))
         ctx.clear_results()
         ending = outcome("rejected", "input_checks", attempts=0, problems=without_secrets(problems))
         return ctx.close_with("on_blocked", ending)

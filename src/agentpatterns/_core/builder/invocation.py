@@ -115,6 +115,7 @@ class Invocation(ExitStack):
             missing = yield from self.turn.begin(self.graph, self._caller, is_resumed=is_resumed)
         else:
             self.turn = turn = yield from TurnBelowRoot.of(self._caller)
+            input = input if is_resumed else turn.with_replacements(input)
             if (
                 converses
                 and not is_resumed

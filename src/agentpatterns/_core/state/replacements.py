@@ -83,7 +83,7 @@ def carrying_replacements(
     new = [message for message in final if message.id in added]
     kept = [message for message in final if message.id not in added]
     pairs = zip(reversed(identified(given)), reversed(kept), strict=False)
-    changes = [(_digest(old), now) for old, now in pairs if now.id in replaced][::-1]
+    changes = [(content_digest(old), now) for old, now in pairs if now.id in replaced][::-1]
     if new:
         mark: list[Any] = [[digest, now.content] for digest, now in changes]
     else:  # so the replacements are appended, and the originals are left out
@@ -100,7 +100,7 @@ def with_replacements_made(messages: list[BaseMessage]) -> list[BaseMessage]:
     for message in reversed(messages):
         metadata = dict(message.response_metadata)
         carried = metadata.pop(REPLACES_MARK, ())
-        digest = _digest(message) if due and message.type in ("human", "chat") else ""
+        digest = content_digest(message) if due and message.type in ("human", "chat") else ""
         content = due[digest].pop() if digest in due else message.content
         if digest in due and not due[digest]:
             del due[digest]
@@ -113,7 +113,7 @@ def with_replacements_made(messages: list[BaseMessage]) -> list[BaseMessage]:
     return newest_first[::-1]
 
 
-def _digest(message: BaseMessage) -> str:
+def content_digest(message: BaseMessage) -> str:
     # Of the sorted JSON, as a saver need not keep the order of a block's keys.
     return hashlib.sha256(
         json.dumps(message.content, sort_keys=True, default=str).encode()

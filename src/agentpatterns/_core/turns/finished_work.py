@@ -8,6 +8,7 @@ when it finishes. A turn has one page of records, which are dicts with one of th
 - `result`: it finished, and made the `updates` to the state, if it has those;
 - `is_held`: whether its result is a reply that a guard has not passed;
 - `words`: a reader was shown this text, and then left;
+- `replaced`: all the guards' replacements that a root which only appends may lack;
 - `review`: the run paused for a reviewer or, if False, a later turn has dealt with that;
 - `failed`: whether the task `task` raised, so that it handed up nothing of the calls below it;
 - `closed`: the run finished, and all before this that did not fail is where it was meant to be.
@@ -108,6 +109,21 @@ class WorkLog:
                 due[key].append(write)
         return dict(due)
 
+    def replaced(self) -> Record:
+        """The latest replacements on the page that was read."""
+        records = reversed(_records_on(self._found)) if self._found else ()
+        return next((record["replaced"] for record in records if "replaced" in record), {})
+
+    def keep_replaced(self, replaced: Record, *, is_saved: bool = False) -> Flow[None]:
+        """Have the latest page hold them, whichever that is from now on.
+
+        Args:
+            is_saved: Whether they come from the page that was read.
+        """
+        self._records.append(record := {"replaced": replaced, "number": next(self._numbers)})
+        if self._pages.may_expire or not is_saved:
+            yield from self._opening.holding(self._save_replaced(record))
+
     def add(self, record: Record, asked: str | None = None) -> Flow[None]:
         """Save a record. The first opens the page of the turn that `asked` began."""
         self._records.append(record := {**record, "number": next(self._numbers)})
@@ -151,9 +167,15 @@ class WorkLog:
     def _open(self, record: Record, asked: str | None) -> Flow[bool]:
         if self._page is not None:
             return False
-        records = [r for r in self._records if r["number"] <= record["number"]]
+        records = [r for r in self._records if r["number"] <= record["number"] or "replaced" in r]
         self._page = yield from self._pages.open({"asked": asked, "records": records})
         return True
+
+    def _save_replaced(self, record: Record) -> Flow[None]:
+        if self._page is not None:
+            yield from self._pages.write(self._page, uuid.uuid4().hex, record)
+        else:  # a page of no turn, as the guard may yet add the message that this one goes by
+            yield from self._pages.open({"asked": "", "records": [*self._records]})
 
 
 def turn_mark(history: Sequence[BaseMessage]) -> str | None:

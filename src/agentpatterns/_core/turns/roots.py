@@ -20,7 +20,7 @@ from agentpatterns._core.turns.finished_work import marked
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
-from agentpatterns._langgraph.graphs import saver_of
+from agentpatterns._langgraph.graphs import overwrite, overwritten, saver_of
 from agentpatterns._langgraph.runs import (
     RootRun,
     committed_state,
@@ -152,6 +152,14 @@ class TurnBelowRoot(Turn):
             return []
         return [message for message in self._missing if message.id not in known]
 
+    def with_replacements(self, input: dict[str, Any]) -> dict[str, Any]:
+        """A pattern's input, without what a guard replaced in a turn that was cut short."""
+        if not (self._replaced.were_left and self._root and "messages" in input):
+            return input
+        replaces, given = overwritten(input["messages"])
+        messages = self._replaced.made_in(given, self._root)
+        return {**input, "messages": overwrite(messages) if replaces else messages}
+
     def take_updates(self, keys: Iterable[str]) -> dict[str, list[Any]]:
         """The writes to `keys` that an earlier turn lost. Only the first to ask gets them."""
         if not (self._updates and (root := self._root)):
@@ -189,6 +197,8 @@ class TurnBelowRoot(Turn):
             if has_page and not (root.is_resumed and self._work.carry_on(self._asked)):
                 left_open = self._work.left_open(root.started_from)
                 missing = self._work.take_over(left_open, marked(root.messages))
+            if (left := self._work.replaced()) and (lacked := self._replaced.take_over(left, root)):
+                yield from self._save(self._work.keep_replaced(lacked, is_saved=True))
             if self.thread and self._work.has_updates:
                 versions = yield from root.versions_at_start(self.thread.saver)
                 due = self._work.updates_due(versions)

@@ -17,8 +17,10 @@ from agentpatterns._base.flow import Flow, running_out, to_the_end
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import WORK_NAMESPACE
 from agentpatterns._core.limits.stop import Stop
+from agentpatterns._core.state.replacements import Replacement
 from agentpatterns._core.turns.finished_work import Record, WorkLog, marked, turn_mark
 from agentpatterns._core.turns.lease import Lease
+from agentpatterns._core.turns.replaced import Replaced
 from agentpatterns._langgraph.nested_storage import NestingSaver
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, is_abandoned
@@ -63,6 +65,7 @@ class Turn(ABC):
             self._work = WorkLog(self.thread) if has_messages else None
             reading = InterceptedSaver(saver, READS, self._read)
             self.saver = NestingSaver(InterceptedSaver(reading, ALL_WRITES, self._write))
+        self._replaced = Replaced()
         self._root: RootRun | None = None
         self._asked: str | None = None
         self._saving: set[Future[None]] = set()
@@ -141,6 +144,12 @@ class Turn(ABC):
         """Keep the tool results that make up a guarded reply from later turns, or let them go."""
         if self._work and self._work.has_records:
             yield from self._save(self._work.hold_results(reply, is_held))
+
+    def keep_replacement(self, replacement: Replacement) -> Flow[None]:
+        """Have a guard's replacement of a user's message hold even if the turn is cut short."""
+        if work := self._work:
+            adding = self._replaced.add(replacement, lambda it: self._save(work.keep_replaced(it)))
+            yield from running_out(adding)
 
     def watch_task(self, work: Flow[T]) -> Flow[T]:
         """Run `work`. If it raises, the calls below the task join the thread, handled or not."""
