@@ -10,9 +10,7 @@ from tests.approval import reviewer
 from tests.approval.kit import APPROVE, MODES, Chat
 from tests.support import texts
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.parametrize("mode", MODES)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("mode", MODES)]
 
 
 def exit_codes_of_reviewers(count, folder, mode, chats, **options):

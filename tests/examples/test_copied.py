@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 FILES = sorted([*EXAMPLES.glob("[a-z]*.py"), *EXAMPLES.glob("patterns/[a-z]*.py")])
 # tests/integration/test_service.py starts a copy of the service.
@@ -21,7 +23,6 @@ FOLDERS = {
 WITHOUT_EXTRAS = """
 import sys
 
-pytestmark = pytest.mark.slow
 sys.modules.update(dict.fromkeys(["langchain", "langgraph.checkpoint.sqlite"]))
 """
 
