@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
+import tests.quick_sqlite  # noqa: F401
+from agentpatterns._core.turns import lease
 from tests.support import Runner
 
 settings.register_profile(
@@ -70,6 +72,28 @@ def waits(monkeypatch):
 def clock(monkeypatch):
     """The time by which deadlines go. It stands still, so a slow machine misses none."""
     clock = Clock()
-    for module in ("_core.limits.deadline", "_budget.meter", "_patterns.recovery"):
+    patterns = ("_patterns.recovery", "_patterns.tool_agent.loop")
+    for module in ("_core.limits.deadline", "_budget.meter", *patterns):
         monkeypatch.setattr(f"agentpatterns.{module}.time", clock)
     return clock
+
+
+@pytest.fixture
+def renewals(monkeypatch):
+    """The flows that would renew each lease. None runs unless the test runs it."""
+    beats = []
+
+    def start(beat):
+        beats.append(beat)
+        yield from ()
+        return lambda: None
+
+    monkeypatch.setattr(lease._heart, "start", start)
+    return beats
+
+
+@pytest.fixture
+def lasting_leases(monkeypatch, renewals):
+    """Leases that neither lapse nor need renewing, so only a release frees a thread."""
+    for name in ("_TRUSTED", "_WATCHED", "_STAMPED"):
+        monkeypatch.setattr(lease, name, 3600)

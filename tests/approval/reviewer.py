@@ -8,6 +8,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
 
 import agentpatterns as ap
+import tests.quick_sqlite  # noqa: F401
 from tests.approval.kit import APPROVE, chain
 
 

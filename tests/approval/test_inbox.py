@@ -47,18 +47,20 @@ class CountingSaver(InMemorySaver):
         return found
 
 
-def test_pages_have_every_threads_requests_oldest_first(run):
+def test_pages_have_every_threads_requests_oldest_first(run, monkeypatch):
+    began = round(time.time())
     with SqliteStore.from_conn_string(":memory:") as store:
         graph = desk(store=store)
         chats = [chat_on(graph, f"{9 - number}.a@b") for number in range(5)]
         for number, chat in enumerate(chats):
+            monkeypatch.setattr(time, "time", lambda now=began + number: now)
             chat.ask(number, MODES[number % 2])
         first = listed(graph, run, limit=2)
         assert first == [chats[0].request, chats[1].request]
         chats[1].resolve(), chats[2].resolve(REJECT)
         assert listed(graph, run, after=first[-1]) == [chats[3].request, chats[4].request]
     times = map(datetime.fromisoformat, (first[0].expires_at, first[0].created_at))
-    assert (first[0].thread_id, round((next(times) - next(times)).total_seconds())) == ("9.a@b", 60)
+    assert (first[0].thread_id, (next(times) - next(times)).total_seconds()) == ("9.a@b", 60)
 
 
 def test_a_page_reads_only_its_own_threads_and_pays_for_an_expired_request_once(monkeypatch):

@@ -12,6 +12,7 @@ import agentpatterns as ap
 from agentpatterns import Route
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import APPROVE, MODES, Chat, Shop, Till, chain, saved
+from tests.budget.helpers import SOON
 from tests.support import reply, texts, user
 
 both_modes = pytest.mark.parametrize("mode", MODES)
@@ -63,17 +64,20 @@ def test_a_failed_action_stays_listed_and_can_be_retried_later(run, mode, on_err
 
 
 @both_modes
-def test_an_action_that_outlives_its_time_stays_listed_and_its_thread_ends(mode):
-    may_end = threading.Event()
-    gate = ap.make_approval_gate(lambda state: may_end.wait(10) and "Paid.", mode=mode)
-    chat = Chat(ap.with_recovery(gate, timeout=1, on_error="Later.", **saved()))
+def test_an_action_that_outlives_its_time_stays_listed_and_its_thread_ends(mode, clock):
+    def pay(state):
+        clock.advance(SOON)
+        return may_end.wait(20) and "Paid."
+
+    may_end, gate = threading.Event(), ap.make_approval_gate(pay, mode=mode)
+    chat = Chat(ap.with_recovery(gate, timeout=SOON, on_error="Later.", **saved()))
     chat.ask()
     before = set(threading.enumerate())
     assert reply(chat.resolve()) == "Later."
     abandoned = [one for one in set(threading.enumerate()) - before if one.name != "agentpatterns"]
     may_end.set()
     for one in abandoned:
-        one.join(10)
+        one.join(20)
     assert abandoned
     assert not any(one.is_alive() for one in abandoned)
     assert chat.request.decision == APPROVE

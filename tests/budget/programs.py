@@ -15,6 +15,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, interrupt
 
+import tests.quick_sqlite  # noqa: F401
 from agentpatterns import Budget, with_budget
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget.helpers import asks, chatty, eight_agents
@@ -66,7 +67,6 @@ def advance_agents(folder, mode):
 @contextmanager
 def sqlite_store(folder):
     with SqliteStore.from_conn_string(f"{folder}/store") as store:
-        store.conn.execute("PRAGMA synchronous = OFF")  # only the process ever dies
         store.setup()
         yield store
 

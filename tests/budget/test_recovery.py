@@ -29,6 +29,7 @@ from agentpatterns import (
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.budget.helpers import SOON, chatty, look
 from tests.support import reply, texts, thread, user
+from tests.waiting import wait_until
 
 AT_ONCE = RetryPolicy(max_attempts=3, initial_interval=0, jitter=False)
 
@@ -275,12 +276,18 @@ def test_waiting_for_a_person_is_free_but_the_time_before_it_counts(run, clock):
 
 
 @pytest.mark.parametrize("own_memory", [None, True])
-@pytest.mark.usefixtures("clock")
+@pytest.mark.usefixtures("clock", "lasting_leases")
 def test_abandoned_work_starts_nothing_and_saves_nothing(blocker, own_memory):
     model, later, saver, config = chatty(), Flaky(result={}), InMemorySaver(), thread()
     refused = []
 
+    def has_saved_its_input():
+        return any(
+            where[1].startswith("step") and its for where, its in saver.writes.copy().items()
+        )
+
     def hang_and_carry_on(state):
+        wait_until(has_saved_its_input)  # or that write, which came in time, might land later
         blocker.block()
         agent = create_agent(model, [])
         for runnable, input in [(model, "hi"), (look, {}), (agent, user("hi"))]:
@@ -293,11 +300,11 @@ def test_abandoned_work_starts_nothing_and_saves_nothing(blocker, own_memory):
     step = in_a_row(hang_and_carry_on, later, checkpointer=own_memory)
     before = set(threading.enumerate())
     graph = with_recovery(step, timeout=SOON, on_error="Sorry.", checkpointer=saver)
-    graph.invoke(user("hi"), config)
-    saved = list(saver.list(config))
+    graph.invoke(user("hi"), config, durability="sync")
+    saved, workers = list(saver.list(config)), set(threading.enumerate()) - before
     blocker.released.set()
-    for worker in set(threading.enumerate()) - before:
-        worker.join(10)
+    for worker in workers:
+        worker.join(20)
     assert (len(refused), model.requests, later.starts) == (3, [], 0)
     assert list(saver.list(config)) == saved
 

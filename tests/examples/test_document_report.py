@@ -1,6 +1,5 @@
 import io
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -18,6 +17,20 @@ ROOT = Path(__file__).parents[2]
 NOTES = [f"Note {n:02}." for n in range(30)]
 LINES = [f"{n:02}.txt: {note}" for n, note in enumerate(NOTES)]
 answer = document_report.stand_in
+# Runs the example. At a line of input it gets Ctrl-C, and it says when it has taken that in.
+INTERRUPTED = """
+import runpy, sys, threading
+import tests.quick_sqlite
+from tests.waiting import press_ctrl_c
+
+def interrupt():
+    sys.stdin.readline()
+    press_ctrl_c()
+    print("Heard.", flush=True)
+
+threading.Thread(target=interrupt, daemon=True).start()
+runpy.run_module("examples.document_report", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -161,12 +174,15 @@ def test_after_ctrl_c_it_repeats_at_most_the_calls_in_flight(
         return request.last_text
 
     provider.script(then=echo)
-    command = [sys.executable, "-m", "examples.document_report", folder, *model_options]
+    command = [sys.executable, "-c", INTERRUPTED, folder, *model_options]
     paths = os.pathsep.join([str(ROOT), *sys.path])
-    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": paths}) as child:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": paths}, **pipes) as child:
         assert all(is_stuck.acquire(timeout=60) for _ in range(8))
-        child.send_signal(signal.SIGINT)
+        print(file=child.stdin, flush=True)
+        assert any("Heard." in line for line in child.stdout)
         is_released.set()
+        child.communicate()
     assert child.returncode == 130
     assert len(provider.requests) < len(NOTES)
 

@@ -28,6 +28,7 @@ from agentpatterns import (
     with_budget,
 )
 from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.budget.helpers import SOON
 from tests.support import ends, parent, thread, user
 
 OK = {"type": "done", "status": "ok", "reason": None}
@@ -113,7 +114,7 @@ def test_a_call_that_is_retried_starts_and_finishes_once(watch, failures, status
     ]
 
 
-def test_a_call_that_times_out_finishes_once_and_before_the_reply(watch):
+def test_a_call_that_times_out_finishes_once_and_before_the_reply(watch, clock):
     released, has_returned = threading.Event(), threading.Event()
 
     class Returned(BaseCallbackHandler):
@@ -123,15 +124,16 @@ def test_a_call_that_times_out_finishes_once_and_before_the_reply(watch):
     @tool
     def hang() -> str:
         """Wait until the agent has given up."""
-        released.wait(10)
+        clock.advance(SOON)
+        released.wait(20)
         return "Late."
 
     def reply(messages):
         released.set()
-        has_returned.wait(10)
+        has_returned.wait(20)
         return "Sorry."
 
-    graph = agent(tool_call("hang"), reply, tools=[hang], tool_timeout=0.5)
+    graph = agent(tool_call("hang"), reply, tools=[hang], tool_timeout=SOON)
     hang.callbacks = [Returned()]
 
     assert outline(watch(graph, user("?"))) == [

@@ -11,10 +11,11 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 import agentpatterns as ap
-from agentpatterns.testing import ScriptedChatModel, tool_call
+from agentpatterns.testing import tool_call
 from tests.approval.kit import APPROVE, AT_ONCE, Chat
 from tests.core.turns.kit import PLACES, Shop, saved
 from tests.support import parent, texts, thread, user
+from tests.waiting import StallingModel
 
 
 @pytest.mark.parametrize("kind", ["agent", "foreign_agent"])
@@ -209,7 +210,7 @@ def test_an_update_that_would_restart_a_paused_graph_is_refused():
 
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_words_that_were_shown_before_the_stream_was_closed_are_kept(is_nested):
-    model = ScriptedChatModel(["One is rye. " + "And more. " * 5000, "Fine."])
+    model = StallingModel(["One is rye. WAIT and more.", "Fine."])
     agent = ap.make_tool_agent_subgraph(model, [], **({} if is_nested else saved()))
     graph, config = PLACES["router"](agent, **saved()) if is_nested else agent, thread()
     stream = ap.stream_reply(graph, user("What is there?"), config)

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 
 import anyio
 import pytest
@@ -12,8 +11,10 @@ from langchain_core.tools import tool
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import chain
+from tests.budget.helpers import SOON
 from tests.core.turns.kit import PLACES, saved
 from tests.support import parent, reply, thread, user
+from tests.waiting import wait_until_the_caller_leaves
 
 AGENTS = {"own": ap.make_tool_agent_subgraph, "foreign": create_agent}
 
@@ -21,7 +22,7 @@ AGENTS = {"own": ap.make_tool_agent_subgraph, "foreign": create_agent}
 class Mailer:
     """An agent that sends mail for ever. The first mail waits until the caller has left."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, is_told=True):
         self.sent, self.has_begun, self.has_left = 0, threading.Event(), threading.Event()
         self.model = ScriptedChatModel(lambda _: ["Sending.", tool_call("mail", number=self.sent)])
 
@@ -30,8 +31,10 @@ class Mailer:
             """Send a mail."""
             self.sent += 1
             self.has_begun.set()
-            self.has_left.wait(20)
-            time.sleep(0.05)  # for the leaving to get under way
+            if is_told:
+                self.has_left.wait(20)
+            else:  # closing a sync stream waits for this call, so it cannot be told afterwards
+                wait_until_the_caller_leaves()
             return "sent"
 
         self.agent = AGENTS[kind](self.model, [mail])
@@ -43,7 +46,7 @@ class Mailer:
 @pytest.mark.parametrize("kind", AGENTS)
 @pytest.mark.parametrize("place", PLACES)
 def test_closing_a_sync_stream(place, kind):
-    mailer = Mailer(kind)
+    mailer = Mailer(kind, is_told=False)
     stream = ap.stream_reply(PLACES[place](mailer.agent, **saved()), user("Go"), thread())
     if place in ("guard in a recovery", "function"):  # which show nothing until they have ended
         graph = PLACES[place](mailer.agent, **saved())
@@ -52,7 +55,6 @@ def test_closing_a_sync_stream(place, kind):
     else:
         next(stream)
     assert mailer.has_begun.wait(20)
-    mailer.has_left.set()
     stream.close()
     mailer.assert_stopped()
 
@@ -74,12 +76,13 @@ def test_cancelling_the_task(place, kind):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.usefixtures("lasting_leases")
 async def test_an_anyio_cancel_scope_stops_the_run_and_frees_the_thread(kind):
     async def leave(scope):
         await asyncio.to_thread(mailer.has_begun.wait, 20)
         scope.cancel()
 
-    mailer, config = Mailer(kind), {"configurable": {"thread_id": "1", "max_thread_wait": 5}}
+    mailer, config = Mailer(kind), thread()
     routes = {"mail": ap.Route(mailer.agent, when="Go")}
     graph = ap.make_router(None, routes, fallback="Hello.", **saved())
     async with anyio.create_task_group() as group:
@@ -97,12 +100,13 @@ def test_a_function_that_calls_a_model_in_a_loop_with_its_own_callbacks_is_stopp
         for _ in range(200):
             model.invoke("Well?", {"callbacks": []})
             writer("pondered")
+            wait_until_the_caller_leaves()
 
-    model = ScriptedChatModel(lambda messages: "Hmm.", latency=0.01)
+    model = ScriptedChatModel(lambda messages: "Hmm.")
     stream = ap.make_pipeline({"a": ponder}).stream(user("Go"), stream_mode="custom")
     next(stream)
     stream.close()
-    assert len(model.requests) < 200
+    assert len(model.requests) == 1
 
 
 def test_a_cancel_of_the_steps_own_is_an_ordinary_failure(run):
@@ -115,15 +119,17 @@ def test_a_cancel_of_the_steps_own_is_an_ordinary_failure(run):
 @pytest.mark.parametrize(
     "limited",
     [
-        lambda step: ap.with_recovery(step, timeout=0.5, on_error="Sorry."),
-        lambda step: ap.with_budget(step, ap.Budget(seconds=0.5)),
+        lambda step: ap.with_recovery(step, timeout=SOON, on_error="Sorry."),
+        lambda step: ap.with_budget(step, ap.Budget(seconds=SOON)),
     ],
 )
-def test_an_outcome_says_that_sync_work_is_still_running(run, limited):
+def test_an_outcome_says_that_sync_work_is_still_running(run, clock, limited):
+    def hang(state):
+        clock.advance(SOON)
+        may_end.wait(20)
+
     may_end = threading.Event()
-    state = run(
-        ap.make_pipeline({"a": limited(lambda state: may_end.wait(20) and None)}), user("Hi")
-    )
+    state = run(ap.make_pipeline({"a": limited(hang)}), user("Hi"))
     may_end.set()
     assert state["outcome"]["abandoned"] is True
 
@@ -137,17 +143,20 @@ SYNC_WORK = {
 
 @pytest.mark.parametrize("place", SYNC_WORK.values(), ids=SYNC_WORK)
 @pytest.mark.parametrize("hangs", [True, False])
-@pytest.mark.slow
-def test_so_does_it_for_a_foreign_graphs_sync_work_unless_that_has_ended(hangs, place):
+def test_so_does_it_for_a_foreign_graphs_sync_work_unless_that_has_ended(clock, hangs, place):
     def mail() -> str:
         """Send a mail."""
-        return str(hangs and may_end.wait(20))
+        if hangs:
+            clock.advance(SOON)
+            may_end.wait(20)
+        return "Sent."
 
     async def wait_for_ever(state):
+        clock.advance(SOON)
         await asyncio.Future()
 
     async def main():
-        state = await ap.with_recovery(graph, timeout=2, on_error="Sorry.").ainvoke(user("Go"))
+        state = await ap.with_recovery(graph, timeout=SOON, on_error="Sorry.").ainvoke(user("Go"))
         may_end.set()
         return state["outcome"].get("abandoned", False)
 

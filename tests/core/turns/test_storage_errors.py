@@ -24,6 +24,7 @@ class Blipping(InMemorySaver):
 
 @pytest.mark.parametrize("nth", range(1, 8))
 @pytest.mark.parametrize("kind", ["agent", "foreign_agent"])
+@pytest.mark.usefixtures("lasting_leases")  # or the blip might hit a renewal, which is tried again
 def test_on_error_does_not_answer_for_it(run, kind, nth):
     graph = ap.with_recovery(getattr(Shop(), kind)(), on_error="Sorry.", checkpointer=Blipping(nth))
     with pytest.raises(ConnectionError, match="blip"):

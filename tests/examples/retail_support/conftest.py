@@ -12,6 +12,7 @@ from examples.retail_support.handover import HANDOVERS
 from examples.retail_support.limits import Limits
 from examples.retail_support.storage import all_items
 from examples.retail_support.tools import REFUNDS
+from tests.budget.helpers import SOON
 
 NO_WAITS = Limits(retry=RetryPolicy(max_attempts=3, initial_interval=0, jitter=False))
 PROMPTS = {
@@ -77,8 +78,13 @@ def shop(shop_with):
 
 
 @pytest.fixture
-def hang():
-    """A reply that does not come until the test has ended."""
+def hang(clock):
+    """A reply that uses up `SOON` seconds, and does not come until the test has ended."""
+
+    def reply(messages):
+        clock.advance(SOON)
+        return ended.wait() and "Too late."
+
     ended = threading.Event()
-    yield lambda messages: ended.wait() and "Too late."
+    yield reply
     ended.set()

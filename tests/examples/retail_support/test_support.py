@@ -11,6 +11,7 @@ from examples.retail_support.handover import HANDED_OVER
 from examples.retail_support.limits import Limits
 from examples.retail_support.shop import GUIDES, find_order
 from examples.retail_support.stand_in import CANNOT, NOT_APPROVED
+from tests.budget.helpers import SOON
 from tests.support import reply, texts, thread
 
 WHERE = "Where is order 1001?"
@@ -151,14 +152,14 @@ class TestRecovery:
         ("limit", "tries"), [("attempt_seconds", 3), ("specialist_seconds", 1)]
     )
     def test_a_specialist_that_hangs_is_handed_over(self, shop_with, hang, limit, tries):
-        shop = shop_with({"orders": repeat(hang)}, **{limit: 0.1})
+        shop = shop_with({"orders": repeat(hang)}, **{limit: SOON})
         state = shop.say(WHERE)
         assert reply(state) == HANDED_OVER
         assert self.specialists_ending(state) == ("failed", "TimeoutError", tries)
         assert shop.handovers() == ["the orders specialist failed or timed out"]
 
     def test_a_turn_that_hangs_is_handed_over(self, shop_with, hang):
-        shop = shop_with({"supervisor": repeat(hang)}, turn_seconds=0.1)
+        shop = shop_with({"supervisor": repeat(hang)}, turn_seconds=SOON)
         state = shop.say(WHERE)
         assert (reply(state), ending(state)) == (HANDED_OVER, ("failed", "TimeoutError"))
         assert shop.handovers() == ["the turn failed or timed out"]

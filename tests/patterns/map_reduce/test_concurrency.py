@@ -1,9 +1,7 @@
 import asyncio
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypedDict
 
 import pytest
@@ -16,6 +14,7 @@ from langgraph.runtime import RunControl
 from agentpatterns import make_map_reduce, make_pipeline
 from tests.patterns.map_reduce.support import FEW, MANY, SOME, Crowd, double, mapped, numbers
 from tests.support import parent, thread, user
+from tests.waiting import press_ctrl_c, wait_until_the_caller_leaves
 
 CAPS = pytest.mark.parametrize(
     ("cap", "count", "batch_size", "callers"),
@@ -99,34 +98,22 @@ class Slow:
 
     def assert_stopped_early_and_resumes(self, graph, config, count=80):
         assert len(self.seen) < count - 15
+        self._at_fifth = lambda: None  # it may have stopped before the fifth
         assert graph.invoke(None, config)["result"] == sum(range(count))
         assert sorted(self.seen) == list(range(count))
 
 
 def test_closing_the_stream_starts_no_further_item():
-    is_closing = threading.Event()
-    slow, config = Slow(lambda: is_closing.wait(20)), thread()
+    slow, config = Slow(wait_until_the_caller_leaves), thread()
     graph = slow.graph()
     stream = graph.stream(numbers(80), config, stream_mode="custom")
     next(stream)
-    is_closing.set()
     stream.close()
     slow.assert_stopped_early_and_resumes(graph, config)
 
 
 @pytest.mark.parametrize("count", [30, 80])
-def test_ctrl_c_starts_no_further_item(request, count):
-    def press_ctrl_c():
-        time.sleep(0.3)  # until the main thread waits: Python drops a signal in a finalizer
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        assert is_heard.wait(20)
-
-    def hear(*arguments):
-        is_heard.set()
-        signal.default_int_handler(*arguments)
-
-    is_heard = threading.Event()
-    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, hear)))
+def test_ctrl_c_starts_no_further_item(count):
     slow = Slow(press_ctrl_c)
     graph, config = slow.graph(), thread()
     try:
@@ -169,12 +156,10 @@ class Sum(TypedDict):
 
 
 def test_closing_the_stream_of_a_graph_around_it_starts_no_further_item():
-    is_closing = threading.Event()
-    slow, config = Slow(lambda: is_closing.wait(20)), thread()
+    slow, config = Slow(wait_until_the_caller_leaves), thread()
     inner = make_map_reduce(slow, sum, max_concurrency=1)
     graph = parent(Sum, add=inner, checkpointer=InMemorySaver())
     stream = graph.stream(numbers(80), config, stream_mode="custom", subgraphs=True)
     next(stream)
-    is_closing.set()
     stream.close()
     slow.assert_stopped_early_and_resumes(graph, config)

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, interrupt
 
+import tests.quick_sqlite  # noqa: F401
 from agentpatterns import (
     AgentPatternsError,
     make_approval_gate,
@@ -220,14 +222,13 @@ def test_after_an_error_no_item_gets_anothers_saved_result(run, batch_size, thro
     inner = StateGraph(Number).add_node("add", lambda state: {"n": state["n"] + 100})
     inner = inner.add_edge(START, "add").compile()
     add = task(lambda n: n + 100, name="add")
-    seen, is_resumed = [], False
+    calls, is_resumed = itertools.count(1), False
 
     def mapper(n):
         if n == 0 and not is_resumed:
             return 100  # so that the calls come in another order the second time
         value = inner.invoke({"n": n})["n"] if through == "graph" else add(n).result()
-        seen.append(n)
-        if len(seen) == 10:
+        if next(calls) == 10:
             raise LookupError
         return value
 

@@ -101,7 +101,7 @@ def test_any_name_works_and_is_the_path_of_its_outcome(name, others):
 
 
 def test_routes_run_in_parallel_and_reply_once_in_the_order_chosen(run):
-    meeting = threading.Barrier(2, timeout=10)
+    meeting = threading.Barrier(2, timeout=20)
 
     def step(name):
         def meet(state):
@@ -306,7 +306,15 @@ def test_an_error_of_the_fallback_itself_is_raised():
 
 
 def test_a_spent_budget_keeps_the_routes_that_finished(run):
-    steps = {"orders": agent("orders", latency=0.1)}
+    def refund(state):
+        has_begun.set()
+        return "refund"
+
+    def orders(state):
+        assert has_begun.wait(20)  # once the budget is spent, no route starts
+        return agent("orders").invoke(state)
+
+    has_begun, steps = threading.Event(), {"orders": orders, "refund": refund}
     router = shop(
         choose("refund", "orders", "other"), steps=steps, max_routes=2, on_error="fallback"
     )

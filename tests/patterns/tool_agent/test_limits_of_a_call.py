@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from agentpatterns import Budget, idempotency_key, with_budget, worst_case
 from agentpatterns.testing import tool_call
+from tests.budget.helpers import SOON
 from tests.patterns.tool_agent.kit import APOLOGY, ending, price, result_texts, results, scripted
 from tests.support import reply, thread, user
 
@@ -26,33 +27,40 @@ def release():
     event.set()
 
 
-def test_a_call_that_times_out_may_have_run_and_its_repeat_has_the_same_key(run, release):
-    keys, repeated = [], threading.Event()
+def test_a_call_that_times_out_may_have_run_and_its_repeat_has_the_same_key(run, clock, release):
+    keys = []
 
     def pay() -> str:
         """Pay."""
         keys.append(idempotency_key())
-        if len(keys) == 2:
-            repeated.set()
+        clock.advance(SOON)
         release.wait()
         return "Paid."
 
     replies = [tool_call("pay"), tool_call("pay"), "I cannot tell."]
-    agent, _ = scripted(replies, [pay], tool_timeout=0.3, checkpointer=InMemorySaver())
+    agent, _ = scripted(replies, [pay], tool_timeout=SOON, checkpointer=InMemorySaver())
     state = run(agent, user("Pay"), thread())
     assert [(r.status, "may have run" in r.text) for r in results(state)] == [("error", True)] * 2
     assert state["outcome"] == {"status": "ok", "reason": None, "abandoned": True}
-    assert repeated.wait(10)
     assert keys[0] == keys[1]
 
 
-def test_an_async_call_that_times_out_is_cancelled_and_the_others_are_kept():
+def test_an_async_call_that_times_out_is_cancelled_and_the_others_are_kept(clock):
+    class NotingThePrice(InMemorySaver):
+        def put_writes(self, config, writes, *args):
+            super().put_writes(config, writes, *args)
+            if "rye costs 3" in repr(writes):
+                is_priced.set()
+
     async def hang() -> str:
         """Hang."""
+        await asyncio.to_thread(is_priced.wait, 20)
+        clock.advance(1)
         await asyncio.Event().wait()
 
-    agent, _ = scripted([[tool_call("hang"), RYE], "3."], [hang, price], tool_timeout=1)
-    state = asyncio.run(agent.ainvoke(user("Cost?")))
+    is_priced, options = threading.Event(), {"tool_timeout": 1, "checkpointer": NotingThePrice()}
+    agent, _ = scripted([[tool_call("hang"), RYE], "3."], [hang, price], **options)
+    state = asyncio.run(agent.ainvoke(user("Cost?"), thread()))
     assert "timed out after 1 seconds" in result_texts(state)[0]
     assert result_texts(state)[1] == "rye costs 3"
     assert state["outcome"] == {"status": "ok", "reason": None}
