@@ -33,6 +33,7 @@ from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import INHERITED
+from agentpatterns._langgraph.encoding import with_messages_encoded
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import InterceptedSaver
 from agentpatterns._langgraph.tasks import NO_TASK, may_be_resumed, task_namespace
@@ -189,7 +190,7 @@ class NestingSaver(InterceptedSaver):
         values = checkpoint["channel_values"]
         if "messages" in values and (run := NestedRun.making(config)):
             values = {**values, "messages": run.shortened(values["messages"])}
-            checkpoint = {**checkpoint, "channel_values": values}
+        checkpoint = {**checkpoint, "channel_values": with_messages_encoded(values, self._saver)}
         return (yield from method(self._saver, "put", config, checkpoint, metadata, versions))
 
     def _put_writes(self, config: Any, writes: Any, task_id: str, task_path: str) -> Flow[None]:

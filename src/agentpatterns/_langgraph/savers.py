@@ -96,3 +96,8 @@ def can_store(value: object) -> bool:
 def items_in_memory(store: InMemoryStore, namespace: tuple[str, ...]) -> list[Item]:
     """In one step. Its `search` walks every namespace, and raises if another thread adds one."""
     return list(store._data[namespace].values())
+
+
+def class_name(saver: object) -> str:
+    """In full, so that a saver is known without importing its package."""
+    return f"{saver.__class__.__module__}.{saver.__class__.__name__}"

@@ -19,6 +19,7 @@ from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.pregel._read import PregelNode
 
 from agentpatterns._langgraph.levels import loops_around
+from agentpatterns._langgraph.savers import class_name
 
 GraphT = TypeVar("GraphT", bound=CompiledStateGraph[Any, Any, Any, Any])
 
@@ -110,8 +111,7 @@ def _prepare_run(config: RunnableConfig) -> None:
     if _PREPARED in vars(loop):
         return
     vars(loop)[_PREPARED] = True
-    kind = loop.checkpointer.__class__
-    if isinstance(loop, SyncPregelLoop) and f"{kind.__module__}.{kind.__name__}" in _LOCAL_SAVERS:
+    if isinstance(loop, SyncPregelLoop) and class_name(loop.checkpointer) in _LOCAL_SAVERS:
         saving = copy.copy(loop.submit.__self__)  # type: ignore[attr-defined]
         saving.executor = _InPlace()
         loop.submit = saving.submit  # the loop's tasks keep the original

@@ -128,15 +128,12 @@ def _with_only(reply: AIMessage, content: Content, calls: list[Call]) -> AIMessa
 
 
 def _copy(message: MessageT, update: dict[str, Any]) -> MessageT:
-    """`model_copy` in a third of the time, as a request may need one for each old tool record."""
-    copy = object.__new__(type(message))
-    state = {
-        "__dict__": {**vars(message), **update},
-        "__pydantic_fields_set__": {*message.__pydantic_fields_set__, *update},
-        "__pydantic_extra__": {**(message.__pydantic_extra__ or {})},
-        "__pydantic_private__": message.__pydantic_private__,
-    }
-    copy.__setstate__(state)
+    """`model_copy` at less cost, as a request may need one for each old tool record."""
+    copy, put = object.__new__(type(message)), object.__setattr__
+    put(copy, "__dict__", message.__dict__ | update)
+    put(copy, "__pydantic_fields_set__", message.__pydantic_fields_set__.union(update))
+    put(copy, "__pydantic_extra__", {**(message.__pydantic_extra__ or {})})
+    put(copy, "__pydantic_private__", message.__pydantic_private__)
     return copy
 
 

@@ -57,7 +57,11 @@ def with_id(message: MessageT, id: str | None = None) -> MessageT:
 
 def identified(value: Any) -> list[BaseMessage]:
     """Whatever `add_messages` accepts, as whole messages whose ids are all set."""
-    return [m if _has_set_id(m) else with_id(m, m.id) for m in _as_messages(value)]
+    # `_has_set_id` is written out, as each level of a nest does this to the whole history.
+    return [
+        m if m.id and "id" in m.__pydantic_fields_set__ else with_id(m, m.id)
+        for m in _as_messages(value)
+    ]
 
 
 def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -1,0 +1,67 @@
+"""Encoding a long conversation for a checkpoint, which is most of what saving one costs.
+
+LangGraph's serializer looks up what each message is and makes a deep copy of it first. A message
+that holds only plain data needs neither, and gives the same bytes without them.
+"""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.serde.jsonplus import (  # type: ignore[attr-defined]
+    EXT_PYDANTIC_V2,
+    JsonPlusSerializer,
+    _option,
+    ormsgpack,
+)
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.constants import START
+
+from agentpatterns._langgraph.savers import class_name
+
+# They hand a channel's value to their serializer unread. A subclass may do anything with it.
+_KNOWN_SAVERS = {
+    "langgraph.checkpoint.memory.InMemorySaver",
+    "langgraph.checkpoint.postgres.PostgresSaver",
+    "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver",
+    "langgraph.checkpoint.sqlite.SqliteSaver",
+    "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver",
+}
+_NAMES: dict[type, tuple[str, str]] = {
+    kind: (kind.__module__, kind.__name__)
+    for kind in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
+}
+_LONG = 20  # messages
+
+
+def with_messages_encoded(values: dict[str, Any], saver: Any) -> dict[str, Any]:
+    """A checkpoint's values, in a form that `saver` stores the same in less time."""
+    if class_name(saver) not in _KNOWN_SAVERS:
+        return values
+    if type(saver.serde) is not JsonPlusSerializer or saver.serde.pickle_fallback:
+        return values
+    return _in_state(values)
+
+
+def _in_state(values: dict[str, Any]) -> dict[str, Any]:
+    values = dict(values)
+    if "messages" in values:
+        values["messages"] = _conversation(values["messages"])
+    if type(values.get(START)) is dict:  # the input
+        values[START] = _in_state(values[START])
+    return values
+
+
+def _conversation(value: Any) -> Any:
+    if isinstance(value, _DeltaSnapshot):
+        return _DeltaSnapshot(_conversation(value.value))
+    return [*map(_message, value)] if type(value) is list and len(value) > _LONG else value
+
+
+def _message(message: Any) -> Any:
+    if (name := _NAMES.get(type(message))) is None or message.__pydantic_extra__:
+        return message
+    parts = (*name, message.__dict__, "model_validate_json")
+    try:
+        return ormsgpack.Ext(EXT_PYDANTIC_V2, ormsgpack.packb(parts, option=_option))
+    except ormsgpack.MsgpackEncodeError:  # it holds more than plain data
+        return message
