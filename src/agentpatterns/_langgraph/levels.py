@@ -1,7 +1,7 @@
 """What a task can learn of the running graphs around it."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -144,6 +144,22 @@ def innermost_level(config: Any) -> Level:
     name = config["metadata"]["langgraph_node"]
     subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
     return Level(name, next(iter(subgraphs), None), config, loop)
+
+
+def root_nodes(config: Any) -> Mapping[str, Any]:
+    *_, root = loops_around(config)
+    nodes: Mapping[str, Any] = root.nodes
+    return nodes
+
+
+def channel_below(nodes: Mapping[str, Any], path: Sequence[str]) -> object:
+    """That of the key which ends `path`, in the graph that x-ray shows for the nodes before it."""
+    graph: Any = None
+    for name in path[:-1]:
+        if not (name in nodes and nodes[name].subgraphs):
+            return None
+        nodes = (graph := nodes[name].subgraphs[0]).nodes
+    return graph and graph.channels.get(path[-1])
 
 
 def loops_around(config: Any = None) -> Iterator[Any]:

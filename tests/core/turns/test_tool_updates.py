@@ -146,3 +146,66 @@ def test_those_that_a_function_would_have_dropped_stay_out(run):
     inner = agent(OSError())
     graph = ap.make_pipeline({"a": step}, state_schema=Shop, **saved())
     assert run(graph, user("Well?"), cut_short(run, graph))["cart"] == []
+
+
+class Front(ap.PatternState):
+    basket: Annotated[list, operator.add]
+    latest: str
+
+
+class PlainFront(ap.PatternState):
+    basket: list
+    latest: str
+
+
+def wrapped(step, *, both_ways=True):
+    to_child = {"messages": "messages", **({"cart": "basket"} if both_ways else {})}
+    from_child = {"messages": "messages", "basket": "cart", "latest": "last"}
+    return ap.wrap_foreign_subgraph(step, to_child=to_child, from_child=from_child)
+
+
+ROOTS = {
+    "pattern": lambda schema, step: ap.with_recovery(step, state_schema=schema, **saved()),
+    "hand-written": lambda schema, step: parent(schema, a=ap.with_recovery(step), **saved()),
+}
+
+
+@pytest.mark.parametrize("build", [agent, foreign_agent])
+@pytest.mark.parametrize(
+    ("schema", "both_ways"), [(Front, True), (Front, False), (PlainFront, True)]
+)
+@pytest.mark.parametrize("root", ROOTS.values(), ids=ROOTS)
+def test_they_join_under_the_names_that_a_wrapper_gives_them(run, root, schema, both_ways, build):
+    graph = root(schema, wrapped(build(OSError()), both_ways=both_ways))
+    config = cut_short(run, graph, basket=["tea"])
+    for text in ("Well?", "Thanks"):
+        state = run(graph, user(text), config)
+        assert (state["basket"], state["latest"]) == (["tea", "rye", "bun"], "bun")
+
+
+@pytest.mark.parametrize("both_ways", [True, False])
+@pytest.mark.parametrize("root", ROOTS.values(), ids=ROOTS)
+def test_a_wrapper_adds_the_next_turns_to_them(run, root, both_ways):
+    graph = root(
+        Front, wrapped(agent(OSError(), tool_call("add", item="jam")), both_ways=both_ways)
+    )
+    assert run(graph, user("Jam too"), cut_short(run, graph))["basket"] == ["rye", "bun", "jam"]
+
+
+def test_those_that_a_wrapper_does_not_map_stay_out(run):
+    both = {"messages": "messages"}
+    graph = ROOTS["pattern"](
+        Shop, ap.wrap_foreign_subgraph(agent(OSError()), to_child=both, from_child=both)
+    )
+    assert run(graph, user("Well?"), cut_short(run, graph))["cart"] == []
+
+
+def test_a_pattern_that_has_the_key_without_its_reducer_hands_them_all_up(run):
+    class Plain(ap.PatternState):
+        cart: list
+
+    first = ap.make_pipeline({"a": lambda state: None}, state_schema=Plain)
+    builder = StateGraph(Shop).add_sequence([("first", first), ("buy", agent(OSError()))])
+    graph = builder.add_edge(START, "first").compile(**saved())
+    state = run(graph, user("Well?"), cut_short(run, graph, cart=["tea"]))
+    assert state["cart"] == ["tea", "rye", "bun"]

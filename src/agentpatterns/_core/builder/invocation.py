@@ -17,12 +17,12 @@ from agentpatterns._base.scope import ScopeKey, with_handlers
 from agentpatterns._base.stored import FORMAT_KEY, FORMAT_VERSION, JOURNAL
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.messages.history import split_turn
-from agentpatterns._core.state.journal import entries_for
+from agentpatterns._core.state.journal import entries_for, entries_for_parents
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.state.message_changes import LAST_INDEX, LastIndex, identified
-from agentpatterns._core.state.reducers import seed
+from agentpatterns._core.state.reducers import reducer_of, seed, value_after
 from agentpatterns._core.state.replacements import Replacement, with_replacements_made
-from agentpatterns._core.steps.placement import reaches_root, receiver_of
+from agentpatterns._core.steps.placement import destinations, receiver_of
 from agentpatterns._core.steps.spec import PatternSpec, Var
 from agentpatterns._core.turns.calls import CallWatcher
 from agentpatterns._core.turns.roots import Missing, TurnBelowRoot, TurnOfPattern
@@ -124,7 +124,7 @@ class Invocation(ExitStack):
             ):
                 missing = Missing(turn.missing_from(overwritten(input.get("messages", []))[1]))
             if not is_resumed and self._receiver and not self._receiver.is_function:
-                keys = filter(reaches_root, self.spec.keys.public)
+                keys = filter(destinations, self.spec.keys.public)
                 missing = missing._replace(updates=turn.take_updates(keys))
         if not self._enclosing:
             self.watcher = CallWatcher(self.turn)
@@ -138,15 +138,16 @@ class Invocation(ExitStack):
     def _with_updates(self, writes: dict[str, Any], missing: Missing) -> dict[str, Any]:
         """Make the writes of the tools that finished in a turn that was cut short."""
         keys, writes = self.spec.keys, dict(writes)
+        roots = (self._receiver or self.graph).channels  # a nested pattern's may lack the reducer
         for key in missing.updates.keys() & keys.public.keys():
-            given = [(key, writes[key])] if key in writes else []
-            lost = [(key, write) for write in missing.updates[key]]
+            given, lost = [writes[key]] if key in writes else [], missing.updates[key]
             # The root is given the user's newer write, and a nested pattern its parent's value.
-            after = keys.apply(missing.values, [*lost, *given] if self.is_root else [*given, *lost])
-            writes[key] = seed(self.graph.channels[key], after[key])
+            in_order = [*lost, *given] if self.is_root else [*given, *lost]
+            after = value_after(reducer_of(roots[key]), missing.values, key, in_order)
+            writes[key] = seed(self.graph.channels[key], after)
             if not self.is_root:
                 journal = overwritten(writes.get(JOURNAL, []))[1]
-                writes[JOURNAL] = overwrite([*journal, *entries_for(lost, keys, ())])
+                writes[JOURNAL] = overwrite([*journal, *entries_for_parents(key, lost, keys)])
         return writes
 
     def _with_missing(

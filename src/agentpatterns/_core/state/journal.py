@@ -58,6 +58,13 @@ def entries_for(writes: Iterable[Write], keys: Keys, history: Sequence[BaseMessa
     return entries
 
 
+def entries_for_parents(key: str, writes: list[Any], keys: Keys) -> list[Any]:
+    """For writes to the parent's key. An untyped one only delivers, so its entry holds them."""
+    if keys.hints[key] is Any:
+        return [[key, writes]]
+    return entries_for(((key, write) for write in writes), keys, ())
+
+
 def _touched(write: Any, history: Sequence[BaseMessage]) -> dict[str, bool]:
     """The ids that a write touches, and whether each was in the history."""
     if overwritten(write)[0]:
@@ -139,7 +146,10 @@ def _writes_for(to: Receiver, key: str, keys: Keys, recorded: list[Any], final: 
         return fold(theirs, recorded, final)
     # An untyped key, such as an `output_key`, only delivers a value for their reducer to take.
     if keys.hints[key] is Any or key not in to.given:
-        return clearing(theirs, to.get(key, None)) if final is None else [final]
+        for_theirs = [write for entry in recorded for write in entry or ()]
+        if all(recorded) or (for_theirs and final is None):
+            return for_theirs
+        return clearing(theirs, to.get(key, None)) if final is None else [*for_theirs, final]
     writes = invert(theirs, to.given[key], final)
     was_replaced = not ours and any(overwritten(write)[0] for write in writes)
     return [final] if was_replaced else writes

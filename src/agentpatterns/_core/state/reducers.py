@@ -94,6 +94,15 @@ def reduce(reducer: Reducer | None, value: Any, writes: Iterable[Any]) -> Any:
     return value
 
 
+def value_after(
+    reducer: Reducer | None, values: Mapping[str, Any], key: str, writes: Sequence[Any]
+) -> Any:
+    """That of `key` after `writes`. A key with no value takes the first as it is."""
+    if key in values:
+        return reduce(reducer, values[key], writes)
+    return reduce(reducer, overwritten(writes[0])[1], writes[1:])
+
+
 def fold(reducer: Reducer, writes: Sequence[Any], final: Any) -> list[Any]:
     """As few writes as have the effect of `writes`, which led to the value `final`."""
     if any(overwritten(write)[0] for write in writes):

@@ -4,10 +4,11 @@ As a node or a step it returns its changes. Invoked by the function of one, it r
 state, with changes under the keys that the graph has too. Anywhere else it runs as it does alone.
 """
 
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentpatterns._base.errors import MissingKeyError
 from agentpatterns._base.scope import ScopeKey
@@ -24,6 +25,14 @@ from agentpatterns._langgraph.tasks import (
 from agentpatterns._langgraph.tools import is_in_tool_run, running_tool_call
 
 
+class Wrapping(NamedTuple):
+    """A wrapper's graph and its mapping of keys. `round_trips` are those that it was given too."""
+
+    graph: object
+    from_child: Mapping[str, str]
+    round_trips: Collection[str]
+
+
 @dataclass(frozen=True)
 class _Task:
     """A task of a pattern, and the step that it is running, if any.
@@ -35,6 +44,7 @@ class _Task:
     namespace: str
     step: object = None
     only_read: set[str] = field(default_factory=set)
+    wrapped: Wrapping | None = None
 
 
 _TASK = ScopeKey(_Task(""))
@@ -48,6 +58,11 @@ def running_step(step: object) -> AbstractContextManager[None]:
 def whole_state() -> AbstractContextManager[None]:
     """Patterns that this task calls inside the block take and return state as they do alone."""
     return running_step(None)
+
+
+def wrapping(wrapped: Wrapping) -> AbstractContextManager[None]:
+    """Like `whole_state`, for the task of a wrapper."""
+    return _TASK.set(_Task(task_namespace(), wrapped=wrapped))
 
 
 def was_only_read(key: str) -> bool:
@@ -81,15 +96,44 @@ def receiver_of(spec: PatternSpec, config: Any, input: Any) -> Receiver | None:
     return receiver
 
 
-def reaches_root(key: str) -> bool:
-    """Whether this task's write to a key would be handed up, as it is, to the outermost graph."""
+class Destination(NamedTuple):
+    """A key of the outermost graph that a task's write is handed up to.
+
+    Attributes:
+        reducer_at: If that key has no reducer and a wrapped graph's has, the nodes that lead to the
+            task's graph, followed by the key there.
+    """
+
+    key: str
+    reducer_at: list[str] | None
+
+
+def destinations(key: str) -> list[Destination]:
+    """Where this task's write to a key would end up, as far as that is known before it does."""
     levels = enclosing_levels()
-    for outer, inner in pairwise(levels):
+    if not (own := levels[-1].channel(key)):
+        return []
+    reducer, is_wrapped = reducer_of(own), False
+    names = {key: True}  # at the level reached, and whether the task's graph began from that value
+    for outer, inner in reversed([*pairwise(levels)]):
         task = _TASK.get(inner.config)
-        if not inner.is_run_of(task.step if task.namespace == outer.namespace else outer.action):
-            return False  # a function, a tool or a wrapper decides what becomes of it
-    *others, own = (level.channel(key) for level in levels)
-    return all([own, *others]) and all(reducer_of(it) == reducer_of(own) for it in others)
+        step = task.step if task.namespace == outer.namespace else outer.action
+        if task.namespace == outer.namespace and task.wrapped:
+            (step, from_child, round_trips), is_wrapped = task.wrapped, True
+            mapped = ((ours, theirs) for ours, theirs in from_child.items() if theirs in names)
+            names = {ours: names[theirs] and ours in round_trips for ours, theirs in mapped}
+        if not inner.is_run_of(step):
+            return []  # a function or a tool decides what becomes of it
+        for name in [*names]:
+            theirs = reducer_of(channel := outer.channel(name))
+            if not channel or (theirs != reducer and (theirs or not is_wrapped)):
+                del names[name]
+    path = [*(level.node for level in levels[:-1]), key]
+    return [
+        Destination(name, None if is_alike else path)
+        for name, began_from_it in names.items()
+        if (is_alike := reducer_of(levels[0].channel(name)) == reducer) or began_from_it
+    ]
 
 
 def _require_keys(spec: PatternSpec, parent: Receiver) -> None:

@@ -18,7 +18,7 @@ from agentpatterns._core.limits.deadline import count_as_running
 from agentpatterns._core.messages.results import safe_result, value_text
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import Write
-from agentpatterns._core.steps.placement import reaches_root
+from agentpatterns._core.steps.placement import destinations
 from agentpatterns._core.turns.idempotency import asked_for, is_own_call, key_of_foreign_call
 from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
@@ -28,6 +28,7 @@ from agentpatterns._langgraph.tasks import task_namespace
 
 _watching: ContextVar["CallWatcher | None"] = ContextVar("agentpatterns_calls", default=None)
 _MAX_RESULT_CHARS = 50_000
+_REPLY_KEYS = ("messages", "structured_response")
 
 
 def begin_call(key: str, call: ToolCall) -> Flow[None]:
@@ -53,9 +54,11 @@ def updates_to_keep(writes: Iterable[Write]) -> dict[str, Any]:
     write has not arrived there, and neither has a newer one.
     """
     kept = [
-        [key, overwrite(value) if replaces else value, RootRun().version(key)]
+        [to.key, overwrite(value) if replaces else value, RootRun().version(to.key), to.reducer_at]
         for key, (replaces, value) in ((key, overwritten(write)) for key, write in writes)
-        if key not in ("messages", "structured_response") and reaches_root(key)
+        if key not in _REPLY_KEYS
+        for to in destinations(key)
+        if to.key not in _REPLY_KEYS
     ]
     return {"updates": kept} if kept else {}
 

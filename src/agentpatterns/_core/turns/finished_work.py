@@ -33,6 +33,8 @@ from agentpatterns._core.messages.portable import standard
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.state.message_changes import with_id
+from agentpatterns._core.state.reducers import reducer_of, value_after
+from agentpatterns._langgraph.levels import channel_below
 from agentpatterns._langgraph.records import Page, Pages, Thread
 
 Record: TypeAlias = dict[str, Any]
@@ -101,13 +103,26 @@ class WorkLog:
     def has_updates(self) -> bool:
         return bool(self._updates)
 
-    def updates_due(self, versions: Mapping[str, Any]) -> dict[str, list[Any]]:
-        """After `take_over`, the tools' writes to the keys that nothing has changed since."""
-        due = defaultdict(list)
-        for key, write, version in self._updates:
-            if versions.get(key) == version:
-                due[key].append(write)
-        return dict(due)
+    def updates_due(
+        self, versions: Mapping[str, Any], values: Mapping[str, Any], nodes: Mapping[str, Any]
+    ) -> dict[str, list[Any]]:
+        """After `take_over`, the tools' writes to the root's keys that nothing has changed since.
+
+        Args:
+            versions: Those of the root's keys.
+            values: Its state.
+            nodes: Its nodes, below which is the reducer of a key that only a wrapped graph reduces.
+        """
+        due: dict[str, list[Any]] = {}
+        for key, write, version, *reducer_at in self._updates:
+            if versions.get(key) != version:
+                continue
+            if not any(reducer_at):
+                due.setdefault(key, []).append(write)
+            elif reducer := reducer_of(channel_below(nodes, *reducer_at)):
+                before = {key: due[key][-1]} if key in due else values
+                due[key] = [value_after(reducer, before, key, [write])]
+        return due
 
     def replaced(self) -> Record:
         """The latest replacements on the page that was read."""

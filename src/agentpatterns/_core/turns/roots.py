@@ -21,6 +21,7 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
 from agentpatterns._langgraph.graphs import overwrite, overwritten, saver_of
+from agentpatterns._langgraph.levels import root_nodes
 from agentpatterns._langgraph.runs import (
     RootRun,
     committed_state,
@@ -73,7 +74,7 @@ class TurnOfPattern(Turn):
             return Missing()
         values, versions = yield from committed_state(graph, self.thread.saver, config)
         messages = self._work.take_over(left_open, marked(values.get("messages")))
-        return Missing(messages, self._work.updates_due(versions), values)
+        return Missing(messages, self._work.updates_due(versions, values, graph.nodes), values)
 
     def enter_node(self) -> None:
         """LangGraph's run cannot be reached until one of its tasks starts."""
@@ -139,7 +140,7 @@ class TurnBelowRoot(Turn):
         if root.follows_update and turn.thread:
             yield from refuse_restart(turn.thread, config)
         if turn._missing is None:
-            yield from turn._setting_up.holding(turn._set_up(root))
+            yield from turn._setting_up.holding(turn._set_up(root, config))
         return turn
 
     def missing_from(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -187,7 +188,7 @@ class TurnBelowRoot(Turn):
     def came_after(self, checkpoint_id: str) -> bool:
         return checkpoint_id <= (self._started_from or "")
 
-    def _set_up(self, root: RootRun) -> Flow[None]:
+    def _set_up(self, root: RootRun, config: Mapping[str, Any]) -> Flow[None]:
         if self._missing is not None:
             return
         missing: list[BaseMessage] = []
@@ -201,7 +202,8 @@ class TurnBelowRoot(Turn):
                 yield from self._save(self._work.keep_replaced(lacked, is_saved=True))
             if self.thread and self._work.has_updates:
                 versions = yield from root.versions_at_start(self.thread.saver)
-                due = self._work.updates_due(versions)
+                values = root.values()
+                due = self._work.updates_due(versions, values, root_nodes(config))
                 self._updates = {key: (writes, versions.get(key)) for key, writes in due.items()}
         self._missing = missing
 

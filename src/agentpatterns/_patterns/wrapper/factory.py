@@ -32,7 +32,7 @@ from agentpatterns._core.steps.discovery import find_graph
 from agentpatterns._core.steps.handoff import ends_at_handoff, handoff_in
 from agentpatterns._core.steps.kinds import Child
 from agentpatterns._core.steps.partial_output import run_graph
-from agentpatterns._core.steps.placement import whole_state
+from agentpatterns._core.steps.placement import wrapping
 from agentpatterns._core.steps.result import Result, own_outcomes_in
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.steps.synthetic_messages import history_for, unrepaired, without_synthetic
@@ -145,6 +145,7 @@ class Wrapped(Child):
     def __init__(self, graph: Runnable[Any, Any], translation: Translation) -> None:
         super().__init__(NODE, graph)
         self._translation = translation
+        self._wrapping = translation.around(graph)
         is_agent = isinstance(graph, CompiledStateGraph) and is_langchain_agent(graph)
         self._agent = AgentState(self.step, shares=False) if is_agent else None
 
@@ -153,7 +154,7 @@ class Wrapped(Child):
         return spec.bound if spec else unknown("foreign graph")
 
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
-        with muted(), whole_state():
+        with muted(), wrapping(self._wrapping):
             input = yield from self._translation.input(self.step, keys, state)
             if self._agent and self._agent.own and isinstance(input, dict):
                 output, stopped, details = yield from self._run_agent(self._agent, input, state)

@@ -17,6 +17,7 @@ from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import invert, seed
 from agentpatterns._core.steps.kinds import NOT_RUN
+from agentpatterns._core.steps.placement import Wrapping
 from agentpatterns._core.steps.result import Result, read_returned, read_writes
 
 _OUTCOME_KEYS = {"outcome", "outcomes"}
@@ -51,6 +52,9 @@ class Translation:
     def round_trips(self) -> list[str]:
         """The parent's keys that go to the child and come back from it."""
         return [key for key in _mapping(self.from_child) if self._goes_both_ways(key)]
+
+    def around(self, graph: object) -> Wrapping:
+        return Wrapping(graph, _mapping(self.from_child), self.round_trips())
 
     def declare_in(self, keys: Keys) -> None:
         for key in (*_mapping(self.to_child).values(), *_mapping(self.from_child)):
