@@ -150,8 +150,8 @@ class Batch:
 
     def _item(self, index: int, item: Any) -> Flow[None]:
         job, scheduler = self._job, self._scheduler
-        if index in scheduler.progress.kept:
-            self._values[index] = scheduler.progress.kept[index]
+        if index in scheduler.progress.done_earlier:
+            self._setbacks.append(stopped(range(index, index + 1), None))
             return
         try:
             if scheduler.stopped_by:

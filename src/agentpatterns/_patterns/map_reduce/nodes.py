@@ -20,7 +20,13 @@ from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.fan_out import memory_of_run
 from agentpatterns._langgraph.graphs import overwritten
 from agentpatterns._patterns.map_reduce.batch import working
-from agentpatterns._patterns.map_reduce.progress import Tally, by_index, failures, joined
+from agentpatterns._patterns.map_reduce.progress import (
+    Tally,
+    by_index,
+    failures,
+    joined,
+    with_earlier,
+)
 from agentpatterns._patterns.map_reduce.scheduler import TOO_MANY_FAILURES, Scheduler
 from agentpatterns._patterns.map_reduce.stage import EARLIER, Stage
 from agentpatterns._patterns.map_reduce.values import UnfinishedReplyError, is_failure, outcome_in
@@ -67,7 +73,7 @@ class MapReduce:
         return read_items(state[self.input_key], key=self.input_key, max_items=self.max_items)
 
     def reduce(self, ctx: NodeContext) -> Flow[Next]:
-        mapped = joined(ctx[MAPPED])
+        mapped = with_earlier(joined(ctx[MAPPED]), ctx[EARLIER])
         if self._must_map_again(ctx, mapped):
             ctx[EARLIER] = mapped
             ctx.reset(MAPPED)

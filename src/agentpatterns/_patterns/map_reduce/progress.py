@@ -36,8 +36,9 @@ class Tally(TypedDict):
 
     Attributes:
         start: The index of the stretch's first item.
-        unfinished: The indices of the items that a limit stopped, or kept from starting.
-        stopped_by: The name of that limit.
+        unfinished: The indices of the items that a limit stopped or kept from starting, and of
+            those that were passed over because an earlier fan-out has their values.
+        stopped_by: The name of the limit.
     """
 
     start: int
@@ -89,19 +90,32 @@ def failures(tally: Tally) -> set[int]:
     return {*gave_up, *(error["index"] for error in tally["errors"])}
 
 
+def with_earlier(tally: Tally, earlier: Tally | None) -> Tally:
+    """`tally`, with the good values of a fan-out of the same items that had too many failures."""
+    if not (kept := _good_values(earlier)):
+        return tally
+    values = by_index(tally) | kept
+    rest = [index for index in tally["unfinished"] if index not in kept]
+    return {**tally, "values": [values[index] for index in sorted(values)], "unfinished": rest}
+
+
+def _good_values(tally: Tally | None) -> dict[int, Any]:
+    return {i: value for i, value in by_index(tally or empty(0)).items() if not is_failure(value)}
+
+
 class Progress:
     """Made in a task of the fan-out's superstep, and saved beside that superstep's checkpoint.
 
     Attributes:
         config: That task's config.
         tallies: The tally of each batch that was recorded here, by its first index.
-        kept: The good values of an earlier fan-out of these items, which had too many failures.
+        done_earlier: The items that gave good values in a fan-out which had too many failures.
         places: Where the graphs of the items that raised an error in it have their checkpoints.
     """
 
     def __init__(self, total: int, earlier: Tally | None) -> None:
         earlier = earlier or empty(0)
-        self.kept = {i: value for i, value in by_index(earlier).items() if not is_failure(value)}
+        self.done_earlier = set(_good_values(earlier))
         self.places = {error["index"]: error.get("place") for error in earlier["errors"]}
         self.failed = 0
         self.config: RunnableConfig = current_config()
@@ -112,7 +126,7 @@ class Progress:
         self._saving = Slots(1)
         # In this task's context, or a report would seem to come from a chunk's graph.
         self._context, self._write = copy_context(), get_stream_writer()
-        self._done, self._total = len(self.kept), total
+        self._done, self._total = len(self.done_earlier), total
         self._counting = threading.Lock()
 
     def load(self, key: str) -> Flow[None]:
@@ -122,7 +136,7 @@ class Progress:
         saved = yield from running_out(self._log.read())
         self.tallies = {tally["start"]: tally for tally in chain(*saved[TALLIES_CHANNEL])}
         overlapping = [*self.tallies.values(), *chain(*saved[key])]
-        self._done = len(set(self.kept).union(*map(finished, overlapping)))
+        self._done = len(self.done_earlier.union(*map(finished, overlapping)))
         self.failed = len(set().union(*map(failures, overlapping)))
 
     def count_item(self, *, has_failed: bool) -> None:

@@ -127,16 +127,9 @@ def _queued_saver(scheduler: Scheduler) -> Any:
 
 
 def _as_far_as_it_got(scheduler: Scheduler, indices: range, batch_size: int) -> Tally:
-    done, kept = scheduler.progress.tallies, scheduler.progress.kept
-
-    def unrun(batch: range) -> Tally:
-        """What an earlier fan-out finished stays finished, though this one never came to it."""
-        rest = [index for index in batch if index not in kept]
-        values = [kept[index] for index in batch if index in kept]
-        return {**stopped(batch, scheduler.stopped_by), "values": values, "unfinished": rest}
-
+    done = scheduler.progress.tallies
     batches = (indices[at : at + batch_size] for at in range(0, len(indices), batch_size))
-    tallies = (done.get(batch.start) or unrun(batch) for batch in batches)
+    tallies = (done.get(batch.start) or stopped(batch, scheduler.stopped_by) for batch in batches)
     return joined(tallies, indices.start)
 
 
