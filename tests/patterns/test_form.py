@@ -5,8 +5,10 @@ from typing import Literal
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import MessagesState
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
@@ -197,6 +199,46 @@ def test_an_approved_action_gets_the_object_that_it_was_asked_for_with(saver, st
     first = ap.pending_approvals(graph, config)[0]
     state = ap.resolve_approval(graph, config, first.id, {"type": "approve"})
     assert ("guests=2" in first.description, reply(state)) == (True, "Booked for 2.")
+
+
+def test_a_gate_with_no_describe_shows_the_object_and_files_two_that_end_in_the_same_words(run):
+    def book(state):
+        return f"Booked for {state['structured_response'].guests}."
+
+    gate, config = ap.make_approval_gate(book, mode="pending"), thread()
+    graph = form([], then=gate, checkpointer=InMemorySaver(), store=InMemoryStore())
+    for guests in (2, 5, 5):
+        talk(graph, {"guests": guests}, {"name": "Asha"}, run=run, config=config)
+    two, five = ap.pending_approvals(graph, config)
+    assert ("guests=2" in two.description, "guests=5" in five.description) == (True, True)
+    assert reply(ap.resolve_approval(graph, config, two.id, {"type": "approve"})) == "Booked for 2."
+
+
+class Address(BaseModel):
+    street: str
+    city: str
+    flat: str = ""
+
+
+class Delivery(BaseModel):
+    address: Address
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ({"street": "High St"}, {"city": "Pune"}),
+        ({"street": "High St"}, {"street": None, "city": "Pune"}),
+        ({"street": "Low St", "city": "Goa", "flat": "2"}, {"street": "High St", "city": "Pune"}),
+        ({"street": "High St", "city": "Goa"}, {"city": "Pune"}),
+    ],
+)
+def test_a_part_of_a_nested_object_adds_to_it_and_a_whole_one_replaces_it(first, then):
+    orders = []
+    graph = form(orders, schema=Delivery, checkpointer=InMemorySaver())
+    talk(graph, {"address": first}, {"address": then, "name": "Asha"})
+    assert [order.address for order in orders] == [Address(street="High St", city="Pune")]
 
 
 def test_in_a_router_in_a_budget_it_survives_a_change_of_subject_and_a_restart(tmp_path):

@@ -33,6 +33,7 @@ from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import ENDING, Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.messages.history import last_user_message
+from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import lasting_identity
@@ -82,7 +83,8 @@ def make_approval_gate(
         describe: `state -> str`, the text for the reviewer; or `state -> dict`, the request's
             `args`. Those are state keys, laid over the state that the action gets. An edit may
             change any of them, and nothing else; its values must fit their keys' types.
-            Without it, `args` has all the state's own keys, and the text has the user's message.
+            Without it, `args` has all the state's own keys, and the text has the user's message
+            and any object that an enclosing pattern has parsed.
         mode: `"interrupt"` pauses the run, and a new user message cancels the request.
             `"pending"` files the request and ends the turn, so that the conversation goes on. It
             needs a store too, and a gate that `get_graph(xray=True)` shows. An open request of
@@ -199,7 +201,10 @@ class _Review:
                 args.pop("structured_response", None)
             asked = last_user_message(ctx.messages)
             message = f"\nMessage: {asked.text}" if asked else ""
-            return heading + message + _args_line(args), args, [args, asked and asked.content]
+            text, shown = heading + message + _args_line(args), [args, asked and asked.content]
+            if (parsed := _parsed_above(ctx)) is not None:
+                return f"{text}\nObject: {parsed!r}", args, [*shown, parsed]
+            return text, args, shown
         described = yield from self.describe(ctx.view())
         if isinstance(described, str):
             return described, {}, None
@@ -216,6 +221,12 @@ class _Review:
 
 def _args_line(args: dict[str, Any]) -> str:
     return f"\nArgs: {args}" if args else ""
+
+
+def _parsed_above(ctx: NodeContext) -> object:
+    """An object, such as a form's, that the action can read though the gate has no key for it."""
+    is_own = "structured_response" in ctx.keys.hints
+    return None if is_own else READ_ENCLOSING.get()("structured_response", None)
 
 
 def _tell_of_filing(ctx: NodeContext) -> Flow[Next]:

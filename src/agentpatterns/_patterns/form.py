@@ -165,11 +165,21 @@ class _Fields:
             questions.setdefault(name, reason + self._question(name))
         return None, questions
 
+    def amended(self, name: str, known: dict[str, Any], said: dict[str, Any]) -> dict[str, Any]:
+        """A nested object that is valid by itself replaces the known one. A part adds to it."""
+        return _merged(known, said) if name in self.check({name: said})[1] else said
+
     def _question(self, name: str | None) -> str:
         if name is None:
             return "What would you like to change?"
         field = self.schema.model_fields[name]
         return field.description or f"What is the {name.replace('_', ' ')}?"
+
+
+def _merged(known: Any, said: Any) -> Any:
+    if isinstance(known, dict) and isinstance(said, dict):
+        return {**known, **{key: _merged(known.get(key), value) for key, value in said.items()}}
+    return known if said in (None, "") and known is not None else said
 
 
 def _key_of(schema: type[BaseModel], name: str) -> str:
@@ -267,7 +277,9 @@ class _Form:
         for name in said.model_fields_set:
             choices = _choices_of(self.fields.schema.model_fields[name].annotation)
             value = _spelled(getattr(said, name), choices)
-            if value not in (None, ""):
+            if isinstance(value, dict) and isinstance(known.get(name), dict):
+                values[name] = self.fields.amended(name, known[name], value)
+            elif value not in (None, ""):
                 values[name] = value
             elif name in known and name in self.fields.check(known)[1]:
                 del values[name]
