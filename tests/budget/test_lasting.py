@@ -119,7 +119,7 @@ def test_a_pattern_that_pauses_after_a_refusal_is_still_exhausted_when_it_resume
         return interrupt("ok?")
 
     def spend(state):
-        paused.wait(10)
+        paused.wait(20)
         chatty().invoke("hi")
 
     steps = {"pause": pause, "spend": spend}
@@ -303,9 +303,10 @@ def test_an_abandoned_call_is_billed_in_full_when_it_ends(blocker):
     store, before = InMemoryStore(), set(threading.enumerate())
     slow = asks(ScriptedChatModel(blocker.block, usage=(500, 500)), 1)
     per_customer(slow, store, seconds=SOON).invoke(user("hi", customer="ann"))
+    workers = [new for new in set(threading.enumerate()) - before if new.name != "agentpatterns"]
     blocker.released.set()
-    for worker in set(threading.enumerate()) - before:
-        worker.join(10)
+    for worker in workers:
+        worker.join(20)
     for limit, status in [(1000, "exhausted"), (1010, "ok")]:
         graph = per_customer(asks(chatty(), 1), store, tokens=limit)
         assert graph.invoke(user("hi", customer="ann"))["outcome"]["status"] == status

@@ -35,6 +35,7 @@ from tests.budget import programs
 from tests.budget.helpers import asks, chatty, in_new_process, look, restless
 from tests.budget.test_lasting import Shop, items_in, per_customer
 from tests.support import parent, thread, user
+from tests.waiting import wait_until
 
 ANN = user("hi", customer="ann")
 
@@ -50,7 +51,9 @@ def at_once(run, graph, runs):
 
 
 @pytest.mark.slow
-def test_two_hundred_runs_at_once_make_exactly_the_limit(run, store):
+def test_two_hundred_runs_at_once_make_exactly_the_limit(run, store, monkeypatch):
+    # On a slow machine, a claim in such a crowd could grow old enough to pass for a dead process's.
+    monkeypatch.setattr("agentpatterns._budget.allowance._COUNTS_AS_SPENT", 3600)
     model = chatty(latency=0.01)
     graph = per_customer(asks(model), store, model_calls=10)
     states = at_once(run, graph, 200)
@@ -139,16 +142,21 @@ def test_a_run_is_refused_without_waiting_for_the_call_that_took_the_last_place(
     graph = per_customer(asks(ScriptedChatModel(blocker.block), 1), InMemoryStore(), model_calls=1)
     first = threading.Thread(target=graph.invoke, args=[ANN])
     first.start()
-    while not blocker.arrivals:
-        time.sleep(0.001)
+    wait_until(lambda: blocker.arrivals)
     assert (graph.invoke(ANN)["outcome"]["reason"], blocker.returned) == ("model_calls", False)
     blocker.released.set()
     first.join()
 
 
 def test_a_run_waits_for_a_slow_call_that_may_leave_enough(run, blocker, monkeypatch):
+    class NotingRenewals(InMemoryStore):
+        def _apply_put_ops(self, puts):
+            super()._apply_put_ops(puts)
+            if any(put.value and put.value.get("at", 0) > now() for put in puts.values()):
+                is_renewed.set()
+
     monkeypatch.setattr("agentpatterns._budget.allowance._BEAT", 0.01)
-    store, now = InMemoryStore(), time.time
+    store, now, is_renewed = NotingRenewals(), time.time, threading.Event()
 
     def ask(reply, tokens):
         model = ScriptedChatModel([reply], usage=(1, tokens))
@@ -158,13 +166,9 @@ def test_a_run_waits_for_a_slow_call_that_may_leave_enough(run, blocker, monkeyp
     ask("A long reply.", 60)
     with ThreadPoolExecutor() as pool:
         pool.submit(ask, blocker.block, 1)
-        while not blocker.arrivals:
-            time.sleep(0.001)
+        wait_until(lambda: blocker.arrivals)
         monkeypatch.setattr(time, "time", lambda: now() + 60)
-        while not (
-            blocker.returned or any(item.value.get("at", 0) > now() for item in items_in(store))
-        ):
-            time.sleep(0.001)
+        assert is_renewed.wait(20)
         waiting = pool.submit(ask, "It fits.", 1)
         assert not wait([waiting], timeout=0.3).done
         blocker.released.set()

@@ -15,6 +15,8 @@ from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from langgraph_checkpoint_aws import AsyncValkeySaver, AsyncValkeyStore, ValkeySaver, ValkeyStore
 
+import tests.quick_sqlite  # noqa: F401
+
 CONNECTIONS = 200  # a Valkey saver's pool raises when it is empty, and holds 10 by default
 
 

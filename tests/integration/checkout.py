@@ -73,19 +73,19 @@ def die(connection):
 
 
 def freeze(connection):
-    """Not in the middle of a write to SQLite, which would keep every process from its file."""
+    """Not in the middle of a write to an SQL database, whose lock would keep out every process."""
 
     async def between_writes():
         async with connection.saver.lock:
             workers.freeze()
 
-    if connection.name == "async sqlite":
+    if "valkey" in connection.name:
+        workers.freeze()
+    elif connection.is_async:
         connection.wait(between_writes())
-    elif connection.name == "sqlite":
+    else:
         with connection.saver.lock:
             workers.freeze()
-    else:
-        workers.freeze()
 
 
 def send_and_freeze_in_a_write(connection, checkout, text):

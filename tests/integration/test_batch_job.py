@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ from langgraph.cache.sqlite import SqliteCache
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import CachePolicy, RetryPolicy
 
+import tests.quick_sqlite  # noqa: F401
 from agentpatterns import make_map_reduce
 from tests.support import ROOT
 from tests.wire.conftest import loopback_server, provider  # noqa: F401
@@ -24,21 +25,26 @@ LIMIT, WINDOW, CAP = 6, 0.2, 8
 
 
 class LimitedService:
-    """Answers `LIMIT` requests in any `WINDOW` seconds, and kills the job at the 25th answer."""
+    """Answers `LIMIT` requests, and refuses the next and all for `WINDOW` seconds after it.
+
+    So even a slow job meets the limit. It kills the job at the 25th answer.
+    """
 
     def __init__(self):
         self.answered, self.refused, self.down_for, self.job = Counter(), 0, set(), None
-        self._admitted, self._lock = deque(maxlen=LIMIT), threading.Lock()
+        self._left, self._opens_at, self._lock = LIMIT, 0, threading.Lock()
 
     def __call__(self, request):
         with self._lock:
             now = time.monotonic()
             if request.last_text in self.down_for:
                 return Failure(400)
-            if len(self._admitted) == LIMIT and now < self._admitted[0] + WINDOW:
+            if not self._left:
+                self._left, self._opens_at = LIMIT, now + WINDOW
+            if now < self._opens_at:
                 self.refused += 1
-                return Failure(429, retry_after=round(self._admitted[0] + WINDOW - now + 0.001, 3))
-            self._admitted.append(now)
+                return Failure(429, retry_after=round(self._opens_at - now + 0.001, 3))
+            self._left -= 1
             self.answered[request.last_text] += 1
             if self.answered.total() == 25:
                 self.job.kill()

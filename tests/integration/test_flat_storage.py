@@ -26,7 +26,8 @@ class Flat(TypedDict):
 
 
 @pytest.fixture
-def saver(postgres):
+def saver(postgres, lasting_leases):
+    """No lease is renewed, so what is stored does not depend on how long a turn takes."""
     postgres.empty()
     with Connection("postgres", postgres.url) as connection:
         connection.set_up()

@@ -12,6 +12,7 @@ from langgraph_sdk import get_sync_client
 import agentpatterns as ap
 from examples.bakery.ledger import Ledger
 from tests.approval.kit import APPROVE, Chat
+from tests.budget.helpers import SOON
 from tests.contract.factories import WORK
 from tests.integration.servers import PATIENCE, GraphServer
 from tests.patterns.remote.test_remote import *  # noqa: F403
@@ -96,8 +97,10 @@ def test_two_first_runs_at_once_do_not_share_a_named_thread(remote, slow, saver)
         graph.invoke(user("Bob"), thread())
 
 
-def test_a_timeout_cancels_the_run_on_the_server(slow, run):
-    state = run(ap.with_recovery(slow.step, timeout=3, on_error="Sorry."), user("Refund me"))
+def test_a_timeout_cancels_the_run_on_the_server(slow, run, clock):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(slow.wait_until, "running").add_done_callback(lambda _: clock.advance(SOON))
+        state = run(ap.with_recovery(slow.step, timeout=SOON, on_error="Sorry."), user("Refund me"))
     assert reply(state) == "Sorry."
     slow.wait_until("interrupted")
 

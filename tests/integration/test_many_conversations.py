@@ -135,7 +135,7 @@ def live_objects():
 
 
 def threads_beyond(before):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + PATIENCE
     while (extra := set(threading.enumerate()) - before) and time.monotonic() < deadline:
         time.sleep(0.05)
     return extra

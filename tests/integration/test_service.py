@@ -24,7 +24,7 @@ SPENT = "You have reached today's limit. Please write again tomorrow."
 CALLS_A_DAY = 12
 # Added to the copy's agent.py: a small budget, and a tool, a payment and a model that go wrong.
 TROUBLES = f"""
-import asyncio, functools, pathlib
+import asyncio, functools, pathlib, quick_sqlite
 
 MODEL_CALLS_A_DAY = {CALLS_A_DAY}
 
@@ -64,6 +64,7 @@ class Service(Server):
 
     def prepare(self):
         shutil.copytree(ROOT / "examples" / "service", self.folder / "service")
+        shutil.copy(ROOT / "tests" / "quick_sqlite.py", self.folder)
         with (self.folder / "service" / "agent.py").open("a") as file:
             file.write(self._added)
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHONPATH", "SERVICE_"))}
@@ -270,6 +271,8 @@ def test_a_refund_goes_from_the_chat_page_to_the_inbox_and_back(tmp_path):
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         chat = browser.new_page(viewport={"width": 900, "height": 600})
         inbox = browser.new_page(viewport={"width": 400, "height": 600})
+        for page in (chat, inbox):
+            page.set_default_timeout(PATIENCE * 1000)
         chat.goto(service.url)
         inbox.goto(f"{service.url}/inbox")
         for text in ["Where is <b>my</b> order?", "Refund ORD-1002"]:

@@ -16,11 +16,10 @@ import agentpatterns as ap
 from agentpatterns.testing import tool_call
 from tests.core.turns.kit import Shop
 from tests.integration.backends import BACKENDS, Connection
-from tests.integration.checkout import said
+from tests.integration.checkout import THREAD, said
 from tests.integration.servers import HOST
 
-# Well below the time in which the lease of a run that was never wound up would lapse.
-THREAD = {"configurable": {"thread_id": "1", "max_thread_wait": 8}}
+pytestmark = pytest.mark.usefixtures("lasting_leases")  # so the run has to free its thread
 
 
 @asynccontextmanager

@@ -14,10 +14,10 @@ from langgraph.types import Command, interrupt
 import agentpatterns as ap
 from agentpatterns._base.flow import run_sync
 from agentpatterns._base.stored import LEASE_NAMESPACE
-from agentpatterns._core.turns.lease import Lease, _heart
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.core.turns.kit import Shop, saved
 from tests.support import reply, texts, thread, user
+from tests.waiting import StallingModel
 
 IMPATIENT = {"configurable": {"thread_id": "1", "max_thread_wait": 0}}
 
@@ -33,11 +33,11 @@ def assert_each_answered(state, count):
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    """The lease's clock, which can jump ahead as it does for a process that stood still."""
-    clock = SimpleNamespace(ahead=0, asleep=0, sleep=time.sleep)
-    clock.time = lambda: time.time() + clock.ahead + clock.asleep
-    clock.monotonic = lambda: time.monotonic() + clock.ahead
+def clock(monkeypatch, renewals):
+    """The lease's clock. It moves only by jumps, as it does for a process that stood still."""
+    clock, began = SimpleNamespace(ahead=0, asleep=0), round(time.time())
+    clock.time = lambda: began + clock.ahead + clock.asleep
+    clock.monotonic = lambda: 1024 + clock.ahead
     for module in ("turns.lease", "builder.graph"):
         monkeypatch.setattr(f"agentpatterns._core.{module}.time", clock)
     return clock
@@ -61,6 +61,7 @@ async def test_conversations_at_once_share_no_lock_and_need_no_thread_each():
     assert max(int(reply(state)) for state in states) < before + 10
 
 
+@pytest.mark.usefixtures("lasting_leases")
 def test_a_busy_thread_is_refused_and_nothing_is_written(run):
     saver = InMemorySaver()
     graph = ap.make_pipeline({"a": "A", "b": "B"}, checkpointer=saver)
@@ -106,13 +107,13 @@ def test_a_run_that_lost_the_thread_in_a_tool_does_not_record_its_result(clock):
 
 
 def test_closing_a_stream_that_has_lost_the_thread_hides_no_later_turns_calls(clock):
-    talker = ap.make_tool_agent_subgraph(ScriptedChatModel(["One is rye. And more."]), [])
+    talker = ap.make_tool_agent_subgraph(StallingModel(["One is rye. WAIT and more."]), [])
     routes = {
         "talk": ap.Route(talker, when="Talk"),
         "buy": ap.Route(Shop(OSError()).agent(), when="Buy"),
     }
     graph = ap.make_router(None, routes, fallback="Hello.", **saved())
-    stream = ap.stream_reply(graph, user("Talk"), IMPATIENT)
+    stream = ap.stream_reply(graph, user("Talk"), IMPATIENT, durability="sync")
     next(stream)
     clock.ahead = 15
     with pytest.raises(OSError):  # noqa: PT011
@@ -121,13 +122,13 @@ def test_closing_a_stream_that_has_lost_the_thread_hides_no_later_turns_calls(cl
     assert "charged" in texts(graph.invoke(user("Well?"), IMPATIENT))
 
 
-def test_a_renewal_does_not_put_off_the_end_of_an_unread_streams_lease(clock):
+def test_a_renewal_does_not_put_off_the_end_of_an_unread_streams_lease(clock, renewals):
     graph = ap.make_pipeline({"a": "A", "b": "B"}, **saved())
     stream = graph.stream(user("First"), IMPATIENT, durability="sync", stream_mode="values")
     next(stream)
     clock.ahead = 1.5
-    for beat in list(_heart._beats):
-        run_sync(beat())
+    [renewal] = renewals
+    run_sync(renewal())
     clock.ahead = 15
     assert reply(graph.invoke(user("Second"), IMPATIENT)) == "B"
     stream.close()
@@ -155,14 +156,11 @@ class Crawling(InMemorySaver):
 
 
 @pytest.mark.parametrize("slow_renewals", [1, 100])
-def test_a_run_stops_if_every_renewal_lapses_before_it_is_saved(
-    run, clock, monkeypatch, slow_renewals
-):
+def test_a_run_stops_if_every_renewal_lapses_before_it_is_saved(run, clock, slow_renewals):
     def stall(state):
         if state["messages"][-1].text == "First":
             saver.slow_renewals, clock.ahead = slow_renewals, 10
 
-    monkeypatch.setattr(Lease, "beat", lambda self: (yield from ()))
     saver = Crawling(clock)
     graph = ap.make_pipeline({"a": stall, "b": "B"}, checkpointer=saver)
     if slow_renewals == 1:

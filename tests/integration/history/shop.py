@@ -146,6 +146,11 @@ class Shop:
         stand_in = afallible if inspect.iscoroutinefunction(real) else fallible
         setattr(owner, name, wraps(real)(stand_in))
 
+    def end_faults(self):
+        """A renewal may outlast its run, and must not kill a worker that has given its answer."""
+        with self._lock:
+            self._points = self._operation.point
+
     # Operations.
 
     def perform(self, operation):
@@ -235,7 +240,11 @@ _shop = cache(Shop)
 
 
 def perform(connection, diary, operation):
-    return _shop(connection, diary).perform(operation)
+    shop = _shop(connection, diary)
+    try:
+        return shop.perform(operation)
+    finally:
+        shop.end_faults()
 
 
 def contents(connection, diary, thread):

@@ -9,7 +9,7 @@ from tests.integration.history.runner import History
 def test_no_message_is_lost_and_no_effect_is_repeated_or_forgotten(request, tmp_path, seed, name):
     database = request.getfixturevalue(name)
     database.empty()
-    with History(name, database.url, tmp_path) as history:
+    with History(name, database.url, tmp_path, lease_scale=0.3) as history:
         [reports] = history.rounds(seed, 40)
     assert not reports, "\n\n".join(reports)
     assert history.ends.keys() >= {"answered", "killed", "cancelled", "StorageError"}
