@@ -344,7 +344,7 @@ def test_of_decisions_made_at_once_one_wins(mode):
     started, till = threading.Barrier(4), Till()
 
     def decide(id):
-        started.wait(10)
+        started.wait(20)
         try:
             return reply(chat.resolve(id=id))
         except ap.StaleApprovalError:

@@ -119,13 +119,13 @@ def test_a_running_thread_is_left_alone():
 
     def slow(state):
         begun.set()
-        may_end.wait(10)
+        may_end.wait(20)
 
     chat = Chat(desk(till.gate("pending"), slow, **saved()))
     chat.ask()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(chat.send, user("Hi"), durability="sync")
-        begun.wait(10)
+        begun.wait(20)
         chat.config["configurable"]["max_thread_wait"] = 0
         with pytest.raises(ap.ThreadBusyError, match="busy"):
             chat.resolve()

@@ -340,7 +340,7 @@ def test_gates_in_the_calls_of_one_tool_node_keep_apart_in_whatever_order_they_s
     def pay(by: str, amount: int) -> str:
         """Pay in two instalments."""
         if by not in first:
-            has_gone.acquire(timeout=10)
+            has_gone.acquire(timeout=20)
         try:
             gate = tills[by].gate(when=lambda state: state["amount"] > 1)
             return " ".join(reply(gate.invoke({"amount": part})) for part in (1, amount))

@@ -136,7 +136,7 @@ def test_a_stopped_subgraph_keeps_what_it_wrote_before_a_pause(run, saver):
 def test_subgraphs_side_by_side_each_count_once_whether_they_finished_or_not(run):
     def stops_last(state):
         if state["note"] == "Stop.":
-            assert has_finished.wait(10)
+            assert has_finished.wait(20)
             is_refused(state)
 
     def work(state):

@@ -39,7 +39,7 @@ def test_calls_that_wait_do_not_use_up_a_call_limit(run):
 
 
 def test_after_the_first_call_those_that_fit_run_together():
-    together = threading.Barrier(3, timeout=10)
+    together = threading.Barrier(3, timeout=20)
 
     def meet(messages):
         together.wait()

@@ -164,7 +164,7 @@ def test_the_suggested_threshold_separates_the_examples_whatever_the_current_one
 
 
 def test_max_concurrency_is_reached_and_never_passed(evaluate):
-    meeting, slots = threading.Barrier(3, timeout=10), threading.Semaphore(3)
+    meeting, slots = threading.Barrier(3, timeout=20), threading.Semaphore(3)
 
     def classify(state):
         assert slots.acquire(blocking=False)

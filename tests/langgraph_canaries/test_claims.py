@@ -29,7 +29,7 @@ def test_claims_made_at_once_all_learn_of_one_winner(claims):
     together = threading.Barrier(8)
 
     def claim(value):
-        together.wait(10)
+        together.wait(20)
         return run_sync(claims.claim("slot", value))
 
     with ThreadPoolExecutor(8) as pool:

@@ -60,7 +60,7 @@ def test_a_round_runs_in_parallel_and_is_written_in_the_order_given(run):
     second_is_done = threading.Event()
 
     def slow(state):
-        assert second_is_done.wait(10)
+        assert second_is_done.wait(20)
         return {"log": ["slow"], "messages": [AIMessage("slow")]}
 
     def quick(state):

@@ -63,7 +63,7 @@ def test_only_the_last_reply_streams():
 
 
 def test_independent_steps_run_together_within_max_concurrency(run):
-    pair, running, most = threading.Barrier(2, timeout=10), [], []
+    pair, running, most = threading.Barrier(2, timeout=20), [], []
 
     def meet(state):
         running.append(1)

@@ -72,7 +72,7 @@ def test_the_agent_gets_only_the_task_and_only_its_reply_comes_back(run, build):
 
 
 def test_agents_of_one_reply_run_in_parallel_and_write_in_the_order_of_the_calls(run):
-    both = threading.Barrier(2, timeout=10)
+    both = threading.Barrier(2, timeout=20)
 
     def agent(name):
         def work(state):

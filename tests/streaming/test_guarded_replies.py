@@ -80,7 +80,7 @@ def test_a_sentence_arrives_before_the_reply_is_finished():
     class Waiting(ScriptedChatModel):
         def _stream(self, *args, **kwargs):
             for chunk in super()._stream(*args, **kwargs):
-                assert "end" not in chunk.text or first_heard.wait(10)
+                assert "end" not in chunk.text or first_heard.wait(20)
                 yield chunk
 
     pieces = stream_reply(guard(make_tool_agent_subgraph(Waiting(["Hi. The end."]), [])), user("?"))

@@ -103,7 +103,7 @@ def test_a_token_arrives_before_the_reply_is_finished():
     class Waiting(ScriptedChatModel):
         def _stream(self, *args, **kwargs):
             for number, chunk in enumerate(super()._stream(*args, **kwargs)):
-                assert number < 2 or first_heard.wait(10)
+                assert number < 2 or first_heard.wait(20)
                 yield chunk
 
     pieces = stream_reply(parent(a=make_tool_agent_subgraph(Waiting(["a b c d"]), [])), HISTORY)

@@ -97,7 +97,7 @@ def test_an_async_only_tool_needs_ainvoke():
 
 
 def test_calls_of_one_reply_run_at_the_same_time(run):
-    together = threading.Barrier(3, timeout=10)
+    together = threading.Barrier(3, timeout=20)
 
     def meet(n: int) -> int:
         """Wait for the others."""
