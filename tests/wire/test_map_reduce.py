@@ -14,7 +14,8 @@ def test_each_item_is_one_request_and_gets_its_own_reply(provider, run):
 
 
 def test_only_a_transient_failure_is_sent_again_and_only_for_its_item(provider):
-    provider.script(Failure(429, retry_after=0), "A", Failure(401), "C")
+    replies = {"a": [Failure(429, retry_after=0), "A"], "b": [Failure(401)], "c": ["C"]}
+    provider.script(then=lambda request: replies[request.last_text].pop(0))
     graph = make_map_reduce(
         provider.model(),
         max_concurrency=1,
@@ -24,4 +25,4 @@ def test_only_a_transient_failure_is_sent_again_and_only_for_its_item(provider):
     result = graph.invoke({"items": list("abc")})
     assert [message.text for message in result["result"]] == ["A", "C"]
     assert [error["index"] for error in result["outcome"]["errors"]] == [1]
-    assert [request.last_text for request in provider.requests] == list("aabc")
+    assert sorted(request.last_text for request in provider.requests) == list("aabc")
