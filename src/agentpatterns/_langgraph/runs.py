@@ -13,7 +13,6 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import AsyncPregelLoop
-from langgraph.types import Command
 
 from agentpatterns._base.errors import mark_as_storage_error
 from agentpatterns._base.flow import (
@@ -28,7 +27,7 @@ from agentpatterns._base.flow import (
 )
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import storage_call
-from agentpatterns._langgraph.tasks import NO_TASK
+from agentpatterns._langgraph.tasks import NO_TASK, is_resume
 
 T = TypeVar("T")
 
@@ -169,7 +168,7 @@ class RootRun:
 
     @property
     def is_resumed(self) -> bool:
-        return self._loop.input is None or isinstance(self._loop.input, Command)
+        return is_resume(self._loop.input)
 
     @property
     def follows_update(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
 
 from agentpatterns._base.scope import current_config
 
@@ -122,3 +123,8 @@ def path_below(task: str, modulus: int) -> list[str | int]:
     below = graph_namespace(current_config())[len(task) :].split("|")
     parts = (int(part) % modulus if part.isdigit() else part.partition(":")[0] for part in below)
     return [part for part in parts if part]
+
+
+def is_resume(input: object) -> bool:
+    """Whether a graph that is given this carries on from its checkpoint, and starts nothing new."""
+    return input is None or isinstance(input, Command)

@@ -6,7 +6,6 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.values import fields_of
@@ -15,7 +14,7 @@ from agentpatterns._core.messages.portable import standard
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.turns.turn import SHOWN_WORDS
 from agentpatterns._langgraph.graphs import is_subgraph_node, overwritten
-from agentpatterns._langgraph.tasks import Path, started_by
+from agentpatterns._langgraph.tasks import Path, is_resume, started_by
 from agentpatterns._streaming.listener import CallEnded, Token, VisibilityChanged, listening
 from agentpatterns._streaming.reply_queue import ReplyQueue
 from agentpatterns._streaming.sentences import Released
@@ -36,7 +35,7 @@ class Reader:
         self, graph: object, input: Any, config: RunnableConfig | None, *more: BaseCallbackHandler
     ) -> None:
         self._graph = graph
-        self._is_resume = input is None or isinstance(input, Command)
+        self._is_resume = is_resume(input)
         self._queue = ReplyQueue()
         self.config = listening(config, *more)
         self.config["configurable"].update(SHOWN_WORDS.setting(self._queue.shown, self.config))

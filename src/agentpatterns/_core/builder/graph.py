@@ -33,6 +33,7 @@ from agentpatterns._langgraph.tasks import (
     calling_node,
     checkpointer_of,
     effective_config,
+    is_resume,
     task_namespace,
 )
 
@@ -149,7 +150,7 @@ class PatternGraph(ReadsWholeMessages):
             calling_node(caller) is None and saver_of(self, caller)
         )
         has_breakpoint = self.interrupt_before_nodes or kwargs.get("interrupt_before")
-        if not (has_history or has_breakpoint or input is None or isinstance(input, Command)):
+        if not (has_history or has_breakpoint or is_resume(input)):
             graph = without_start(graph)
         output = yield from perform(
             partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),
@@ -226,8 +227,7 @@ def _begun(invocation: Invocation, input: Any, kwargs: dict[str, Any]) -> Flow[A
         raise InvalidInputError(
             "The Command is empty, and None is no answer to a pause. Pass one as resume=."
         )
-    is_resume = input is None or isinstance(input, Command)
-    writes = input if is_resume else invocation.first_writes(input)
+    writes = input if is_resume(input) else invocation.first_writes(input)
     return entering(invocation.graph, (yield from invocation.begin(writes, kwargs.get("context"))))
 
 

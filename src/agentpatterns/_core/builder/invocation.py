@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
 
 from agentpatterns._base.errors import InvalidInputError, MissingThreadError
 from agentpatterns._base.flow import Flow
@@ -34,7 +33,7 @@ from agentpatterns._langgraph.graphs import (
     overwritten,
 )
 from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
-from agentpatterns._langgraph.tasks import calling_node, effective_config, task_namespace
+from agentpatterns._langgraph.tasks import calling_node, effective_config, is_resume, task_namespace
 from agentpatterns._langgraph.tools import numbered_by_call
 
 T = TypeVar("T")
@@ -104,7 +103,7 @@ class Invocation(ExitStack):
 
     def begin(self, input: Any, context: Any = None) -> Flow[Any]:
         """Start the turn, or join the one that is running. Give the input for LangGraph."""
-        is_resumed = input is None or isinstance(input, Command)
+        is_resumed = is_resume(input)
         data = self.spec.data
         converses = "messages" in self.spec.keys.public and (data is None or data.publishes)
         missing = Missing()
