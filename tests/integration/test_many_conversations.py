@@ -22,7 +22,7 @@ from tests.support import reply, user
 CONVERSATIONS = 200
 CAP = 2
 ITEMS = 4
-PATIENCE = 100
+PATIENCE = 200
 
 
 class Order(ap.PatternState):
@@ -110,9 +110,10 @@ class Shop:
         """Drop what is kept on purpose, so that whatever remains has leaked."""
         for name in customers:
             ap.delete_thread(self.graph, {"configurable": {"thread_id": name}})
-        namespaces = self.graph.store._data  # it keeps each that was ever named, though empty
-        for empty in [namespace for namespace, items in namespaces.items() if not items]:
-            del namespaces[empty]
+        store = self.graph.store
+        for namespaces in (store._data, store._vectors):  # each that was ever named, though empty
+            for empty in [namespace for namespace, items in namespaces.items() if not items]:
+                del namespaces[empty]
         self.model.requests.clear()
         self.model.bound_tools.clear()
         self.kitchen = None

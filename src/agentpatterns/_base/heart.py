@@ -57,11 +57,15 @@ class Heart:
     def _on_thread(self) -> None:
         while True:
             time.sleep(self._pause())
-            with self._lock:
-                if not (beats := self._beats.copy()):
-                    self._has_thread = False
-                    return
-            for beat, beating in beats.items():
-                with beating:
-                    if beat in self._beats:
-                        run_sync(beat())
+            if not self._beat_all():
+                return
+
+    def _beat_all(self) -> bool:
+        """Whether there were any. It is a method so that the thread holds none while it sleeps."""
+        with self._lock:
+            self._has_thread = bool(beats := self._beats.copy())
+        for beat, beating in beats.items():
+            with beating:
+                if beat in self._beats:
+                    run_sync(beat())
+        return bool(beats)
