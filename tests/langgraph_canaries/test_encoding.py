@@ -1,5 +1,6 @@
 """A pattern encodes a long conversation into the bytes that the saver would have made."""
 
+from collections import OrderedDict
 from datetime import date
 from typing import Annotated, TypedDict
 
@@ -57,6 +58,18 @@ def test_the_bytes_are_the_serializers_own(options, data):
     ours = saved_by(InMemorySaver(), messages, **options)
     assert ours
     assert ours == saved_by(Subclass(), messages, **options)
+
+
+def test_a_private_attribute_is_not_stored():
+    message = HumanMessage("Hi", id="odd")
+    message._token = "secret"
+    assert saved_by(InMemorySaver(), [message]) == saved_by(Subclass(), [message])
+
+
+def test_an_ordered_dict_keeps_its_order():
+    (ranked := OrderedDict(rye=1, bun=2)).move_to_end("rye")
+    message = HumanMessage("Hi", additional_kwargs={"ranked": ranked}, id="odd")
+    assert saved_by(InMemorySaver(), [message]) == saved_by(Subclass(), [message])
 
 
 def test_a_subclass_of_a_saver_is_given_messages():

@@ -26,11 +26,13 @@ _KNOWN_SAVERS = {
     "langgraph.checkpoint.sqlite.SqliteSaver",
     "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver",
 }
-_NAMES: dict[type, tuple[str, str]] = {
-    kind: (kind.__module__, kind.__name__)
+# Each class's module, its name and the number of its fields.
+_KINDS: dict[type, tuple[str, str, int]] = {
+    kind: (kind.__module__, kind.__name__, len(kind.model_fields))
     for kind in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 }
 _LONG = 20  # messages
+_PLAIN_ONLY = _option | ormsgpack.OPT_PASSTHROUGH_SUBCLASS  # an OrderedDict would lose its order
 
 
 def with_messages_encoded(values: dict[str, Any], saver: Any) -> dict[str, Any]:
@@ -58,10 +60,13 @@ def _conversation(value: Any) -> Any:
 
 
 def _message(message: Any) -> Any:
-    if (name := _NAMES.get(type(message))) is None or message.__pydantic_extra__:
+    if (kind := _KINDS.get(type(message))) is None or message.__pydantic_extra__:
         return message
-    parts = (*name, message.__dict__, "model_validate_json")
+    module, name, fields = kind
+    if len(message.__dict__) != fields:  # an attribute such as `_raw` must not be stored
+        return message
+    parts = (module, name, message.__dict__, "model_validate_json")
     try:
-        return ormsgpack.Ext(EXT_PYDANTIC_V2, ormsgpack.packb(parts, option=_option))
+        return ormsgpack.Ext(EXT_PYDANTIC_V2, ormsgpack.packb(parts, option=_PLAIN_ONLY))
     except ormsgpack.MsgpackEncodeError:  # it holds more than plain data
         return message
