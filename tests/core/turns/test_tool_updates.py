@@ -9,7 +9,7 @@ from langchain.agents import AgentState, create_agent
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Overwrite, interrupt
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
@@ -209,3 +209,16 @@ def test_a_pattern_that_has_the_key_without_its_reducer_hands_them_all_up(run):
     graph = builder.add_edge(START, "first").compile(**saved())
     state = run(graph, user("Well?"), cut_short(run, graph, cart=["tea"]))
     assert state["cart"] == ["tea", "rye", "bun"]
+
+
+@pytest.mark.parametrize("root", ROOTS.values(), ids=ROOTS)
+def test_an_overwrite_does_not_erase_what_a_wrapped_graph_was_not_given(run, root):
+    def empty(runtime: ToolRuntime) -> Command:
+        """Empty the cart."""
+        done = ToolMessage("Emptied.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"cart": Overwrite([]), "messages": [done]})
+
+    script = ScriptedChatModel([tool_call("empty"), tool_call("empty"), OSError(), "Done."])
+    step = ap.make_tool_agent_subgraph(script, [empty], state_schema=Shop)
+    graph = root(Front, wrapped(step, both_ways=False))
+    assert run(graph, user("Well?"), cut_short(run, graph, basket=["tea"]))["basket"] == ["tea"]

@@ -108,8 +108,11 @@ class Destination(NamedTuple):
     reducer_at: list[str] | None
 
 
-def destinations(key: str) -> list[Destination]:
-    """Where this task's write to a key would end up, as far as that is known before it does."""
+def destinations(key: str, *, replaces: bool = False) -> list[Destination]:
+    """Where this task's write to a key would end up, as far as that is known before it does.
+
+    A write that `replaces` the value must not wipe out one that a wrapped graph was never given.
+    """
     levels = enclosing_levels()
     if not (own := levels[-1].channel(key)):
         return []
@@ -129,11 +132,12 @@ def destinations(key: str) -> list[Destination]:
             if not channel or (theirs != reducer and (theirs or not is_wrapped)):
                 del names[name]
     path = [*(level.node for level in levels[:-1]), key]
-    return [
-        Destination(name, None if is_alike else path)
-        for name, began_from_it in names.items()
-        if (is_alike := reducer_of(levels[0].channel(name)) == reducer) or began_from_it
-    ]
+    found = []
+    for name, began_from_it in names.items():
+        is_alike = reducer_of(levels[0].channel(name)) == reducer
+        if began_from_it or (is_alike and not (replaces and reducer)):
+            found.append(Destination(name, None if is_alike else path))
+    return found
 
 
 def _require_keys(spec: PatternSpec, parent: Receiver) -> None:

@@ -57,7 +57,7 @@ def updates_to_keep(writes: Iterable[Write]) -> dict[str, Any]:
         [to.key, overwrite(value) if replaces else value, RootRun().version(to.key), to.reducer_at]
         for key, (replaces, value) in ((key, overwritten(write)) for key, write in writes)
         if key not in _REPLY_KEYS
-        for to in destinations(key)
+        for to in destinations(key, replaces=replaces)
         if to.key not in _REPLY_KEYS
     ]
     return {"updates": kept} if kept else {}
