@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
@@ -51,7 +51,7 @@ def update_in_place(
         saver, "get_tuple", {"configurable": {**where, "thread_id": str(where["thread_id"])}}
     )
     if saved and as_node:
-        _refuse_as_node(graph, saved, as_node)
+        yield from _refuse_as_node(graph, saver, saved, as_node)
     if as_node or saved is None or START in saved.checkpoint["channel_values"]:
         return (yield from apply(update))
     yield from _refuse_if_paused_inside(graph, saver, saved, where)
@@ -87,12 +87,24 @@ def _is_paused(saved: CheckpointTuple) -> bool:
     return any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ())
 
 
-def _refuse_as_node(graph: Any, saved: CheckpointTuple, as_node: str) -> None:
+def _waits_for_answer(saver: Any, saved: CheckpointTuple | None) -> Flow[bool]:
+    """Whether it is paused, or was before updates that left its tasks waiting."""
+    while saved and not _is_paused(saved):
+        parent = saved.parent_config
+        if not (parent and _is_update(saved.metadata) and waiting_tasks(saved.checkpoint)):
+            return False
+        saved = yield from method(saver, "get_tuple", parent)
+    return saved is not None
+
+
+def _refuse_as_node(graph: Any, saver: Any, saved: CheckpointTuple, as_node: str) -> Flow[None]:
     """No edge leads on from a node, so the run would end with no outcome, or start again."""
-    is_nested = bool(task_namespace(saved.config))
-    is_under_way = waiting_tasks(saved.checkpoint) if is_nested else _is_paused(saved)
     is_own = as_node in (*graph.builder.nodes, START, _INPUT)
-    if is_under_way and (is_own or (is_nested and as_node == END)):
+    if task_namespace(saved.config):
+        loses_place = (is_own or as_node == END) and bool(waiting_tasks(saved.checkpoint))
+    else:
+        loses_place = is_own and (yield from _waits_for_answer(saver, saved))
+    if loses_place:
         raise MisuseError(
             f"The pattern is in the middle of a turn, and an update as {as_node!r} would lose its "
             "place. Nothing was changed. Leave out as_node, and it carries on from where it "
@@ -142,7 +154,7 @@ def updated_since(thread: Thread, namespace: str, checkpoint_id: str) -> Flow[bo
     where = {"configurable": {"thread_id": thread.id, "checkpoint_ns": namespace}}
     saved = yield from storage_call(thread.saver, "get_tuple", where)
     while saved and saved.checkpoint["id"] != checkpoint_id:
-        if saved.metadata.get("source") != "update" or _is_paused(saved) or not saved.parent_config:
+        if not _is_update(saved.metadata) or _is_paused(saved) or not saved.parent_config:
             return False
         if get_checkpoint_id(saved.parent_config) == checkpoint_id:
             return True
@@ -157,7 +169,16 @@ def nested_checkpoints() -> dict[str, str]:
 
 def follows_update() -> bool:
     """Whether some graph around this task is at a checkpoint that `update_state` made."""
-    return any(loop.checkpoint_metadata.get("source") == "update" for loop in loops_around())
+    return any(_is_update(loop.checkpoint_metadata) for loop in loops_around())
+
+
+def own_state_was_updated() -> bool:
+    """Whether this task's own graph is at a checkpoint that `update_state` made."""
+    return any(_is_update(loop.checkpoint_metadata) for loop in islice(loops_around(), 1))
+
+
+def _is_update(metadata: Mapping[str, Any]) -> bool:
+    return metadata.get("source") == "update"
 
 
 def root_task(config: Mapping[str, Any] | None = None) -> str:
@@ -183,7 +204,7 @@ def refuse_restart(thread: Thread, config: Mapping[str, Any]) -> Flow[None]:
         parent = update.parent_config and get_checkpoint_id(update.parent_config)
         if update.checkpoint["id"] > at:
             continue
-        if update.metadata.get("source") != "update" or parent != before.checkpoint["id"]:
+        if not _is_update(update.metadata) or parent != before.checkpoint["id"]:
             return  # no pause came before the update, or it is a fork and is meant to start again
         if any(write[1:] == (PROGRESS_CHANNEL, node) for write in before.pending_writes or ()):
             raise MisuseError(

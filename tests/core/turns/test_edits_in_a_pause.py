@@ -128,3 +128,16 @@ def test_only_the_outermost_graph_can_end_a_paused_turn(saver):
         graph.update_state(graph.get_state(config).tasks[0].state, None, as_node="__end__")
     graph.update_state(config, None, as_node="__end__")
     assert graph.get_state(config).next == ()
+
+
+def test_an_update_as_a_node_is_refused_after_other_updates_until_the_turn_is_ended(saver):
+    graph = pipeline([]).builder.compile(saver)
+    graph.invoke(user("One rye."), config := thread())
+    for _ in range(2):
+        graph.update_state(config, {"messages": [AIMessage("Noted.")]})
+    with pytest.raises(ap.MisuseError, match="Leave out as_node"):
+        graph.update_state(config, {"messages": [AIMessage("Done.")]}, as_node="ask")
+    graph.update_state(config, None, as_node="__end__")
+    graph.update_state(config, user("One bun."), as_node="__start__")
+    graph.update_state(config, {"messages": [AIMessage("Done.")]}, as_node="ask")
+    assert texts(graph.get_state(config).values)[-2:] == ["One bun.", "Done."]
