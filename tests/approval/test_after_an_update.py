@@ -1,13 +1,17 @@
 """A paused request outlasts `update_state`, which takes LangGraph's interrupt away."""
 
+import time
+
 import pytest
 from langchain_core.tools import tool
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
 
 import agentpatterns as ap
 from agentpatterns import Route
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import APPROVE, REJECT, Chat, Shop, Till, chain, edit, saved
-from tests.support import reply
+from tests.support import parent, reply
 
 PLACES = {
     "outermost pattern": lambda till: till.gate(**saved()),
@@ -145,3 +149,84 @@ def test_a_filed_request_waits_for_it_as_for_any_pause():
     with pytest.raises(ap.ThreadBusyError):
         chat.resolve(id=filed.id)
     assert (till.paid, len(chat.requests)) == ([], 2)
+
+
+@pytest.mark.parametrize("describe", [None, lambda state: f"Refund {state.get('order')}"])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_yes_does_not_pass_to_an_action_that_is_now_described_otherwise(run, is_nested, describe):
+    till = Till()
+    own = chain(gate=till.gate(describe=describe), **saved())
+    chat = Chat(own if is_nested else till.gate(describe=describe, **saved()), run)
+    chat.ask()
+    where = own.get_state(chat.config).tasks[0].state if is_nested else chat.config
+    chat.graph.update_state(where, {"order": "A1"})
+    with pytest.raises(ap.StaleApprovalError, match="update_state"):
+        chat.resolve()
+    assert (till.paid, "A1" in chat.request.description) == ([], True)
+    chat.resolve()
+    assert (till.paid, chat.requests) == ([1200], [])
+
+
+def test_a_gate_that_is_updated_itself_keeps_its_arguments(run):
+    till = Till()
+    chat = Chat(till.gate(describe=None, **saved()), run)
+    chat.ask()
+    chat.graph.update_state(chat.config, {"amount": 99_999})
+    assert reply(chat.resolve()) == "Paid 1200."
+
+
+def test_a_yes_does_not_pass_to_a_call_that_is_now_described_otherwise(run):
+    till = Till()
+
+    @tool
+    def refund(runtime: ToolRuntime) -> str:
+        """Refund."""
+        return till.pay(runtime.state["amount"])
+
+    policy = {
+        "allowed_decisions": ["approve"],
+        "description": lambda call, state, runtime: f"Refund {state['amount']}",
+    }
+    model = ScriptedChatModel([tool_call("refund"), "Done."])
+    options = {"interrupt_on": {"refund": policy}, "state_schema": Shop, **saved()}
+    chat = Chat(ap.make_tool_agent_subgraph(model, [refund], **options), run)
+    chat.ask()
+    chat.graph.update_state(chat.config, {"amount": 99_999})
+    with pytest.raises(ap.StaleApprovalError, match="update_state"):
+        chat.resolve()
+    assert (till.paid, chat.request.description) == ([], "Refund 99999")
+    chat.resolve()
+    assert till.paid == [99_999]
+
+
+def test_a_rejection_does_not_set_off_the_action_of_another_request(run):
+    till = Till()
+    gates = {name: till.gate(name=name, when=lambda state: state["amount"] > 500) for name in "ab"}
+    chat = Chat(parent(Shop, **gates, **saved()), run)
+    chat.ask()
+    chat.graph.update_state(chat.config, {"amount": 5})
+    with pytest.raises(ap.StaleApprovalError):
+        chat.resolve(REJECT, chat.requests[0].id)
+    assert (till.paid, [request.name for request in chat.requests]) == ([], ["a", "b"])
+
+
+def test_an_expired_request_has_no_successor(monkeypatch):
+    till = Till()
+    chat = Chat(chain(gate=till.gate(expires_after=3600), **saved()))
+    chat.ask()
+    expired, now = chat.request, time.time
+    chat.graph.update_state(chat.config, {"order": "A1"})
+    monkeypatch.setattr(time, "time", lambda: now() + 7200)
+    chat.send(None)
+    with pytest.raises(ap.StaleApprovalError):
+        chat.resolve(id=expired.id)
+    assert till.paid == []
+
+
+def test_an_update_that_comes_with_the_decision_is_made_before_the_action(run):
+    options = {"describe": lambda state: {"amount": state["amount"]}, "state_schema": Shop}
+    chat = Chat(ap.make_approval_gate(lambda state: state["order"], **options, **saved()), run)
+    chat.ask()
+    chat.graph.update_state(chat.config, {"order": "A1"})
+    answer = Command(resume={chat.request.id: APPROVE}, update={"order": "A2"})
+    assert reply(chat.send(answer)) == "A2"

@@ -99,7 +99,7 @@ class ThreadRequests:
         """After an update a run asks again. An equal request in that place now leads to `id`."""
         asked = _what_and_where((yield from self.thread.claims(id).read())[ENTRY])
         for other, listing in (yield from self.index.read()).items():
-            if other != id and listing["paused_at"]:
+            if other != id and listing["paused_at"] and not has_expired(listing):
                 record = yield from self.thread.claims(other).read()
                 entry = entry_in(record)
                 if entry and VERDICT not in record and same(_what_and_where(entry), asked):

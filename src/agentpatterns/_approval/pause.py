@@ -4,7 +4,7 @@ A request's id is its interrupt's id. The verdict in its claims stands whatever 
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -56,8 +56,9 @@ from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
 from agentpatterns._langgraph.records import Claims, Thread
 from agentpatterns._langgraph.runs import checkpoints_saved
 
-# The name of a request that a run is to ask again, whatever its gate's `when` now says.
-MUST_ASK = ScopeKey[str | None](None)
+# The names of the requests that a run is to ask again, whatever their gates' `when` now says.
+# Otherwise a rejection could set off an action that was waiting for a decision.
+MUST_ASK = ScopeKey[Collection[str]](())
 
 
 def await_verdict(

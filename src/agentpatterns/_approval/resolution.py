@@ -83,8 +83,7 @@ class Resolution:
 
     def decide(self, mine: Verdict, config: RunnableConfig) -> Flow[Any]:
         """Carry it out, with the thread held."""
-        self.review.hold(config)
-        opened = yield from self._opened()  # it may have been resolved in the meantime
+        opened = yield from self.reach(mine, config)
         mine = {**mine, "id": opened.id}
         if self.give_up:
             return (yield from self._set_aside(opened, None))
@@ -92,12 +91,20 @@ class Resolution:
             return (yield from self._carry_out(opened, mine))
         if (yield from has_moved(opened, self.review)):
             return (yield from self._reject_moved(opened, mine, opened.entry.get("nodes", [])))
-        if not opened.verdict and (yield from self.review.is_displaced(opened.entry)):
-            yield from self._ask_again(opened, mine)
-            return (yield from self.decide(mine, config))
         return (yield from self._resume(opened, mine))
 
+    def reach(self, mine: Verdict, config: RunnableConfig) -> Flow[OpenRequest]:
+        """The request, with the thread held. If an update took its pause, the run asks again."""
+        review = self.review
+        review.hold(config)
+        opened = yield from self._opened()  # it may have been resolved in the meantime
+        if not (yield from review.is_displaced(opened)) or (yield from has_moved(opened, review)):
+            return opened
+        yield from self._ask_again(opened, mine)
+        return (yield from self._opened())
+
     def _opened(self) -> Flow[OpenRequest]:
+        """The request or, if the run has asked for the same again, its successor."""
         id = self.request_id
         while not (found := (yield from self.review.open_requests([id]))):
             if SUCCESSOR not in (record := (yield from self.review.thread.claims(id).read())):
@@ -124,7 +131,8 @@ class Resolution:
                 "Another decision is being carried out, so nothing was changed. If its process "
                 "died, call invoke(None, config) and then decide again."
             )
-        scope = MUST_ASK.setting(opened.request["name"], review.config)
+        waiting = [it.request["name"] for it in (yield from review.open_requests()) if it.pause]
+        scope = MUST_ASK.setting(waiting, review.config)
         config = {**review.config, "configurable": {**review.config["configurable"], **scope}}
         try:
             yield from method(review.graph, "invoke", None, config, context=self.context)

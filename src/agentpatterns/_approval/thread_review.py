@@ -131,12 +131,14 @@ class ThreadReview:
             return latest
         return latest._replace(pauses=(yield from self.thread.claims(latest.id).read()))
 
-    def is_displaced(self, entry: Entry) -> Flow[bool]:
+    def is_displaced(self, opened: OpenRequest) -> Flow[bool]:
         """Whether `update_state` has given its task a new id, so that the run must ask again."""
-        for namespace, checkpoint in entry.get("checkpoints", {}).items():
+        if opened.verdict or not opened.pause:
+            return False
+        for namespace, checkpoint in opened.entry.get("checkpoints", {}).items():
             if (yield from updated_since(self.thread, namespace, checkpoint)):
                 return True
-        return (yield from self._waits_after_update(entry))
+        return (yield from self._waits_after_update(opened.entry))
 
     def _waits_after_update(self, entry: Entry) -> Flow[bool]:
         paused_at, nodes = entry["listing"]["paused_at"], entry.get("nodes")

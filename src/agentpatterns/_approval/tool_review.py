@@ -27,10 +27,12 @@ from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.validation import require_instance
+from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.messages.calls import bad_arguments, error_result
 from agentpatterns._core.models.structured import problems_of
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._core.turns.idempotency import CallKey, key_for_call
+from agentpatterns._langgraph.editing import own_state_was_updated
 
 # As in LangChain, `args_schema` is accepted and unused.
 _OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
@@ -149,13 +151,17 @@ class ToolReview:
         )
         return {"key": key, "request": request}
 
-    def clear(self, tool_call: ToolCall, plan: CallPlan) -> Flow[Clearance]:
+    def clear(
+        self, tool_call: ToolCall, plan: CallPlan, state: Callable[[], Any]
+    ) -> Flow[Clearance]:
         """Pause for the call's decision, if it needs one. Each call needs a task of its own."""
         if "problems" in plan:
             return Clearance(tool_call, error_result(tool_call, bad_arguments(plan["problems"])))
         if "request" not in plan:
             return Clearance(tool_call)
         request, tool = plan["request"], self._tools.get(tool_call["name"])
+        if tool and own_state_was_updated():
+            request = yield from self._described_again(request, tool_call, tool, state())
         schema: Any = tool.tool_call_schema if tool else {}  # a deploy may have removed the tool
         shown = schema if isinstance(schema, dict) else schema.model_json_schema()
         verdict = yield from await_verdict(request, shown, partial(self._check_edit, tool))
@@ -170,6 +176,19 @@ class ToolReview:
             problems = self._declared[tool.name].problems(approved["args"])
         instead = error_result(tool_call, bad_arguments(problems)) if problems else None
         return Clearance(approved, instead, details, bool(edited), verdict["id"])
+
+    def _described_again(
+        self, request: Request, tool_call: ToolCall, tool: BaseTool, state: Any
+    ) -> Flow[Request]:
+        """A `description` function may tell of the state, which the tool will read as it is now."""
+        policy = self._policies.get(tool.name)
+        if not (policy and callable(policy.description)):
+            return request
+        args, _ = _as_read_by(tool.tool_call_schema, request["args"])
+        call: ToolCall = {**tool_call, "name": tool.name, "args": args}
+        with muted():
+            description = yield from policy.description(call, state, get_runtime())
+        return {**request, "description": str(description)}
 
     def _check_edit(self, tool: BaseTool | None, args: dict[str, Any]) -> None:
         problems = tool and (

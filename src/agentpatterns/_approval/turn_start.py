@@ -86,17 +86,20 @@ def _take_decisions(review: ThreadReview, command: Command[Any], context: Any) -
         if id not in pauses or (id in listed and (yield from _is_out_of_reach(listed[id], review))):
             resolution = Resolution(review, id, answer, context=context)
             resolutions.append((resolution, (yield from resolution.check())))
+    left = dict(answers)
     for resolution, verdict in resolutions:
-        yield from resolution.decide(verdict, review.config)
-    resolved = {resolution.request_id for resolution, _ in resolutions}
-    rest = replace(command, resume={k: v for k, v in answers.items() if k not in resolved} or None)
+        del left[resolution.request_id]
+        opened = yield from resolution.reach(verdict, review.config)
+        if opened.id != resolution.request_id and not (yield from _is_out_of_reach(opened, review)):
+            left[opened.id] = resolution.answer  # the run has asked again, under this id
+        else:
+            yield from resolution.decide(verdict, review.config)
+    rest = replace(command, resume=left or None)
     return rest if rest.resume or rest.update or rest.goto else None
 
 
 def _is_out_of_reach(opened: OpenRequest, review: ThreadReview) -> Flow[bool]:
-    return (yield from has_moved(opened, review)) or (
-        not opened.verdict and (yield from review.is_displaced(opened.entry))
-    )
+    return (yield from has_moved(opened, review)) or (yield from review.is_displaced(opened))
 
 
 def _refuse_bare(review: ThreadReview, *, is_paused: bool) -> Flow[None]:

@@ -38,6 +38,7 @@ from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import lasting_identity
 from agentpatterns._core.turns.idempotency import key_in_task
+from agentpatterns._langgraph.editing import own_state_was_updated
 from agentpatterns._langgraph.runs import checkpoints_saved
 
 REVIEW, ON_PENDING = "review", "on_pending"
@@ -134,9 +135,7 @@ def make_approval_gate(
     pattern.declare(_KEY, _REQUEST, _EXEMPTED_BY)
     pattern.node(REVIEW, review.begin, to=[ACTION, ON_PENDING] if review.files else [ACTION])
     steps = [
-        pattern.step(
-            ACTION, action, partial(_act, gate, describe is not None), to=[ON_REJECTED, END]
-        ),
+        pattern.step(ACTION, action, partial(_act, review), to=[ON_REJECTED, END]),
         pattern.closing(ON_REJECTED, on_rejected),
     ]
     if review.files:
@@ -160,11 +159,12 @@ class _Review:
     def begin(self, ctx: NodeContext) -> Flow[Next]:
         # Even with no decision in it, the detail keeps a guard from running the action again.
         ctx.pass_up({"approvals": []})
-        if self.when and (yield from self.when(ctx.view())) is False and not self._must_ask():
+        must_ask = self.gate.name in MUST_ASK.get()
+        if self.when and (yield from self.when(ctx.view())) is False and not must_ask:
             ctx[_KEY] = yield from _key(ctx)
             ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
-        description, args, shown = yield from self._described(ctx)
+        description, args, shown = yield from self._described(ctx, {})
         request = yield from self._request(ctx, description, args)
         if self.files:
             yield from checkpoints_saved()  # or a crash would file it again, under another key
@@ -174,9 +174,15 @@ class _Review:
         ctx[_REQUEST] = request
         return ACTION
 
-    def _must_ask(self) -> bool:
-        """Or a rejection could set off the very action that it was meant to stop."""
-        return MUST_ASK.get() == self.gate.name
+    def up_to_date(self, ctx: NodeContext, request: Request) -> Flow[Request]:
+        """After `update_state` the action gets the stored `args`, but the rest of the state is new.
+
+        A dict from `describe` shows only those `args`. Any other description is made again.
+        """
+        if (self.describe and request["args"]) or not own_state_was_updated():
+            return request
+        description, *_ = yield from self._described(ctx, request["args"])
+        return {**request, "description": description}
 
     def _request(self, ctx: NodeContext, description: str, args: dict[str, Any]) -> Flow[Request]:
         name, code = self.gate.name, self.gate.code
@@ -191,12 +197,15 @@ class _Review:
             key=key, name=name, code=code, args=args, description=description, terms=terms
         )
 
-    def _described(self, ctx: NodeContext) -> Flow[tuple[str, dict[str, Any], object]]:
+    def _described(
+        self, ctx: NodeContext, fixed: Mapping[str, Any]
+    ) -> Flow[tuple[str, dict[str, Any], object]]:
         """The description, the args, and what an equal request has too, if there can be one."""
         heading = f"Action requires approval\n\nAction: {self.gate.name}"
         if self.describe is None:
             left_out = {*_LIBRARY_KEYS, *unsaved_keys()}
             args = {k: v for k, v in ctx.keys.typed(ctx.state).items() if k not in left_out}
+            args.update(fixed)
             if args.get("structured_response") is None:  # one that a step parsed is the user's data
                 args.pop("structured_response", None)
             asked = last_user_message(ctx.messages)
@@ -237,13 +246,15 @@ def _tell_of_filing(ctx: NodeContext) -> Flow[Next]:
     return ending
 
 
-def _act(gate: GateIdentity, is_described: bool, ctx: NodeContext) -> Flow[Next]:
+def _act(review: _Review, ctx: NodeContext) -> Flow[Next]:
     # The pause and the action share a task, so a rewind finds no checkpoint that is approved and
     # not yet paid.
+    gate = review.gate
     args: dict[str, Any] = {}
     verdict = None
     if request := ctx[_REQUEST]:
         _require_same_gate(request, gate)
+        request = yield from review.up_to_date(ctx, request)
         schema = _schema_of(request["args"])
         check = partial(check_edit, ctx.keys, {**ctx.state, **request["args"]})
         verdict = yield from await_verdict(request, schema, check)
@@ -255,7 +266,8 @@ def _act(gate: GateIdentity, is_described: bool, ctx: NodeContext) -> Flow[Next]
     elif by := ctx[_EXEMPTED_BY]:  # not every stored run has it
         _require_same_gate({"name": by} if isinstance(by, str) else by, gate)
     # A model may be shown the call, and so only the keys that `describe` chose.
-    result = yield from run_action(ctx, gate.name, ctx[_KEY], args, args if is_described else {})
+    shown = args if review.describe else {}
+    result = yield from run_action(ctx, gate.name, ctx[_KEY], args, shown)
     if verdict and has_finished(result):
         yield from close_request(verdict["id"])
     ctx.keep(result)

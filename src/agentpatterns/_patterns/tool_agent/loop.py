@@ -108,16 +108,19 @@ class Loop:
         def state() -> dict[str, Any]:
             return Transcript(entries).laid_over(ctx.state)
 
+        def view() -> Any:
+            return ctx.keys.view(state())
+
         has_begun = False
         try:
-            cleared = yield from self.review.clear(call, plan)
+            cleared = yield from self.review.clear(call, plan, view)
             ctx.pass_up(cleared.details)
             output = cleared.instead
             if output is None:
                 yield from begin_call(plan["key"], call)
                 has_begun = True
                 with using_key(plan["key"], call["id"]), RESULT_LIMIT.set(self.max_result_chars):
-                    run = self.toolbox.run(cleared.call, lambda: ctx.keys.view(state()))
+                    run = self.toolbox.run(cleared.call, view)
                     output = yield from self._in_time(ctx, run)
         except Stop as stop:
             is_cut_off = has_begun and stop.reason in _TIME_LIMITS
