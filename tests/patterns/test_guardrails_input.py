@@ -2,6 +2,7 @@
 
 import operator
 import re
+from contextlib import suppress
 from functools import reduce
 from typing import Annotated, TypedDict
 
@@ -347,6 +348,22 @@ def test_a_parent_that_only_appends_hides_the_message_of_a_pause_and_not_its_lik
     send(unguarded, "1234")
     asked = [message.text for message in model.requests[-1] if message.type == "human"]
     assert asked == ["1234", "####", "Hi", "1234"]
+
+
+def test_a_replacement_outlasts_a_turn_on_a_branch_that_lacks_its_message(run):
+    def send(step, text, at):
+        graph = parent(Appending, a=step, checkpointer=saver)
+        with suppress(RuntimeError):
+            run(graph, {"messages": [("user", text)]}, at)
+        return graph.get_state(config).config
+
+    saver, config, model = InMemorySaver(), thread(), willing()
+    before = send(make_pipeline({"a": "Hello."}), "Hi", config)
+    after = send(make_guardrails(fail, redact_input=mask), "PIN 1234", config)
+    looking = ScriptedChatModel([tool_call("look"), "Sure."])
+    send(make_tool_agent_subgraph(looking, [look]), "Look", before)
+    send(make_tool_agent_subgraph(model, []), "Well?", after)
+    assert last_request(model)[2] == "PIN ####"
 
 
 def test_a_replacement_outlasts_the_record_that_first_had_it_on_a_saver_with_a_ttl(run):

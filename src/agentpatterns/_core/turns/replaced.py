@@ -42,11 +42,12 @@ class Replaced:
         return self._adding.holding(self._add(replacement, save))
 
     def take_over(self, left: _Contents, root: RootRun) -> _Contents:
-        """Keep and give those of an earlier run's that the thread still lacks."""
+        """Keep and give those of an earlier run's that this or another branch may still lack."""
         due = (m.id for m in _user_messages(root) if _is_due(m, left))
         self._left = {id: left[id] for id in due if id}
-        self._contents = dict(self._left)
-        return self._left
+        here = {m.id for m in marked(root.messages) if _is_due(m, left)}
+        self._contents = {id: it for id, it in left.items() if id not in here} | self._left
+        return dict(self._contents)
 
     @property
     def were_left(self) -> bool:
