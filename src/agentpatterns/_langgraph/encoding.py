@@ -4,6 +4,7 @@ LangGraph's serializer looks up what each message is and makes a deep copy of it
 that holds only plain data needs neither, and gives the same bytes without them.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -18,11 +19,13 @@ from langgraph.constants import START
 
 from agentpatterns._langgraph.savers import class_name
 
-# They hand a channel's value to their serializer unread. A subclass may do anything with it.
-_KNOWN_SAVERS = {
+# These savers hand a channel's value to their serializer unread. A subclass may not.
+_SAVE_WHAT_CHANGED = {
     "langgraph.checkpoint.memory.InMemorySaver",
     "langgraph.checkpoint.postgres.PostgresSaver",
     "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver",
+}
+_SAVE_EVERYTHING = {
     "langgraph.checkpoint.sqlite.SqliteSaver",
     "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver",
 }
@@ -35,22 +38,23 @@ _LONG = 20  # messages
 _PLAIN_ONLY = _option | ormsgpack.OPT_PASSTHROUGH_SUBCLASS  # an OrderedDict would lose its order
 
 
-def with_messages_encoded(values: dict[str, Any], saver: Any) -> dict[str, Any]:
+def with_messages_encoded(
+    values: dict[str, Any], changed: Collection[str], saver: Any
+) -> dict[str, Any]:
     """A checkpoint's values, in a form that `saver` stores the same in less time."""
-    if class_name(saver) not in _KNOWN_SAVERS:
+    if class_name(saver) in _SAVE_EVERYTHING:
+        changed = values
+    elif class_name(saver) not in _SAVE_WHAT_CHANGED:
         return values
     if type(saver.serde) is not JsonPlusSerializer or saver.serde.pickle_fallback:
         return values
-    return _in_state(values)
+    return {key: _value(key, value) if key in changed else value for key, value in values.items()}
 
 
-def _in_state(values: dict[str, Any]) -> dict[str, Any]:
-    values = dict(values)
-    if "messages" in values:
-        values["messages"] = _conversation(values["messages"])
-    if type(values.get(START)) is dict:  # the input
-        values[START] = _in_state(values[START])
-    return values
+def _value(key: str, value: Any) -> Any:
+    if key == START and type(value) is dict:  # the input
+        return {key: _value(key, given) for key, given in value.items()}
+    return _conversation(value) if key == "messages" else value
 
 
 def _conversation(value: Any) -> Any:

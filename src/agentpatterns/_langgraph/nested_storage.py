@@ -190,7 +190,8 @@ class NestingSaver(InterceptedSaver):
         values = checkpoint["channel_values"]
         if "messages" in values and (run := NestedRun.making(config)):
             values = {**values, "messages": run.shortened(values["messages"])}
-        checkpoint = {**checkpoint, "channel_values": with_messages_encoded(values, self._saver)}
+        values = with_messages_encoded(values, versions, self._saver)
+        checkpoint = {**checkpoint, "channel_values": values}
         return (yield from method(self._saver, "put", config, checkpoint, metadata, versions))
 
     def _put_writes(self, config: Any, writes: Any, task_id: str, task_path: str) -> Flow[None]:
