@@ -10,7 +10,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import MessagesState
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, interrupt
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model, model_validator
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, assert_survives
@@ -327,3 +327,23 @@ def test_then_keeps_its_key_in_a_retry(run, saver, waits, is_saved):
     )
     assert talk(graph, WHOLE, WHOLE, run=run) == ["Booked.", "Booked."]
     assert [keys.index(key) for key in keys] == [0, 0, 2]
+
+
+def test_a_key_from_a_function_that_is_no_field_is_refused(run):
+    with pytest.raises(ValueError, match="'gests', which is no field of Booking"):
+        run(form([], lambda state: {"gests": 4}), user("Four."))
+
+
+class Card(BaseModel):
+    pin: SecretStr
+
+
+class Login(BaseModel):
+    password: SecretStr
+    cards: list[Card]
+
+
+def test_a_secret_from_a_function_keeps_its_value(saver):
+    said = iter([{"password": SecretStr("rye")}, {"cards": [Card(pin="1234")]}])
+    talk(form(orders := [], lambda state: next(said), Login, checkpointer=saver), "One", "Two")
+    assert orders == [Login(password="rye", cards=[Card(pin="1234")])]

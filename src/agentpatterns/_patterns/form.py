@@ -12,7 +12,16 @@ from typing import Any, Literal, Unpack, get_args, get_origin
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
-from pydantic import AliasChoices, BaseModel, Field, ValidationError, create_model
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    Field,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    ValidationError,
+    create_model,
+)
 from pydantic_core import to_jsonable_python
 
 from agentpatterns.authoring import (
@@ -62,6 +71,7 @@ def make_form(
     Args:
         extract: A chat model or `"provider:name"`, which is shown the form's last question and
             the user's message. Or a function `state -> dict` of the fields that the user gave.
+            A key that is no field raises `ValueError`.
         schema: A Pydantic class. The `description` of a field is the question that asks for it.
         then: The step that runs with the finished object in `structured_response`. If it runs
             again for that object, after a crash or an error, it has the same `idempotency_key()`.
@@ -145,6 +155,17 @@ class _Fields:
     def described(self) -> str:
         return json.dumps(self.schema.model_json_schema(), ensure_ascii=False)
 
+    def read(self, returned: object) -> BaseModel:
+        """A function's result as a `lenient` object. Unlike a model, it may name only fields."""
+        values = to_jsonable_python(_revealed(returned))
+        said = self.lenient.model_validate(values)
+        if unknown := sorted(values.keys() - {*self._keys, *self._keys.values()}):
+            raise ValueError(
+                f"extract returned {unknown[0]!r}, which is no field of {self.schema.__name__}. "
+                f"Choose from {list(self._keys)}."
+            )
+        return said
+
     def as_json(self, values: Mapping[str, Any]) -> str:
         return json.dumps({self._keys[n]: value for n, value in values.items()}, ensure_ascii=False)
 
@@ -174,6 +195,18 @@ class _Fields:
             return "What would you like to change?"
         field = self.schema.model_fields[name]
         return field.description or f"What is the {name.replace('_', ' ')}?"
+
+
+def _revealed(value: Any) -> Any:
+    """`value` with the contents of its secrets, which Pydantic would write as asterisks."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        return value.get_secret_value()
+    if isinstance(value, BaseModel):
+        plain = _revealed(dumped := value.model_dump(by_alias=True))
+        return value if plain == dumped else plain  # it may have serializers for JSON alone
+    if isinstance(value, Mapping):
+        return {key: _revealed(each) for key, each in value.items()}
+    return list(map(_revealed, value)) if isinstance(value, list | tuple | set) else value
 
 
 def _merged(known: Any, said: Any) -> Any:
@@ -254,7 +287,7 @@ class _Form:
         """What the user's message gives, as a `lenient` object. None if that cannot be read."""
         if self.function is not None:
             said = yield from ctx.call(self.function, ctx.state)
-            return self.fields.lenient.model_validate(to_jsonable_python(said or {}))
+            return self.fields.read(said or {})
         assert self.model is not None
         instructions = _INSTRUCTIONS.format(
             schema=self.fields.described,
