@@ -4,6 +4,7 @@ import time
 
 import pytest
 from langchain_core.tools import tool
+from langgraph.graph import END, START
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
@@ -230,3 +231,44 @@ def test_an_update_that_comes_with_the_decision_is_made_before_the_action(run):
     chat.graph.update_state(chat.config, {"order": "A1"})
     answer = Command(resume={chat.request.id: APPROVE}, update={"order": "A2"})
     assert reply(chat.send(answer)) == "A2"
+
+
+@pytest.mark.parametrize("place", ["outermost pattern", "own graph"])
+def test_an_action_that_raised_is_retried_as_it_was_approved(run, place):
+    till = Till(ConnectionError())
+    chat = Chat(PLACES[place](till), run)
+    chat.ask()
+    with pytest.raises(ConnectionError):
+        chat.resolve()
+    for amount in (5, 99_999):
+        chat.graph.update_state(chat.config, {"amount": amount})
+    assert reply(chat.resolve(retry=True)) == "Paid 1200."
+    assert (till.paid, len(set(till.keys)), chat.requests) == ([1200, 1200], 1, [])
+
+
+def test_a_retry_does_not_end_a_run_that_an_update_has_moved_on():
+    chat = Chat(chain(gate=Till(ConnectionError()).gate(), after=lambda state: None, **saved()))
+    chat.ask()
+    with pytest.raises(ConnectionError):
+        chat.resolve()
+    chat.graph.update_state(chat.config, {"order": "A1"}, as_node="gate")
+    with pytest.raises(ap.ThreadBusyError):
+        chat.resolve(retry=True)
+
+
+@pytest.mark.parametrize("is_ended", [True, False])
+def test_the_request_of_a_run_that_is_over_does_not_return_with_an_equal_one(run, is_ended):
+    till = Till()
+    chat = Chat(PLACES["own graph"](till), run)
+    chat.ask()
+    old = chat.request
+    if is_ended:
+        chat.graph.update_state(chat.config, None, as_node=END)
+    else:
+        chat.ask()
+    chat.graph.update_state(chat.config, {"order": "B2"}, as_node=START)
+    assert old not in chat.requests
+    chat.send(None)
+    with pytest.raises(ap.StaleApprovalError):
+        chat.resolve(id=old.id)
+    assert (till.paid, chat.request.decision) == ([], None)

@@ -10,6 +10,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agentpatterns._base.flow import run_sync
+from agentpatterns._langgraph.command_updates import CommandUpdates
 from agentpatterns._langgraph.graphs import saver_of, with_detached_node
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import (
@@ -136,3 +137,18 @@ def test_a_task_can_tell_its_position_among_the_sends_of_each_graph_around_it():
     builder.add_conditional_edges(START, lambda _: [Send("each", user(str(n))) for n in range(12)])
     builder.compile().invoke(user("Hi"))
     assert sorted(range(11, -1, -1), key=seen.get) == list(range(12))
+
+
+def test_the_update_of_a_command_waits_beside_the_outermost_checkpoint():
+    seen = []
+
+    def node(state):
+        if (updates := CommandUpdates()).keys:
+            before = run_sync(updates.values_before(updates.keys))
+            seen.append((updates.sent_now, texts(before), len(updates.value_now("messages"))))
+        interrupt("Sure?")
+
+    graph, config, _ = paused(node)
+    graph.invoke(Command(update=user("More")), config)
+    graph.invoke(None, config)
+    assert seen == [(1, ["Hi"], 2), (0, ["Hi"], 2)]

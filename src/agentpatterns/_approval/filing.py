@@ -33,6 +33,7 @@ from agentpatterns._base.stored import (
 )
 from agentpatterns._base.values import same
 from agentpatterns._core.turns.attempts import digest
+from agentpatterns._langgraph.editing import updated_since
 from agentpatterns._langgraph.records import Claims, Thread
 
 
@@ -95,11 +96,14 @@ class ThreadRequests:
         entry = yield from self.thread.claims(entry["listing"]["id"]).claim(ENTRY, entry)
         return (yield from self._announce((yield from self.index.add(entry["listing"]))))
 
-    def close_predecessor(self, id: str) -> Flow[None]:
+    def close_predecessor(self, id: str, paused_at: str) -> Flow[None]:
         """After an update a run asks again. An equal request in that place now leads to `id`."""
         asked = _what_and_where((yield from self.thread.claims(id).read())[ENTRY])
         for other, listing in (yield from self.index.read()).items():
-            if other != id and listing["paused_at"] and not has_expired(listing):
+            if other == id or not (then := listing["paused_at"]) or has_expired(listing):
+                continue
+            # The request of a run that was ended, or that a new message replaced, has no successor.
+            if then == paused_at or (yield from updated_since(self.thread, "", then, paused_at)):
                 record = yield from self.thread.claims(other).read()
                 entry = entry_in(record)
                 if entry and VERDICT not in record and same(_what_and_where(entry), asked):

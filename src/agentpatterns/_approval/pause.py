@@ -32,6 +32,7 @@ from agentpatterns._approval.decisions import (
 from agentpatterns._approval.declared_arguments import undeclared_in
 from agentpatterns._approval.filing import ThreadRequests, entry_in, new_entry
 from agentpatterns._approval.gate_path import visible_nodes
+from agentpatterns._approval.outdated import Describe, note_updates_so_far, refuse_if_outdated
 from agentpatterns._base.errors import MissingCheckpointerError
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.outcome import Outcome, outcome
@@ -62,7 +63,10 @@ MUST_ASK = ScopeKey[Collection[str]](())
 
 
 def await_verdict(
-    request: Request, args_schema: Mapping[str, Any], check_edit: Callable[[dict[str, Any]], None]
+    request: Request,
+    args_schema: Mapping[str, Any],
+    check_edit: Callable[[dict[str, Any]], None],
+    describe: Describe,
 ) -> Flow[Verdict]:
     """Pause until `request` is decided or has expired. It must be the first pause of its task.
 
@@ -70,6 +74,7 @@ def await_verdict(
         request: As stored in an earlier superstep, so that it is what the reviewer saw.
         args_schema: The JSON schema of an edit's arguments, for review UIs.
         check_edit: Given an edit's arguments, calls `refuse` if they will not do.
+        describe: Makes the description again.
     """
     read = partial(_read, request, check_edit)
     requests, pause = ThreadRequests.current(), FirstPause()
@@ -89,7 +94,9 @@ def await_verdict(
             holds_decisions(answer) or (yield from requests.has_had_other_than(pause.id))
         ):
             refuse_unaddressed(pause.id)
-        verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, read(answer)))
+        decision = read(answer)
+        yield from refuse_if_outdated(pause.id, request, decision, claims, describe)
+        verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, decision))
     if verdict is None:
         payload, schema = _payload(request, pause.id), response_schema(request, args_schema)
         raise GraphInterrupt([Interrupt(payload, pause.id, response_schema=schema)])
@@ -97,6 +104,8 @@ def await_verdict(
         verdict = {**verdict, "decision": {"type": "reject"}}
     if verdict["decision"]["type"] == "edit":
         yield from _release_if_unfit(claims, verdict, read)
+    # `resolve_approval` records its decision before the run is resumed.
+    yield from refuse_if_outdated(pause.id, request, verdict["decision"], claims, describe)
     yield from _keep_for_next_attempt(thread, request, verdict, pause)
     if not lets_it_run(verdict["decision"]):
         yield from close_request(verdict["id"])
@@ -138,9 +147,10 @@ def _enter(requests: ThreadRequests, request: Request, pause: FirstPause) -> Flo
     entry = new_entry(pause.id, request, paused_at=pause.root_checkpoint_id)
     entry.update({"position": [level.position for level in levels], "nodes": visible_nodes()})
     entry["checkpoints"] = nested_checkpoints()
+    yield from note_updates_so_far(requests.thread.claims(pause.id))
     yield from requests.open(entry)
     if follows_update():
-        yield from requests.close_predecessor(pause.id)
+        yield from requests.close_predecessor(pause.id, pause.root_checkpoint_id)
 
 
 def _payload(request: Request, id: str) -> dict[str, Any]:

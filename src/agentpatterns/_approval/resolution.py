@@ -21,6 +21,7 @@ from agentpatterns._approval.decisions import (
 from agentpatterns._approval.declared_arguments import DeclaredArguments
 from agentpatterns._approval.gate_path import GatePath, expanded, graphs_along, is_gate_of
 from agentpatterns._approval.late_update import changed_since_filing, without_conflicts
+from agentpatterns._approval.outdated import OutdatedRequestError
 from agentpatterns._approval.pause import MUST_ASK, check_edit, rejection_in
 from agentpatterns._approval.thread_review import OpenRequest, ThreadReview
 from agentpatterns._base.errors import MisuseError, ThreadBusyError
@@ -161,6 +162,10 @@ class Resolution:
             )
         except UnknownInterruptError:  # a new message has just cancelled it
             raise self._not_open() from None
+        except OutdatedRequestError as error:
+            if error.request_id == opened.id and not opened.verdict:  # its action never began
+                yield from self.review.thread.claims(opened.id).release(VERDICT, verdict)
+            raise
         except Exception as error:
             if is_invalid_resume(error) and opened.is_foreign:  # it knows of no claim
                 yield from self.review.thread.claims(opened.id).release(VERDICT, verdict)

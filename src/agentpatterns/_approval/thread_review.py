@@ -164,10 +164,12 @@ class ThreadReview:
             snapshot = yield from self.snapshot()
             if snapshot.interrupts or (snapshot.tasks and (yield from self.latest()).pauses):
                 return None
-            follows_update = snapshot.tasks and (snapshot.metadata or {}).get("source") == "update"
+            follows_update = _waits_at_update(snapshot)
             if follows_update and any(it.pause for it in (yield from self.open_requests())):
                 return None
             if self.is_alone or not snapshot.tasks or any(task.error for task in snapshot.tasks):
+                return snapshot
+            if follows_update and (yield from self._raised_before_updates(snapshot)):
                 return snapshot
             if time.monotonic() >= deadline:
                 return None
@@ -200,6 +202,18 @@ class ThreadReview:
         state, keys = (yield from self.snapshot()), self.graph.output_channels
         values = {key: state.values[key] for key in keys if key in state.values}
         return {**values, "__interrupt__": list(state.interrupts)} if state.interrupts else values
+
+    def _raised_before_updates(self, snapshot: StateSnapshot) -> Flow[bool]:
+        """Whether all its tasks had raised. `update_state` makes them anew, without the errors."""
+        before = snapshot
+        while _waits_at_update(before) and (parent := before.parent_config):
+            where = {**self.config["configurable"], **parent["configurable"]}
+            before = yield from from_storage(
+                method(self.graph, "get_state", {"configurable": where})
+            )
+            if raised := {task.name for task in before.tasks if task.error}:
+                return raised.issuperset(snapshot.next)
+        return False
 
     def _apart_from_any_run(
         self, listing: Listing, latest: LatestCheckpoint
@@ -236,6 +250,10 @@ class ThreadReview:
         if entry and (yield from self.requests.close_if_expired(entry["listing"])):
             return None
         return OpenRequest(entry or asked.entry, verdict, asked.pause, asked.batch, entry is None)
+
+
+def _waits_at_update(snapshot: StateSnapshot) -> bool:
+    return bool(snapshot.tasks) and (snapshot.metadata or {}).get("source") == "update"
 
 
 def _asked_for(pause: str, payload: Any, latest: LatestCheckpoint) -> Iterator[OpenRequest]:

@@ -22,6 +22,7 @@ from agentpatterns._approval.decisions import (
     refuse,
 )
 from agentpatterns._approval.declared_arguments import DeclaredArguments
+from agentpatterns._approval.outdated import Undo
 from agentpatterns._approval.pause import await_verdict, close_request
 from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow
@@ -152,7 +153,7 @@ class ToolReview:
         return {"key": key, "request": request}
 
     def clear(
-        self, tool_call: ToolCall, plan: CallPlan, state: Callable[[], Any]
+        self, tool_call: ToolCall, plan: CallPlan, state: Callable[[Undo], Any]
     ) -> Flow[Clearance]:
         """Pause for the call's decision, if it needs one. Each call needs a task of its own."""
         if "problems" in plan:
@@ -160,11 +161,14 @@ class ToolReview:
         if "request" not in plan:
             return Clearance(tool_call)
         request, tool = plan["request"], self._tools.get(tool_call["name"])
-        if tool and own_state_was_updated():
-            request = yield from self._described_again(request, tool_call, tool, state())
+        describe = partial(self._described_again, request, tool_call, state)
+        if own_state_was_updated():
+            request = {**request, "description": (yield from describe(Undo()))}
         schema: Any = tool.tool_call_schema if tool else {}  # a deploy may have removed the tool
         shown = schema if isinstance(schema, dict) else schema.model_json_schema()
-        verdict = yield from await_verdict(request, shown, partial(self._check_edit, tool))
+        verdict = yield from await_verdict(
+            request, shown, partial(self._check_edit, tool), describe
+        )
         decision, details = verdict["decision"], details_of(verdict)
         if not lets_it_run(decision):
             return Clearance(tool_call, _in_place_of(tool_call, decision), details)
@@ -178,17 +182,17 @@ class ToolReview:
         return Clearance(approved, instead, details, bool(edited), verdict["id"])
 
     def _described_again(
-        self, request: Request, tool_call: ToolCall, tool: BaseTool, state: Any
-    ) -> Flow[Request]:
+        self, request: Request, tool_call: ToolCall, state: Callable[[Undo], Any], undo: Undo
+    ) -> Flow[str]:
         """A `description` function may tell of the state, which the tool will read as it is now."""
-        policy = self._policies.get(tool.name)
-        if not (policy and callable(policy.description)):
-            return request
+        tool = self._tools.get(tool_call["name"])
+        policy = self._policies.get(tool.name) if tool else None
+        if not (tool and policy and callable(policy.description)):
+            return request["description"]
         args, _ = _as_read_by(tool.tool_call_schema, request["args"])
         call: ToolCall = {**tool_call, "name": tool.name, "args": args}
         with muted():
-            description = yield from policy.description(call, state, get_runtime())
-        return {**request, "description": str(description)}
+            return str((yield from policy.description(call, state(undo), get_runtime())))
 
     def _check_edit(self, tool: BaseTool | None, args: dict[str, Any]) -> None:
         problems = tool and (

@@ -26,6 +26,7 @@ from agentpatterns._base.stored import DETAILS_KEY, VERDICT
 from agentpatterns._core.builder.invocation import ON_START, Invocation
 from agentpatterns._core.state.reducers import seed
 from agentpatterns._core.steps.discovery import patterns_in
+from agentpatterns._langgraph.command_updates import refuse_second_write
 from agentpatterns._langgraph.graphs import store_of
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
@@ -36,6 +37,8 @@ def attend_to_requests(invocation: Invocation, config: Any, input: Any, context:
     """Give the input for LangGraph. A turn with no request in it costs no call of the saver."""
     if isinstance(input, Command):
         is_rewind = config["configurable"].get("checkpoint_id")
+        if invocation.is_root and not is_rewind and (thread := invocation.turn.thread):
+            yield from refuse_second_write(thread, invocation.graph.channels, input)
         if invocation.is_root and not is_rewind and input.resume is not None:
             review = ThreadReview(invocation.graph, invocation.turn.lending(config))
             if _may_decide(input.resume):

@@ -43,6 +43,7 @@ UNCHECKED_MEMO = "unchecked"
 # The slots of a request's claims, which have its id for a title, and those of its states.
 ENTRY, VERDICT, SET_ASIDE = "entry", "verdict", "set_aside"
 ASKING_AGAIN, SUCCESSOR = "asking_again", "successor"  # after `update_state` in its pause
+UPDATES_SEEN = "updates_seen_"  # and a number of writes by `Command` that leave the request true
 STATES_SUFFIX, GATE_PATH, BASELINE = "-states", "path", "baseline"
 REQUEST_VERSION = 2
 APPLIED_KEY = "agentpatterns_applied"  # in the metadata of the checkpoint with a request's update

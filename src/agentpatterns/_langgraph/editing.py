@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
@@ -22,6 +22,7 @@ from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of, task_namespace
 
 _TRIGGER = "branch:to:"
+_JOIN = "join:"
 _INTERRUPT = "__interrupt__"
 _INPUT = "__input__"
 _SENDS = "__pregel_tasks"
@@ -87,6 +88,13 @@ def _is_paused(saved: CheckpointTuple) -> bool:
     return any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ())
 
 
+def _has_ended(saved: CheckpointTuple) -> bool:
+    """In a hand-written graph, a node may also wait at the start or behind an edge from several."""
+    values = saved.checkpoint["channel_values"]
+    is_joining = any(key.startswith(_JOIN) and values[key] for key in values)
+    return not (waiting_tasks(saved.checkpoint) or is_joining or START in values)
+
+
 def _waits_for_answer(saver: Any, saved: CheckpointTuple | None) -> Flow[bool]:
     """Whether it is paused, or was before updates that left its tasks waiting."""
     while saved and not _is_paused(saved):
@@ -149,12 +157,19 @@ def _has_progress(saver: Any, state: StateSnapshot, task: PregelTask) -> Flow[bo
     return False
 
 
-def updated_since(thread: Thread, namespace: str, checkpoint_id: str) -> Flow[bool]:
-    """Whether a graph's checkpoints after that one are all updates, from which no run paused."""
-    where = {"configurable": {"thread_id": thread.id, "checkpoint_ns": namespace}}
-    saved = yield from storage_call(thread.saver, "get_tuple", where)
+def updated_since(
+    thread: Thread, namespace: str, checkpoint_id: str, running_at: str | None = None
+) -> Flow[bool]:
+    """Whether a graph's checkpoints after that one are all updates that left its run waiting.
+
+    No run may have paused at any of them, except the caller's own at `running_at`.
+    """
+    where = {"thread_id": thread.id, "checkpoint_ns": namespace, "checkpoint_id": running_at}
+    saved = yield from storage_call(thread.saver, "get_tuple", {"configurable": where})
     while saved and saved.checkpoint["id"] != checkpoint_id:
-        if not _is_update(saved.metadata) or _is_paused(saved) or not saved.parent_config:
+        if not (_is_update(saved.metadata) and saved.parent_config):
+            return False
+        if saved.checkpoint["id"] != running_at and (_is_paused(saved) or _has_ended(saved)):
             return False
         if get_checkpoint_id(saved.parent_config) == checkpoint_id:
             return True
@@ -173,8 +188,8 @@ def follows_update() -> bool:
 
 
 def own_state_was_updated() -> bool:
-    """Whether this task's own graph is at a checkpoint that `update_state` made."""
-    return any(_is_update(loop.checkpoint_metadata) for loop in islice(loops_around(), 1))
+    """Whether this task's own graph is at an update or a fork, which may carry an update."""
+    return next(loops_around()).checkpoint_metadata.get("source") in ("update", "fork")
 
 
 def _is_update(metadata: Mapping[str, Any]) -> bool:

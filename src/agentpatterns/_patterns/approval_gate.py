@@ -13,6 +13,7 @@ from agentpatterns._approval.filing import ThreadRequests
 from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here, unsaved_keys
 from agentpatterns._approval.identity import GateIdentity
 from agentpatterns._approval.late_update import note_baseline
+from agentpatterns._approval.outdated import Undo
 from agentpatterns._approval.pause import (
     MUST_ASK,
     approved_args,
@@ -164,7 +165,7 @@ class _Review:
             ctx[_KEY] = yield from _key(ctx)
             ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
-        description, args, shown = yield from self._described(ctx, {})
+        description, args, shown = yield from self._described(ctx, ctx.state, {})
         request = yield from self._request(ctx, description, args)
         if self.files:
             yield from checkpoints_saved()  # or a crash would file it again, under another key
@@ -174,15 +175,17 @@ class _Review:
         ctx[_REQUEST] = request
         return ACTION
 
-    def up_to_date(self, ctx: NodeContext, request: Request) -> Flow[Request]:
-        """After `update_state` the action gets the stored `args`, but the rest of the state is new.
+    def described_again(self, ctx: NodeContext, request: Request, undo: Undo) -> Flow[str]:
+        """After an update the action gets the stored `args`, but the rest of the state is new.
 
         A dict from `describe` shows only those `args`. Any other description is made again.
         """
-        if (self.describe and request["args"]) or not own_state_was_updated():
-            return request
-        description, *_ = yield from self._described(ctx, request["args"])
-        return {**request, "description": description}
+        if self.describe and request["args"]:
+            return request["description"]
+        # The default shows the whole state, to which a decision may add a key or a message.
+        state = ctx.state if undo.came_with_decision and not self.describe else undo(ctx.state)
+        description, *_ = yield from self._described(ctx, state, request["args"])
+        return description
 
     def _request(self, ctx: NodeContext, description: str, args: dict[str, Any]) -> Flow[Request]:
         name, code = self.gate.name, self.gate.code
@@ -198,23 +201,23 @@ class _Review:
         )
 
     def _described(
-        self, ctx: NodeContext, fixed: Mapping[str, Any]
+        self, ctx: NodeContext, state: Mapping[str, Any], fixed: Mapping[str, Any]
     ) -> Flow[tuple[str, dict[str, Any], object]]:
         """The description, the args, and what an equal request has too, if there can be one."""
         heading = f"Action requires approval\n\nAction: {self.gate.name}"
         if self.describe is None:
             left_out = {*_LIBRARY_KEYS, *unsaved_keys()}
-            args = {k: v for k, v in ctx.keys.typed(ctx.state).items() if k not in left_out}
+            args = {k: v for k, v in ctx.keys.typed(state).items() if k not in left_out}
             args.update(fixed)
             if args.get("structured_response") is None:  # one that a step parsed is the user's data
                 args.pop("structured_response", None)
-            asked = last_user_message(ctx.messages)
+            asked = last_user_message(state.get("messages", []))
             message = f"\nMessage: {asked.text}" if asked else ""
             text, shown = heading + message + _args_line(args), [args, asked and asked.content]
             if (parsed := _parsed_above(ctx)) is not None:
                 return f"{text}\nObject: {parsed!r}", args, [*shown, parsed]
             return text, args, shown
-        described = yield from self.describe(ctx.view())
+        described = yield from self.describe(ctx.keys.view(state))
         if isinstance(described, str):
             return described, {}, None
         if not isinstance(described, Mapping):
@@ -254,10 +257,12 @@ def _act(review: _Review, ctx: NodeContext) -> Flow[Next]:
     verdict = None
     if request := ctx[_REQUEST]:
         _require_same_gate(request, gate)
-        request = yield from review.up_to_date(ctx, request)
+        describe = partial(review.described_again, ctx, request)
+        if own_state_was_updated():
+            request = {**request, "description": (yield from describe(Undo()))}
         schema = _schema_of(request["args"])
         check = partial(check_edit, ctx.keys, {**ctx.state, **request["args"]})
-        verdict = yield from await_verdict(request, schema, check)
+        verdict = yield from await_verdict(request, schema, check, describe)
         ctx.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
             return ctx.close_with(ON_REJECTED, rejection)

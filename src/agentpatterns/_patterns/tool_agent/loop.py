@@ -12,6 +12,7 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
 
+from agentpatterns._approval.outdated import Undo
 from agentpatterns._approval.tool_review import ToolReview
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, outcome
@@ -108,8 +109,10 @@ class Loop:
         def state() -> dict[str, Any]:
             return Transcript(entries).laid_over(ctx.state)
 
-        def view() -> Any:
-            return ctx.keys.view(state())
+        def view(undo: Undo | None = None) -> Any:
+            return ctx.keys.view(
+                Transcript(entries).laid_over(undo(ctx.state)) if undo else state()
+            )
 
         has_begun = False
         try:
