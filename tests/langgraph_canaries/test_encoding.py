@@ -11,11 +11,13 @@ from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, System
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.graph.message import _messages_delta_reducer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph.message import _messages_delta_reducer, add_messages
 
 from agentpatterns import make_pipeline
 from tests.support import thread
 
+CHAT = thread()
 EARLIER = [HumanMessage(f"Question {n}", id=f"question-{n}") for n in range(30)]
 DATA = st.recursive(
     st.none() | st.booleans() | st.integers(-9, 9) | st.text() | st.binary() | st.dates(),
@@ -58,6 +60,28 @@ def test_the_bytes_are_the_serializers_own(options, data):
     ours = saved_by(InMemorySaver(), messages, **options)
     assert ours
     assert ours == saved_by(Subclass(), messages, **options)
+
+
+def test_a_message_that_a_step_changes_in_place_is_saved_as_it_is_then():
+    def redact(state):
+        state["messages"][0].additional_kwargs["card"] = "***"
+        return "Done."
+
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        graph = make_pipeline({"redact": redact}, checkpointer=saver)
+        first = HumanMessage("Hi", additional_kwargs={"card": "4111"}, id="first")
+        graph.invoke({"messages": [first, *EARLIER]}, CHAT)
+        assert graph.get_state(CHAT).values["messages"][0].additional_kwargs == {"card": "***"}
+
+
+@pytest.mark.parametrize("id", ["new", "question-3"])
+def test_the_checkpoint_after_an_input_has_its_additions_and_edits(id):
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        graph = make_pipeline({"wait": lambda state: None}, checkpointer=saver)
+        graph.invoke({"messages": EARLIER}, CHAT)
+        given = [HumanMessage("Hello", id=id)]
+        graph.invoke({"messages": given}, CHAT, interrupt_before="*")
+        assert graph.get_state(CHAT).values["messages"] == add_messages(EARLIER, given)
 
 
 def test_a_private_attribute_is_not_stored():

@@ -4,8 +4,9 @@ LangGraph's serializer looks up what each message is and makes a deep copy of it
 that holds only plain data needs neither, and gives the same bytes without them.
 """
 
-from collections.abc import Collection
-from typing import Any
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import (  # type: ignore[attr-defined]
@@ -38,29 +39,51 @@ _LONG = 20  # messages
 _PLAIN_ONLY = _option | ormsgpack.OPT_PASSTHROUGH_SUBCLASS  # an OrderedDict would lose its order
 
 
-def with_messages_encoded(
-    values: dict[str, Any], changed: Collection[str], saver: Any
-) -> dict[str, Any]:
-    """A checkpoint's values, in a form that `saver` stores the same in less time."""
-    if class_name(saver) in _SAVE_EVERYTHING:
-        changed = values
-    elif class_name(saver) not in _SAVE_WHAT_CHANGED:
-        return values
-    if type(saver.serde) is not JsonPlusSerializer or saver.serde.pickle_fallback:
-        return values
-    return {key: _value(key, value) if key in changed else value for key, value in values.items()}
+class _Encoded(NamedTuple):
+    messages: Sequence[Any] = ()
+    encoded: Sequence[Any] = ()
 
 
-def _value(key: str, value: Any) -> Any:
-    if key == START and type(value) is dict:  # the input
-        return {key: _value(key, given) for key, given in value.items()}
-    return _conversation(value) if key == "messages" else value
+class MessageEncoder:
+    """Puts the values of one run's checkpoints in a form that `saver` stores the same, sooner.
+
+    A node may change a message in place, so each checkpoint is encoded anew. But no node runs
+    between the checkpoint of an input and the next, so those two share the work.
+    """
+
+    def __init__(self, saver: Any) -> None:
+        self._saver = saver
+        self._of_input = _Encoded()
+
+    def encode(self, values: dict[str, Any], changed: Collection[str]) -> dict[str, Any]:
+        saver, known, self._of_input = self._saver, self._of_input, _Encoded()
+        if class_name(saver) in _SAVE_EVERYTHING:
+            changed = values
+        elif class_name(saver) not in _SAVE_WHAT_CHANGED:
+            return values
+        if type(saver.serde) is not JsonPlusSerializer or saver.serde.pickle_fallback:
+            return values
+
+        def encoded(key: str, value: Any) -> Any:
+            if key == START and type(value) is dict:
+                return {key: encoded(key, given) for key, given in value.items()}
+            if isinstance(value, _DeltaSnapshot):
+                return _DeltaSnapshot(encoded(key, value.value))
+            if key != "messages" or type(value) is not list or len(value) <= _LONG:
+                return value
+            result = _conversation(value, known)
+            if START in values:
+                self._of_input = _Encoded(tuple(value), result)
+            return result
+
+        return {key: encoded(key, it) if key in changed else it for key, it in values.items()}
 
 
-def _conversation(value: Any) -> Any:
-    if isinstance(value, _DeltaSnapshot):
-        return _DeltaSnapshot(_conversation(value.value))
-    return [*map(_message, value)] if type(value) is list and len(value) > _LONG else value
+def _conversation(messages: list[Any], known: _Encoded) -> list[Any]:
+    count = len(known.messages)
+    if count > len(messages) or not all(map(operator.is_, known.messages, messages)):
+        return [*map(_message, messages)]
+    return [*known.encoded, *map(_message, messages[count:])]
 
 
 def _message(message: Any) -> Any:

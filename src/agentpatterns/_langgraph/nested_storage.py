@@ -33,7 +33,7 @@ from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import INHERITED
-from agentpatterns._langgraph.encoding import with_messages_encoded
+from agentpatterns._langgraph.encoding import MessageEncoder
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import InterceptedSaver
 from agentpatterns._langgraph.tasks import NO_TASK, may_be_resumed, task_namespace
@@ -137,6 +137,7 @@ class NestingSaver(InterceptedSaver):
     def __init__(self, saver: Any, root_channel: Any = None) -> None:
         super().__init__(saver, (), lambda call, _: call)
         self._root_channel = root_channel
+        self._encoder = MessageEncoder(saver)
         self._replayed_at_root: set[str] | None = None
 
     def spare_start(self, root_channels: Mapping[str, object]) -> None:
@@ -190,8 +191,7 @@ class NestingSaver(InterceptedSaver):
         values = checkpoint["channel_values"]
         if "messages" in values and (run := NestedRun.making(config)):
             values = {**values, "messages": run.shortened(values["messages"])}
-        values = with_messages_encoded(values, versions, self._saver)
-        checkpoint = {**checkpoint, "channel_values": values}
+        checkpoint = {**checkpoint, "channel_values": self._encoder.encode(values, versions)}
         return (yield from method(self._saver, "put", config, checkpoint, metadata, versions))
 
     def _put_writes(self, config: Any, writes: Any, task_id: str, task_path: str) -> Flow[None]:
