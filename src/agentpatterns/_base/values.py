@@ -1,7 +1,8 @@
 """Comparing, copying and reading the values that users keep in a state."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +16,11 @@ def same(left: Any, right: Any) -> bool:
         return type(left) is type(right) and bool(left == right)
     except (TypeError, ValueError, RuntimeError):  # arrays and tensors have no single truth value
         return False
+
+
+def same_objects(left: Sequence[object], right: Sequence[object]) -> bool:
+    """Whether both hold the very same members, which costs far less than to read them."""
+    return len(left) == len(right) and all(map(operator.is_, left, right))
 
 
 def own_copy(value: Any) -> Any:

@@ -4,7 +4,6 @@ LangGraph's serializer looks up what each message is and makes a deep copy of it
 that holds only plain data needs neither, and gives the same bytes without them.
 """
 
-import operator
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from langgraph.checkpoint.serde.jsonplus import (  # type: ignore[attr-defined]
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 
+from agentpatterns._base.values import same_objects
 from agentpatterns._langgraph.savers import class_name
 
 # These savers hand a channel's value to their serializer unread. A subclass may not.
@@ -81,7 +81,7 @@ class MessageEncoder:
 
 def _conversation(messages: list[Any], known: _Encoded) -> list[Any]:
     count = len(known.messages)
-    if count > len(messages) or not all(map(operator.is_, known.messages, messages)):
+    if not same_objects(known.messages, messages[:count]):
         return [*map(_message, messages)]
     return [*known.encoded, *map(_message, messages[count:])]
 

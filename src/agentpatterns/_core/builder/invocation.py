@@ -14,7 +14,7 @@ from agentpatterns._base.errors import InvalidInputError, MissingThreadError
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey, with_handlers
 from agentpatterns._base.stored import FORMAT_KEY, FORMAT_VERSION, JOURNAL
-from agentpatterns._base.values import fields_of
+from agentpatterns._base.values import fields_of, same_objects
 from agentpatterns._core.messages.history import split_turn
 from agentpatterns._core.state.journal import entries_for, entries_for_parents
 from agentpatterns._core.state.keys import READ_ENCLOSING
@@ -66,6 +66,7 @@ class Invocation(ExitStack):
         self._caller = effective_config(graph.config, config)
         self._shared: dict[Callable[[], Any], Any] = {}
         self._lock = threading.RLock()
+        self._messages_read: Sequence[BaseMessage] = ()
         self.is_root = is_root = calling_node(self._caller) is None
         self._enclosing = None if is_root else _INVOCATION.get(self._caller)
         self._receiver = receiver_of(spec, self._caller, input)
@@ -240,7 +241,7 @@ class Invocation(ExitStack):
         for key in writes.keys() & self.spec.readers.keys():
             writes[key] = self.spec.readers[key](writes[key])
         if "messages" in writes:
-            writes["messages"] = read_messages(writes["messages"])
+            writes["messages"] = self._read_messages(writes["messages"])
         for key in (writes.keys() & shared) - ({"messages"} if self.remembers else set()):
             writes[key] = seed(self.graph.channels[key], writes[key])
         if self.remembers:
@@ -251,6 +252,14 @@ class Invocation(ExitStack):
             writes["structured_response"] = None
             writes[JOURNAL] = overwrite([["structured_response", None]])
         return {**writes, "outcome": None}
+
+    def _read_messages(self, write: Any) -> Any:
+        """Most patterns pass on the history that they were given, which has been read."""
+        outer = self._enclosing
+        if not (outer and type(write) is list and same_objects(write, outer._messages_read)):
+            write = read_messages(write)
+        self._messages_read = tuple(overwritten(write)[1])
+        return write
 
     def reset(self, var: Var[Any]) -> Any:
         return seed(self.graph.channels[var.key], var.initial)

@@ -1,6 +1,5 @@
 """Telling new messages from edits and echoes of the history."""
 
-import operator
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +18,7 @@ from langchain_core.messages import (
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from agentpatterns._base.scope import ScopeKey
-from agentpatterns._base.values import same
+from agentpatterns._base.values import same, same_objects
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 
@@ -45,7 +44,7 @@ LAST_INDEX: "ScopeKey[LastIndex | None]" = ScopeKey(None)
 def by_id(history: Sequence[BaseMessage]) -> Mapping[str | None, BaseMessage]:
     last = LAST_INDEX.get() or LastIndex()
     indexed, index = last.entry
-    if len(indexed) != len(history) or not all(map(operator.is_, indexed, history)):
+    if not same_objects(indexed, history):
         last.entry = _, index = tuple(history), {message.id: message for message in history}
     return index
 
@@ -57,7 +56,7 @@ def with_id(message: MessageT, id: str | None = None) -> MessageT:
 
 def identified(value: Any) -> list[BaseMessage]:
     """Whatever `add_messages` accepts, as whole messages whose ids are all set."""
-    # `_has_set_id` is written out, as each level of a nest does this to the whole history.
+    # `_has_set_id` is written out, as this runs over the whole history.
     return [
         m if m.id and "id" in m.__pydantic_fields_set__ else with_id(m, m.id)
         for m in _as_messages(value)
