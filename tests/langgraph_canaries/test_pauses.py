@@ -144,7 +144,7 @@ def test_the_update_of_a_command_waits_beside_the_outermost_checkpoint():
 
     def node(state):
         if (updates := CommandUpdates()).keys:
-            before = run_sync(updates.values_before(updates.keys))
+            before = run_sync(updates.values_after(0, updates.keys))
             seen.append((updates.sent_now, texts(before), len(updates.value_now("messages"))))
         interrupt("Sure?")
 

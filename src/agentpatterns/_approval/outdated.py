@@ -4,8 +4,9 @@ The request keeps its id through such an update, so nothing else tells the old f
 """
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from agentpatterns._approval.decisions import (
     CheckedDecision,
@@ -18,6 +19,7 @@ from agentpatterns._base.stored import ENTRY, UPDATES_SEEN
 from agentpatterns._base.values import same
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._langgraph.command_updates import CommandUpdates
+from agentpatterns._langgraph.editing import own_state_was_updated
 from agentpatterns._langgraph.records import Claims
 
 
@@ -33,13 +35,32 @@ class Undo:
         return {**{k: v for k, v in state.items() if k not in self.keys}, **self.before}
 
 
-Describe: TypeAlias = Callable[[Undo], Flow[str]]
+@dataclass(frozen=True)
+class Describer:
+    """Makes a request's description again, from what `state` gives."""
+
+    state: Callable[[Undo], Any]
+    describe: Callable[[Any], Flow[str]]
+
+    def now(self) -> Flow[str]:
+        return self.describe(self.state(Undo()))
 
 
 class OutdatedRequestError(InvalidDecisionError):
     """It names its request, as one resume may carry on the tasks of several."""
 
     request_id = ""
+
+
+def as_shown(
+    request: Request, record: Mapping[str, Any], describer: Describer | None
+) -> Flow[Request]:
+    """After `update_state` the run asks again, under a new id, and describes the new state."""
+    if not (describer and own_state_was_updated()):
+        return request
+    if ENTRY in record:
+        return {**request, "description": record[ENTRY]["request"]["description"]}
+    return {**request, "description": (yield from describer.now())}
 
 
 def note_updates_so_far(claims: Claims) -> Flow[None]:
@@ -50,21 +71,25 @@ def note_updates_so_far(claims: Claims) -> Flow[None]:
 
 
 def refuse_if_outdated(
-    id: str, request: Request, decision: CheckedDecision, claims: Claims, describe: Describe
+    id: str,
+    request: Request,
+    decision: CheckedDecision,
+    claims: Claims,
+    describer: Describer | None,
 ) -> Flow[None]:
-    """With no update since the request was made or last checked, `describe` is not called."""
+    """With no update since the request was made or last checked, nothing is described."""
     updates = CommandUpdates()
-    if not (updates.keys and lets_it_run(decision)):
+    if not (describer and updates.keys and lets_it_run(decision)):
         return
     count, record = len(updates.keys), (yield from claims.read())
     seen = next((n for n in range(count, 0, -1) if f"{UPDATES_SEEN}{n}" in record), 0)
     if seen == count:
         return
-    keys, shown = set(updates.keys[seen:]), record[ENTRY]["request"] if ENTRY in record else request
-    if (yield from describe(Undo())) != shown["description"]:
-        before = yield from updates.values_before(keys)
+    keys = set(updates.keys[seen:])
+    if (now := (yield from describer.now())) != request["description"]:
+        before = yield from updates.values_after(seen, keys)
         undo = Undo(keys, before, came_with_decision=count - seen <= updates.sent_now)
-        if (yield from _is_due_to_updates(updates, undo, describe)):
+        if (yield from _is_due_to_updates(updates, undo, describer, now)):
             error = OutdatedRequestError(
                 f"Command(update=...) has changed {sorted(keys)}, and request {id!r} no longer "
                 "describes what would run, so nothing ran. The update was kept, so do not send "
@@ -76,25 +101,58 @@ def refuse_if_outdated(
     yield from claims.claim(f"{UPDATES_SEEN}{count}", True)
 
 
-def _is_due_to_updates(updates: CommandUpdates, undo: Undo, describe: Describe) -> Flow[bool]:
+def _is_due_to_updates(
+    updates: CommandUpdates, undo: Undo, describer: Describer, now: str
+) -> Flow[bool]:
     """A description also changes by itself, if it has the time or a model's words."""
-    read_enclosing, was_read = READ_ENCLOSING.get(), updates.are_own
+    read_enclosing = READ_ENCLOSING.get()
 
     def read_as_before(key: str, default: Any) -> Any:
         # A nested graph keeps its own state, and sees an update only of a key that it lacks.
-        nonlocal was_read
         value = read_enclosing(key, default)
-        if not (key in undo.keys and same(value, updates.value_now(key))):
-            return value
-        was_read = True
-        return undo.before.get(key, default)
+        is_updated = key in undo.keys and same(value, updates.value_now(key))
+        return undo.before.get(key, default) if is_updated else value
 
-    def as_before() -> Flow[str]:
-        with READ_ENCLOSING.set(read_as_before):
-            return (yield from describe(undo if updates.are_own else Undo()))
+    after = describer.state(Undo())
+    with READ_ENCLOSING.set(read_as_before):
+        before = describer.state(undo if updates.are_own else Undo())
+        with suppress(Exception):  # it has read a change, or needs a real state
+            yield from describer.describe(probe := _Probe(before, after))
+            if not probe.was_stopped:
+                return False
+        return (yield from describer.describe(before)) != now
 
-    before = yield from as_before()
-    if not was_read or (yield from describe(Undo())) == before:
-        return False
-    # If no two are alike there is no telling, and only the decider's own update is trusted.
-    return not undo.came_with_decision or (yield from as_before()) == before
+
+class _Probe:
+    """Stands in for two states, and raises at a read that would tell them apart.
+
+    It is no dict and no instance of the user's class, which C code could read unnoticed.
+    """
+
+    __slots__ = ("_states", "was_stopped")
+
+    def __init__(self, *states: Any) -> None:
+        self._states, self.was_stopped = states, False
+
+    def __getattr__(self, name: str) -> Any:
+        return self._read(lambda state: getattr(state, name))
+
+    def __getitem__(self, key: str) -> Any:
+        return self._read(lambda state: state[key])
+
+    def __contains__(self, key: str) -> Any:
+        return self._read(lambda state: key in state)
+
+    def __repr__(self) -> str:
+        return str(self._read(repr))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._read(lambda state: state.get(key, default))
+
+    def _read(self, read: Callable[[Any], Any]) -> Any:
+        with suppress(Exception):
+            before, after = map(read, self._states)
+            if same(before, after):
+                return after
+        self.was_stopped = True  # the reader may catch the error
+        raise LookupError("An update may have changed this part of the state.")

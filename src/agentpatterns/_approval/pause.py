@@ -32,7 +32,12 @@ from agentpatterns._approval.decisions import (
 from agentpatterns._approval.declared_arguments import undeclared_in
 from agentpatterns._approval.filing import ThreadRequests, entry_in, new_entry
 from agentpatterns._approval.gate_path import visible_nodes
-from agentpatterns._approval.outdated import Describe, note_updates_so_far, refuse_if_outdated
+from agentpatterns._approval.outdated import (
+    Describer,
+    as_shown,
+    note_updates_so_far,
+    refuse_if_outdated,
+)
 from agentpatterns._base.errors import MissingCheckpointerError
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.outcome import Outcome, outcome
@@ -47,7 +52,7 @@ from agentpatterns._core.messages.replies import spoken_text
 from agentpatterns._core.models.structured import problems_of
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.steps.result import Result
-from agentpatterns._core.turns.attempts import attempt_at_action, may_start_afresh
+from agentpatterns._core.turns.attempts import attempt_at_action, digest, may_start_afresh
 from agentpatterns._core.turns.calls import begin_call, finish_call
 from agentpatterns._core.turns.idempotency import using_key
 from agentpatterns._core.turns.turn import Turn
@@ -66,7 +71,7 @@ def await_verdict(
     request: Request,
     args_schema: Mapping[str, Any],
     check_edit: Callable[[dict[str, Any]], None],
-    describe: Describe,
+    describer: Describer | None,
 ) -> Flow[Verdict]:
     """Pause until `request` is decided or has expired. It must be the first pause of its task.
 
@@ -74,7 +79,7 @@ def await_verdict(
         request: As stored in an earlier superstep, so that it is what the reviewer saw.
         args_schema: The JSON schema of an edit's arguments, for review UIs.
         check_edit: Given an edit's arguments, calls `refuse` if they will not do.
-        describe: Makes the description again.
+        describer: None if the description does not depend on the state.
     """
     read = partial(_read, request, check_edit)
     requests, pause = ThreadRequests.current(), FirstPause()
@@ -82,7 +87,10 @@ def await_verdict(
         raise MissingCheckpointerError
     thread, claims = requests.thread, requests.thread.claims(pause.id)
     record = yield from claims.read()
-    verdict: Verdict | None = record.get(VERDICT) or (yield from _earlier_verdict(thread, request))
+    request = yield from as_shown(request, record, describer)
+    # A retry may start from another state, and a verdict holds only for what was described.
+    slot = digest(request["description"]) if describer else VERDICT
+    verdict = record.get(VERDICT) or (yield from _earlier_verdict(thread, request, slot))
     was_asked = ENTRY in record or TERMS in record
     answer, is_bare = (yield from _take_answer(pause)) if was_asked else (NO_ANSWER, False)
     if (was_asked and not entry_in(record)) or not (verdict or pause.was_shown):
@@ -95,7 +103,7 @@ def await_verdict(
         ):
             refuse_unaddressed(pause.id)
         decision = read(answer)
-        yield from refuse_if_outdated(pause.id, request, decision, claims, describe)
+        yield from refuse_if_outdated(pause.id, request, decision, claims, describer)
         verdict = yield from claims.claim(VERDICT, new_verdict(pause.id, decision))
     if verdict is None:
         payload, schema = _payload(request, pause.id), response_schema(request, args_schema)
@@ -105,8 +113,8 @@ def await_verdict(
     if verdict["decision"]["type"] == "edit":
         yield from _release_if_unfit(claims, verdict, read)
     # `resolve_approval` records its decision before the run is resumed.
-    yield from refuse_if_outdated(pause.id, request, verdict["decision"], claims, describe)
-    yield from _keep_for_next_attempt(thread, request, verdict, pause)
+    yield from refuse_if_outdated(pause.id, request, verdict["decision"], claims, describer)
+    yield from _keep_for_next_attempt(thread, request, slot, verdict, pause)
     if not lets_it_run(verdict["decision"]):
         yield from close_request(verdict["id"])
     pause.settle(verdict["decision"])
@@ -168,19 +176,19 @@ def _take_answer(pause: FirstPause) -> Flow[tuple[object, bool]]:
     return answer, False
 
 
-def _earlier_verdict(thread: Thread, request: Request) -> Flow[Verdict | None]:
+def _earlier_verdict(thread: Thread, request: Request, slot: str) -> Flow[Verdict | None]:
     if not may_start_afresh():
         return None
     record = yield from thread.claims(request["key"]).read()
-    return record.get(VERDICT)
+    return record.get(slot) or record.get(VERDICT)  # version 0.1 has only that one
 
 
 def _keep_for_next_attempt(
-    thread: Thread, request: Request, verdict: Verdict, pause: FirstPause
+    thread: Thread, request: Request, slot: str, verdict: Verdict, pause: FirstPause
 ) -> Flow[None]:
     if not may_start_afresh():
         return
-    yield from thread.claims(request["key"]).claim(VERDICT, verdict)
+    yield from thread.claims(request["key"]).claim(slot, verdict)
     if verdict["id"] != pause.id:
         # No interrupt shows it any more, and it must stay listed if this attempt fails too.
         claims = thread.claims(pause.root_checkpoint_id)

@@ -22,7 +22,7 @@ from agentpatterns._approval.decisions import (
     refuse,
 )
 from agentpatterns._approval.declared_arguments import DeclaredArguments
-from agentpatterns._approval.outdated import Undo
+from agentpatterns._approval.outdated import Describer, Undo
 from agentpatterns._approval.pause import await_verdict, close_request
 from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow
@@ -33,7 +33,6 @@ from agentpatterns._core.messages.calls import bad_arguments, error_result
 from agentpatterns._core.models.structured import problems_of
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._core.turns.idempotency import CallKey, key_for_call
-from agentpatterns._langgraph.editing import own_state_was_updated
 
 # As in LangChain, `args_schema` is accepted and unused.
 _OPTIONS = ("allowed_decisions", "description", "when", "args_schema")
@@ -161,14 +160,11 @@ class ToolReview:
         if "request" not in plan:
             return Clearance(tool_call)
         request, tool = plan["request"], self._tools.get(tool_call["name"])
-        describe = partial(self._described_again, request, tool_call, state)
-        if own_state_was_updated():
-            request = {**request, "description": (yield from describe(Undo()))}
         schema: Any = tool.tool_call_schema if tool else {}  # a deploy may have removed the tool
         shown = schema if isinstance(schema, dict) else schema.model_json_schema()
-        verdict = yield from await_verdict(
-            request, shown, partial(self._check_edit, tool), describe
-        )
+        describer = self._describer(tool, {**tool_call, "args": request["args"]}, state)
+        check = partial(self._check_edit, tool)
+        verdict = yield from await_verdict(request, shown, check, describer)
         decision, details = verdict["decision"], details_of(verdict)
         if not lets_it_run(decision):
             return Clearance(tool_call, _in_place_of(tool_call, decision), details)
@@ -181,18 +177,21 @@ class ToolReview:
         instead = error_result(tool_call, bad_arguments(problems)) if problems else None
         return Clearance(approved, instead, details, bool(edited), verdict["id"])
 
-    def _described_again(
-        self, request: Request, tool_call: ToolCall, state: Callable[[Undo], Any], undo: Undo
-    ) -> Flow[str]:
+    def _describer(
+        self, tool: BaseTool | None, tool_call: ToolCall, state: Callable[[Undo], Any]
+    ) -> Describer | None:
         """A `description` function may tell of the state, which the tool will read as it is now."""
-        tool = self._tools.get(tool_call["name"])
         policy = self._policies.get(tool.name) if tool else None
-        if not (tool and policy and callable(policy.description)):
-            return request["description"]
-        args, _ = _as_read_by(tool.tool_call_schema, request["args"])
-        call: ToolCall = {**tool_call, "name": tool.name, "args": args}
-        with muted():
-            return str((yield from policy.description(call, state(undo), get_runtime())))
+        if not (tool and policy and callable(description := policy.description)):
+            return None
+
+        def describe(view: Any) -> Flow[str]:
+            args, _ = _as_read_by(tool.tool_call_schema, tool_call["args"])
+            call: ToolCall = {**tool_call, "name": tool.name, "args": args}
+            with muted():
+                return str((yield from description(call, view, get_runtime())))
+
+        return Describer(state, describe)
 
     def _check_edit(self, tool: BaseTool | None, args: dict[str, Any]) -> None:
         problems = tool and (

@@ -31,7 +31,8 @@ class CommandUpdates:
     def __init__(self) -> None:
         *inner, self._root = loops_around()
         writes, channels = list(self._root.checkpoint_pending_writes), self._root.channels
-        self.keys = [key for task, key, _ in writes if task == NO_TASK and key in channels]
+        self._writes = [(k, v) for task, k, v in writes if task == NO_TASK and k in channels]
+        self.keys = [key for key, _ in self._writes]
         self.are_own = not inner
 
     @property
@@ -45,8 +46,8 @@ class CommandUpdates:
         channel = self._root.channels[key]
         return channel.get() if channel.is_available() else None
 
-    def values_before(self, keys: Collection[str]) -> Flow[dict[str, Any]]:
-        """Of those that had one. They are read again, as a reducer may change a value in place."""
+    def values_after(self, count: int, keys: Collection[str]) -> Flow[dict[str, Any]]:
+        """After that many of the writes. They are read again, as a reducer may work in place."""
         root = self._root
         saved = yield from method(root.checkpointer, "get_tuple", root.checkpoint_config)
         stored = {key: root.specs[key] for key in keys}, saved.checkpoint
@@ -55,6 +56,9 @@ class CommandUpdates:
             partial(channels_from_checkpoint, *stored, **where),
             partial(achannels_from_checkpoint, *stored, **where),
         )
+        for key, value in self._writes[:count]:
+            if key in channels:
+                channels[key].update([value])
         return {key: channel.get() for key, channel in channels.items() if channel.is_available()}
 
 

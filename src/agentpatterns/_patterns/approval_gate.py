@@ -13,7 +13,7 @@ from agentpatterns._approval.filing import ThreadRequests
 from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here, unsaved_keys
 from agentpatterns._approval.identity import GateIdentity
 from agentpatterns._approval.late_update import note_baseline
-from agentpatterns._approval.outdated import Undo
+from agentpatterns._approval.outdated import Describer, Undo
 from agentpatterns._approval.pause import (
     MUST_ASK,
     approved_args,
@@ -39,7 +39,6 @@ from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import lasting_identity
 from agentpatterns._core.turns.idempotency import key_in_task
-from agentpatterns._langgraph.editing import own_state_was_updated
 from agentpatterns._langgraph.runs import checkpoints_saved
 
 REVIEW, ON_PENDING = "review", "on_pending"
@@ -165,7 +164,7 @@ class _Review:
             ctx[_KEY] = yield from _key(ctx)
             ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
-        description, args, shown = yield from self._described(ctx, ctx.state, {})
+        description, args, shown = yield from self._described(ctx, self._state(ctx, Undo()), {})
         request = yield from self._request(ctx, description, args)
         if self.files:
             yield from checkpoints_saved()  # or a crash would file it again, under another key
@@ -175,17 +174,22 @@ class _Review:
         ctx[_REQUEST] = request
         return ACTION
 
-    def described_again(self, ctx: NodeContext, request: Request, undo: Undo) -> Flow[str]:
+    def describer(self, ctx: NodeContext, args: Mapping[str, Any]) -> Describer | None:
         """After an update the action gets the stored `args`, but the rest of the state is new.
 
         A dict from `describe` shows only those `args`. Any other description is made again.
         """
-        if self.describe and request["args"]:
-            return request["description"]
-        # The default shows the whole state, to which a decision may add a key or a message.
-        state = ctx.state if undo.came_with_decision and not self.describe else undo(ctx.state)
-        description, *_ = yield from self._described(ctx, state, request["args"])
-        return description
+
+        def describe(state: Any) -> Flow[str]:
+            return (yield from self._described(ctx, state, args))[0]
+
+        return None if self.describe and args else Describer(partial(self._state, ctx), describe)
+
+    def _state(self, ctx: NodeContext, undo: Undo) -> Any:
+        """The default shows the whole state, to which a decision may add a key or a message."""
+        if self.describe:
+            return ctx.keys.view(undo(ctx.state))
+        return ctx.state if undo.came_with_decision else undo(ctx.state)
 
     def _request(self, ctx: NodeContext, description: str, args: dict[str, Any]) -> Flow[Request]:
         name, code = self.gate.name, self.gate.code
@@ -201,7 +205,7 @@ class _Review:
         )
 
     def _described(
-        self, ctx: NodeContext, state: Mapping[str, Any], fixed: Mapping[str, Any]
+        self, ctx: NodeContext, state: Any, fixed: Mapping[str, Any]
     ) -> Flow[tuple[str, dict[str, Any], object]]:
         """The description, the args, and what an equal request has too, if there can be one."""
         heading = f"Action requires approval\n\nAction: {self.gate.name}"
@@ -217,7 +221,7 @@ class _Review:
             if (parsed := _parsed_above(ctx)) is not None:
                 return f"{text}\nObject: {parsed!r}", args, [*shown, parsed]
             return text, args, shown
-        described = yield from self.describe(ctx.keys.view(state))
+        described = yield from self.describe(state)
         if isinstance(described, str):
             return described, {}, None
         if not isinstance(described, Mapping):
@@ -257,12 +261,10 @@ def _act(review: _Review, ctx: NodeContext) -> Flow[Next]:
     verdict = None
     if request := ctx[_REQUEST]:
         _require_same_gate(request, gate)
-        describe = partial(review.described_again, ctx, request)
-        if own_state_was_updated():
-            request = {**request, "description": (yield from describe(Undo()))}
         schema = _schema_of(request["args"])
         check = partial(check_edit, ctx.keys, {**ctx.state, **request["args"]})
-        verdict = yield from await_verdict(request, schema, check, describe)
+        describer = review.describer(ctx, request["args"])
+        verdict = yield from await_verdict(request, schema, check, describer)
         ctx.pass_up(details_of(verdict))
         if rejection := rejection_in(verdict["decision"]):
             return ctx.close_with(ON_REJECTED, rejection)
