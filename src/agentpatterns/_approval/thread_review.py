@@ -30,11 +30,11 @@ from agentpatterns._core.state.journal import as_updates
 from agentpatterns._core.state.reducers import Write, settle
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.turns.lease import Lease
-from agentpatterns._langgraph.editing import updated_since
+from agentpatterns._langgraph.editing import before_updates, updated_since
 from agentpatterns._langgraph.graphs import saver_for_all_of, store_of, with_detached_node
 from agentpatterns._langgraph.pauses import LatestCheckpoint, latest_checkpoint
 from agentpatterns._langgraph.records import Thread
-from agentpatterns._langgraph.savers import from_storage
+from agentpatterns._langgraph.savers import from_storage, storage_call
 from agentpatterns._langgraph.tasks import at_latest_checkpoint
 
 PATIENCE = 3.0  # seconds to wait for another run on the thread to end
@@ -164,7 +164,7 @@ class ThreadReview:
             snapshot = yield from self.snapshot()
             if snapshot.interrupts or (snapshot.tasks and (yield from self.latest()).pauses):
                 return None
-            follows_update = _waits_at_update(snapshot)
+            follows_update = snapshot.tasks and (snapshot.metadata or {}).get("source") == "update"
             if follows_update and any(it.pause for it in (yield from self.open_requests())):
                 return None
             if self.is_alone or not snapshot.tasks or any(task.error for task in snapshot.tasks):
@@ -205,12 +205,10 @@ class ThreadReview:
 
     def _raised_before_updates(self, snapshot: StateSnapshot) -> Flow[bool]:
         """Whether all its tasks had raised. `update_state` makes them anew, without the errors."""
-        before = snapshot
-        while _waits_at_update(before) and (parent := before.parent_config):
-            where = {**self.config["configurable"], **parent["configurable"]}
-            before = yield from from_storage(
-                method(self.graph, "get_state", {"configurable": where})
-            )
+        saved = yield from storage_call(self.thread.saver, "get_tuple", snapshot.config)
+        for parent in (yield from before_updates(self.thread.saver, saved))[0]:
+            at = {"configurable": {**self.config["configurable"], **parent["configurable"]}}
+            before = yield from from_storage(method(self.graph, "get_state", at))
             if raised := {task.name for task in before.tasks if task.error}:
                 return raised.issuperset(snapshot.next)
         return False
@@ -250,10 +248,6 @@ class ThreadReview:
         if entry and (yield from self.requests.close_if_expired(entry["listing"])):
             return None
         return OpenRequest(entry or asked.entry, verdict, asked.pause, asked.batch, entry is None)
-
-
-def _waits_at_update(snapshot: StateSnapshot) -> bool:
-    return bool(snapshot.tasks) and (snapshot.metadata or {}).get("source") == "update"
 
 
 def _asked_for(pause: str, payload: Any, latest: LatestCheckpoint) -> Iterator[OpenRequest]:

@@ -1,7 +1,7 @@
 """`update_state` in the middle of a turn, on a pattern or on a graph around one."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -28,14 +28,14 @@ _INPUT = "__input__"
 _SENDS = "__pregel_tasks"
 _UPDATES = 20  # in a row, past which a pause is not looked for
 
-Apply: TypeAlias = Callable[[StateUpdate], Flow[RunnableConfig]]
+Updates: TypeAlias = Sequence[Sequence[StateUpdate]]  # by superstep
 
 
 def update_in_place(
     graph: CompiledStateGraph[Any, Any, Any, Any],
     config: RunnableConfig,
-    update: StateUpdate,
-    apply: Apply,
+    supersteps: Updates,
+    apply: Callable[[Updates], Flow[RunnableConfig]],
 ) -> Flow[RunnableConfig]:
     """Apply an update, after which waiting tasks still wait and finished ones stay finished.
 
@@ -43,18 +43,19 @@ def update_in_place(
     successors as they run, so a paused turn would end in silence. It also discards the writes of
     tasks that finished beside the paused one, so a tool that has paid would pay again.
     """
-    values, as_node = update[:2]
+    updates = [update for superstep in supersteps for update in superstep]
+    (values, as_node), is_bulk = updates[0][:2], len(updates) > 1
     where = config.get("configurable", {})
     saver = checkpointer_of(config) or (None if where.get("checkpoint_ns") else graph.checkpointer)
-    if isinstance(values, Command) or not saver or saver is True:
-        return (yield from apply(update))
+    if (isinstance(values, Command) and not is_bulk) or not saver or saver is True:
+        return (yield from apply(supersteps))
     saved = yield from method(
         saver, "get_tuple", {"configurable": {**where, "thread_id": str(where["thread_id"])}}
     )
-    if saved and as_node:
-        yield from _refuse_as_node(graph, saver, saved, as_node)
-    if as_node or saved is None or START in saved.checkpoint["channel_values"]:
-        return (yield from apply(update))
+    if saved and (as_node or is_bulk):  # with no name, LangGraph would choose a node
+        yield from _refuse_as_node(graph, saver, saved, as_node or START)
+    if as_node or is_bulk or saved is None or START in saved.checkpoint["channel_values"]:
+        return (yield from apply(supersteps))
     yield from _refuse_if_paused_inside(graph, saver, saved, where)
 
     has_edges = {source for source, _ in graph.builder.edges}
@@ -70,7 +71,7 @@ def update_in_place(
         if channel in graph.channels:
             finished.setdefault(task, []).append((channel, value))
     before = (yield from tasks_at(saved.config)) if finished else {}
-    updated = yield from apply(StateUpdate(command, dead_end))
+    updated = yield from apply([[StateUpdate(command, dead_end)]])
     for path, task in ((yield from tasks_at(updated)) if before else {}).items():
         if writes := finished.get(before.get(path, "")):
             yield from method(saver, "put_writes", updated, writes, task)
@@ -95,14 +96,20 @@ def _has_ended(saved: CheckpointTuple) -> bool:
     return not (waiting_tasks(saved.checkpoint) or is_joining or START in values)
 
 
-def _waits_for_answer(saver: Any, saved: CheckpointTuple | None) -> Flow[bool]:
-    """Whether it is paused, or was before updates that left its tasks waiting."""
-    while saved and not _is_paused(saved):
-        parent = saved.parent_config
-        if not (parent and _is_update(saved.metadata) and waiting_tasks(saved.checkpoint)):
-            return False
-        saved = yield from method(saver, "get_tuple", parent)
-    return saved is not None
+def before_updates(
+    saver: Any, saved: CheckpointTuple | None, running_at: str | None = None
+) -> Flow[tuple[list[RunnableConfig], CheckpointTuple | None]]:
+    """Walk back over updates that left the run waiting. Give the way, and where it ends.
+
+    It ends at one where a run has paused, unless that is the caller's own at `running_at`.
+    """
+    way = []
+    while saved and saved.parent_config and _is_update(saved.metadata):
+        if saved.checkpoint["id"] != running_at and (_is_paused(saved) or _has_ended(saved)):
+            break
+        way.append(saved.parent_config)
+        saved = yield from storage_call(saver, "get_tuple", saved.parent_config)
+    return way, saved
 
 
 def _refuse_as_node(graph: Any, saver: Any, saved: CheckpointTuple, as_node: str) -> Flow[None]:
@@ -111,13 +118,14 @@ def _refuse_as_node(graph: Any, saver: Any, saved: CheckpointTuple, as_node: str
     if task_namespace(saved.config):
         loses_place = (is_own or as_node == END) and bool(waiting_tasks(saved.checkpoint))
     else:
-        loses_place = is_own and (yield from _waits_for_answer(saver, saved))
+        _, origin = yield from before_updates(saver, saved)
+        loses_place = bool(is_own and origin and _is_paused(origin))
     if loses_place:
         raise MisuseError(
-            f"The pattern is in the middle of a turn, and an update as {as_node!r} would lose its "
-            "place. Nothing was changed. Leave out as_node, and it carries on from where it "
-            "stopped. To end the turn, call update_state(config, None, as_node=END) with the "
-            "config of the outermost graph."
+            "The pattern is in the middle of a turn, and an update as a node or in bulk would lose "
+            "its place. Nothing was changed. Leave out as_node and make one update at a time, and "
+            "it carries on from where it stopped. To end the turn, call update_state(config, None, "
+            "as_node=END) with the config of the outermost graph."
         )
 
 
@@ -160,21 +168,11 @@ def _has_progress(saver: Any, state: StateSnapshot, task: PregelTask) -> Flow[bo
 def updated_since(
     thread: Thread, namespace: str, checkpoint_id: str, running_at: str | None = None
 ) -> Flow[bool]:
-    """Whether a graph's checkpoints after that one are all updates that left its run waiting.
-
-    No run may have paused at any of them, except the caller's own at `running_at`.
-    """
+    """Whether a graph's checkpoints after that one are all updates that left its run waiting."""
     where = {"thread_id": thread.id, "checkpoint_ns": namespace, "checkpoint_id": running_at}
     saved = yield from storage_call(thread.saver, "get_tuple", {"configurable": where})
-    while saved and saved.checkpoint["id"] != checkpoint_id:
-        if not (_is_update(saved.metadata) and saved.parent_config):
-            return False
-        if saved.checkpoint["id"] != running_at and (_is_paused(saved) or _has_ended(saved)):
-            return False
-        if get_checkpoint_id(saved.parent_config) == checkpoint_id:
-            return True
-        saved = yield from storage_call(thread.saver, "get_tuple", saved.parent_config)
-    return False
+    way, _ = yield from before_updates(thread.saver, saved, running_at)
+    return checkpoint_id in map(get_checkpoint_id, way)
 
 
 def nested_checkpoints() -> dict[str, str]:

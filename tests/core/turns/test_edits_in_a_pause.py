@@ -4,7 +4,7 @@ import re
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, StateUpdate, interrupt
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
@@ -141,3 +141,30 @@ def test_an_update_as_a_node_is_refused_after_other_updates_until_the_turn_is_en
     graph.update_state(config, user("One bun."), as_node="__start__")
     graph.update_state(config, {"messages": [AIMessage("Done.")]}, as_node="ask")
     assert texts(graph.get_state(config).values)[-2:] == ["One bun.", "Done."]
+
+
+def noted(as_node):
+    return StateUpdate({"messages": [AIMessage("Noted.")]}, as_node)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    "supersteps",
+    [[[noted("ask")]] * 2, [[noted("charge"), noted("ask")]], [[noted(None)]] * 2],
+)
+def test_updates_in_bulk_are_refused_and_the_pause_stands(saver, supersteps, is_nested):
+    child, config = pipeline([]), thread()
+    graph = parent(checkpointer=saver, child=child) if is_nested else child.builder.compile(saver)
+    graph.invoke(user("One rye."), config)
+    where = graph.get_state(config).tasks[0].state if is_nested else config
+    with pytest.raises(ap.MisuseError, match="one update at a time"):
+        graph.bulk_update_state(where, supersteps)
+    assert texts(graph.invoke(Command(resume="Yes."), config)) == ["One rye.", "Yes."]
+
+
+def test_updates_in_bulk_are_taken_if_the_first_ends_the_turn(saver):
+    graph = pipeline([]).builder.compile(saver)
+    graph.invoke(user("One rye."), config := thread())
+    graph.bulk_update_state(config, [[StateUpdate(None, "__end__")], [noted("ask")]])
+    graph.bulk_update_state(config, [[noted("ask")]] * 2)
+    assert texts(graph.get_state(config).values)[:2] == ["One rye.", "Noted."]

@@ -1,7 +1,7 @@
 """The compiled graph that every factory returns."""
 
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -24,7 +24,7 @@ from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.drawing import Drawing, drawing_of
-from agentpatterns._langgraph.editing import update_in_place
+from agentpatterns._langgraph.editing import Updates, update_in_place
 from agentpatterns._langgraph.graphs import saver_of, with_channel
 from agentpatterns._langgraph.nested_storage import ReadsWholeMessages
 from agentpatterns._langgraph.runs import is_read_through_a_queue, tells_of_pause
@@ -40,7 +40,6 @@ from agentpatterns._langgraph.tasks import (
 Context = TypeVar("Context", bound=Any, default=Any)
 
 Graph: TypeAlias = CompiledStateGraph[Any, Context, Any, Any]
-Updates: TypeAlias = Sequence[Sequence[StateUpdate]]
 
 
 class PatternGraph(ReadsWholeMessages):
@@ -122,10 +121,11 @@ class PatternGraph(ReadsWholeMessages):
                 partial(CompiledStateGraph.abulk_update_state, self, config, steps),
             )
 
-        if [len(updates) for updates in supersteps] != [1]:
+        if not (supersteps and all(supersteps)):  # LangGraph refuses it
             return (yield from apply(supersteps))
-        update = yield from self._with_journal(config, supersteps[0][0])
-        return (yield from update_in_place(self, config, update, lambda it: apply([[it]])))
+        if [len(updates) for updates in supersteps] == [1]:
+            supersteps = [[(yield from self._with_journal(config, supersteps[0][0]))]]
+        return (yield from update_in_place(self, config, supersteps, apply))
 
     def _with_journal(self, config: RunnableConfig, update: StateUpdate) -> Flow[StateUpdate]:
         """A nested run hands back only the changes that its journal has."""
