@@ -66,6 +66,7 @@ REPLACEMENT_MARK = (
     "agentpatterns_replacement"  # in the metadata of what a guard put in a user's place
 )
 REPLACES_MARK = "agentpatterns_replaces"  # in that of the next message, where messages only append
+WHOLE_MESSAGE = "whole_message"  # in the metadata of the part of a message that a route gets
 APPROVAL_PAYLOAD = "tool_approval"
 PARSED_MARK = "agentpatterns_parsed"  # a stored name: the key that gives an object's class
 UNUSABLE_MARK = "agentpatterns_unusable"  # in a reply's metadata, for the node that got the reply

@@ -15,15 +15,18 @@ from langgraph.types import Durability
 
 from agentpatterns._base.scope import configured, setting
 from agentpatterns._langgraph.levels import enclosing_levels
-from agentpatterns._langgraph.tasks import CHECKPOINTER, checkpointer_of
+from agentpatterns._langgraph.tasks import (
+    CALL,
+    CHECKPOINTER,
+    RESUMING,
+    RUNTIME,
+    SCRATCHPAD,
+    checkpointer_of,
+)
 
 _CACHED_WRITES = "__pregel_ns_writes"
-_CALL = "__pregel_call"
 _DURABILITY = "__pregel_durability"
 _MEMORY = "_agentpatterns_memory"
-_RESUMING = "__pregel_resuming"
-_RUNTIME = "__pregel_runtime"
-_SCRATCHPAD = "__pregel_scratchpad"
 _WAITS_FOR_SIBLINGS = "_langgraph_invalid_resume"
 
 
@@ -41,10 +44,10 @@ def on_behalf_of(outer: RunnableConfig, config: RunnableConfig, pool: Executor) 
     conf = dict(config["configurable"])
     conf[CHECKPOINTER] = checkpointer_of(outer)
     conf[_DURABILITY] = durability_of(outer)
-    writer = outer["configurable"][_RUNTIME].stream_writer
-    conf[_RUNTIME] = conf[_RUNTIME].override(stream_writer=writer)
-    if "loop" not in conf[_CALL].keywords:
-        conf[_CALL] = partial(conf[_CALL], submit=lambda: partial(_submit, pool))
+    writer = outer["configurable"][RUNTIME].stream_writer
+    conf[RUNTIME] = conf[RUNTIME].override(stream_writer=writer)
+    if "loop" not in conf[CALL].keywords:
+        conf[CALL] = partial(conf[CALL], submit=lambda: partial(_submit, pool))
     return {**config, "configurable": conf}
 
 
@@ -55,27 +58,25 @@ def never_resumed(config: RunnableConfig) -> RunnableConfig:
     """
     conf = config["configurable"]
     scratchpad = dataclasses.replace(
-        conf[_SCRATCHPAD],
+        conf[SCRATCHPAD],
         resume=[],
         get_null_resume=lambda consume=False: None,
         call_counter=itertools.count(secrets.randbits(48)).__next__,
     )
-    own = {**conf, CHECKPOINTER: None, _SCRATCHPAD: scratchpad}
+    own = {**conf, CHECKPOINTER: None, SCRATCHPAD: scratchpad}
     # A `@task` is numbered by the scratchpad in the config of the task that its caller is bound to.
-    caller = conf[_CALL]
+    caller = conf[CALL]
     task = caller.args[0]()
     stand_in = dataclasses.replace(task, config={**task.config, "configurable": own})
     bound = partial(caller.func, lambda: stand_in, **caller.keywords)
-    return {**config, "configurable": {**own, _CALL: bound}}
+    return {**config, "configurable": {**own, CALL: bound}}
 
 
 def asking_again(config: RunnableConfig) -> RunnableConfig:
     """A task's config for another attempt, whose `interrupt()` calls get the earlier answers."""
     conf = config["configurable"]
-    scratchpad = dataclasses.replace(
-        conf[_SCRATCHPAD], interrupt_counter=itertools.count().__next__
-    )
-    return {**config, "configurable": {**conf, _SCRATCHPAD: scratchpad}}
+    scratchpad = dataclasses.replace(conf[SCRATCHPAD], interrupt_counter=itertools.count().__next__)
+    return {**config, "configurable": {**conf, SCRATCHPAD: scratchpad}}
 
 
 def place_of(config: RunnableConfig) -> dict[str, Any]:
@@ -85,7 +86,7 @@ def place_of(config: RunnableConfig) -> dict[str, Any]:
 
 def taking_over(place: dict[str, Any], config: RunnableConfig) -> RunnableConfig:
     """A task's config whose graphs carry on from the checkpoints of a task that has ended."""
-    return {**config, "configurable": {**config["configurable"], **place, _RESUMING: True}}
+    return {**config, "configurable": {**config["configurable"], **place, RESUMING: True}}
 
 
 def memory_of_run() -> dict[int, Any]:
@@ -127,13 +128,13 @@ def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: 
 def numbering_graphs_from(first: int) -> AbstractContextManager[None]:
     """Number the graphs that the block starts from `first` on, which gives each its namespace."""
     scratchpad = dataclasses.replace(
-        setting(_SCRATCHPAD), subgraph_counter=itertools.count(first).__next__
+        setting(SCRATCHPAD), subgraph_counter=itertools.count(first).__next__
     )
-    return configured(configurable={_SCRATCHPAD: scratchpad})
+    return configured(configurable={SCRATCHPAD: scratchpad})
 
 
 def renumbering_graphs(offset: int) -> AbstractContextManager[None]:
     """Add `offset` to the number of each graph that the block starts."""
-    own = setting(_SCRATCHPAD)
+    own = setting(SCRATCHPAD)
     moved = dataclasses.replace(own, subgraph_counter=lambda: own.subgraph_counter() + offset)
-    return configured(configurable={_SCRATCHPAD: moved})
+    return configured(configurable={SCRATCHPAD: moved})

@@ -10,13 +10,9 @@ from langgraph.channels import UntrackedValue
 from langgraph.pregel._write import ChannelWrite
 
 from agentpatterns._base.scope import current_config
-from agentpatterns._langgraph.tasks import read_state
+from agentpatterns._langgraph.tasks import CALL, READ, RUNTIME, TASK_ID, read_state
 
-_CALL = "__pregel_call"
-_READ = "__pregel_read"
 _FIRST_STEP = "seq:step:1"
-_RUNTIME = "__pregel_runtime"
-_TASK_ID = "__pregel_task_id"
 
 
 @dataclass(frozen=True)
@@ -68,7 +64,7 @@ class Level:
 
     @property
     def attempt(self) -> int:
-        return int(self._task["configurable"][_RUNTIME].execution_info.node_attempt)
+        return int(self._task["configurable"][RUNTIME].execution_info.node_attempt)
 
     @property
     def is_checkpointed(self) -> bool:
@@ -95,12 +91,12 @@ class Level:
         if not has_condition or _FIRST_STEP in tags:  # only the node's own function has that tag
             return False
         # Otherwise it is the edge, or a Runnable, which would have copied the task's metadata.
-        task = self._loop.tasks.get(self._task["configurable"][_TASK_ID])
+        task = self._loop.tasks.get(self._task["configurable"][TASK_ID])
         if task and task.config["metadata"] is current_config().get("metadata"):
             return True
         # The edge may use a Runnable too. A node writes before its edges are asked. If it wrote
         # nothing, x-ray tells whether it calls any graph.
-        writes = self._task["configurable"][_READ].args[3].writes
+        writes = self._task["configurable"][READ].args[3].writes
         return self.shown is None or any(not key.startswith("__") for key, _ in writes)
 
     def state(self) -> dict[str, Any]:
@@ -132,7 +128,7 @@ def enclosing_levels() -> list[Level]:
     """The graphs that the current task runs in, from the root down."""
     levels: list[Level] = []
     config = current_config()
-    while _CALL in config.get("configurable", {}):
+    while CALL in config.get("configurable", {}):
         levels.append(innermost_level(config))
         config = levels[-1].config
     return levels[::-1]
@@ -140,7 +136,7 @@ def enclosing_levels() -> list[Level]:
 
 def innermost_level(config: Any) -> Level:
     """The graph whose task this config belongs to."""
-    loop = _loop_behind(config["configurable"][_CALL])
+    loop = _loop_behind(config["configurable"][CALL])
     name = config["metadata"]["langgraph_node"]
     subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
     return Level(name, next(iter(subgraphs), None), config, loop)
@@ -165,7 +161,7 @@ def channel_below(nodes: Mapping[str, Any], path: Sequence[str]) -> object:
 def loops_around(config: Any = None) -> Iterator[Any]:
     """LangGraph's loop for each graph around a task, from the inside out."""
     config = current_config() if config is None else config
-    while call := config.get("configurable", {}).get(_CALL):
+    while call := config.get("configurable", {}).get(CALL):
         yield (loop := _loop_behind(call))
         config = loop.config
 

@@ -36,10 +36,9 @@ from agentpatterns._base.stored import INHERITED
 from agentpatterns._langgraph.encoding import MessageEncoder
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import InterceptedSaver
-from agentpatterns._langgraph.tasks import NO_TASK, may_be_resumed, task_namespace
+from agentpatterns._langgraph.tasks import NO_TASK, TASK_ID, may_be_resumed, task_namespace
 
 _OPENED = "_agentpatterns_opened"
-_TASK_ID = "__pregel_task_id"
 _LASTING_CHANNELS = (BinaryOperatorAggregate, DeltaChannel, TranscriptChannel)
 # It also replays the writes of a `DeltaChannel`, where the graph that has one is not at hand.
 _USUAL_CHANNEL = BinaryOperatorAggregate[Any](list, add_messages)
@@ -91,7 +90,7 @@ class NestedRun:
     def __init__(self, caller: Any, channels: Mapping[str, object]) -> None:
         loop = next(loops_around(caller))
         self.parent = _Parent.of(loop)
-        self._task = caller["configurable"][_TASK_ID]
+        self._task = caller["configurable"][TASK_ID]
         self._replayed = _replayed(channels)
         self._opened: set[str] = vars(loop).setdefault(_OPENED, set())
         is_loaded = loop.checkpoint["id"] == loop.checkpoint_id_saved
@@ -101,7 +100,7 @@ class NestedRun:
     def making(config: RunnableConfig) -> "NestedRun | None":
         """The run that makes a saver call, unless one of its nodes or a graph below it does."""
         run = NESTED_RUN.get(config)
-        return run if run and run._task == config["configurable"].get(_TASK_ID) else None
+        return run if run and run._task == config["configurable"].get(TASK_ID) else None
 
     def is_first_in(self, namespace: str) -> bool:
         """Whether nothing can have been saved there. A retry comes to the same namespace again."""
@@ -274,7 +273,7 @@ class NestingSaver(InterceptedSaver):
                 return run.parent.messages
             channel = run.parent.channel
         where = {
-            **{key: value for key, value in config["configurable"].items() if key != _TASK_ID},
+            **{key: value for key, value in config["configurable"].items() if key != TASK_ID},
             "checkpoint_ns": inherited.namespace,
             "checkpoint_id": inherited.checkpoint_id,
         }

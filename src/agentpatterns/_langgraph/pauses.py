@@ -12,12 +12,10 @@ from agentpatterns._base.values import same
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.savers import storage_call
-from agentpatterns._langgraph.tasks import NO_TASK, task_namespace
+from agentpatterns._langgraph.tasks import NO_TASK, RESUME_MAP, SCRATCHPAD, task_namespace
 
 NO_ANSWER: Any = object()
 
-_SCRATCHPAD = "__pregel_scratchpad"
-_RESUME_MAP = "__pregel_resume_map"
 _STRICT_RESUME = "__pregel_strict_resume"
 _INVALID_RESUME = "_langgraph_invalid_resume"
 _RESUME = "__resume__"
@@ -29,7 +27,7 @@ class FirstPause:
 
     def __init__(self) -> None:
         self.id = Interrupt.from_ns(None, task_namespace()).id
-        self._scratchpad = setting(_SCRATCHPAD)
+        self._scratchpad = setting(SCRATCHPAD)
         self._root = enclosing_levels()[0]._loop
 
     @property
@@ -46,12 +44,12 @@ class FirstPause:
         if self._scratchpad.resume:
             return self._scratchpad.resume[0]
         # LangGraph takes `resume={}` for a map of ids that is empty.
-        return {} if setting(_RESUME_MAP) == {} else NO_ANSWER
+        return {} if setting(RESUME_MAP) == {} else NO_ANSWER
 
     def take_bare_answer(self) -> Any:
         """The answer without an id that this very run began with, if it was for this pause."""
         command = self._root.input
-        is_bare = isinstance(command, Command) and not setting(_RESUME_MAP)
+        is_bare = isinstance(command, Command) and not setting(RESUME_MAP)
         if not (is_bare and command.resume is not None):
             return NO_ANSWER
         if not self.was_shown:
@@ -76,7 +74,7 @@ class FirstPause:
     def settle(self, answer: Any) -> None:
         """Count the pause as answered, so that later ones in the task get ids of their own."""
         answers = self._scratchpad.resume
-        if len(answers) > 1 and self.id in (setting(_RESUME_MAP) or ()):
+        if len(answers) > 1 and self.id in (setting(RESUME_MAP) or ()):
             answers.pop()  # LangGraph offers a repeat of the first answer to the next pause
         answers[:1] = [answer]
         interrupt(None)

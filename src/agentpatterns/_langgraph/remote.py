@@ -12,15 +12,19 @@ from langgraph.pregel.remote import RemoteGraph
 
 from agentpatterns._base.flow import Flow, method
 from agentpatterns._base.scope import setting
-from agentpatterns._langgraph.tasks import checkpointer_of, graph_namespace, task_namespace
+from agentpatterns._langgraph.tasks import (
+    RESUME_MAP,
+    checkpointer_of,
+    graph_namespace,
+    task_namespace,
+)
 
-_RESUME_MAP = "__pregel_resume_map"
 _STREAM = "__pregel_stream"
 
 
 def answers_by_id() -> Mapping[str, Any]:
     """The resume map that this run was started with. It may name any interrupt that was raised."""
-    return setting(_RESUME_MAP) or {}
+    return setting(RESUME_MAP) or {}
 
 
 def modes_streamed_from_subgraphs() -> set[str]:

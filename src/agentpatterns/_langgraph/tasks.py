@@ -10,13 +10,18 @@ from agentpatterns._base.scope import current_config
 
 Path: TypeAlias = tuple[str, ...]  # a namespace, as `stream(subgraphs=True)` reports it
 NO_TASK = "00000000-0000-0000-0000-000000000000"  # the writer of a `Command`'s update
-CHECKPOINTER = "__pregel_checkpointer"
-_TASK_ID = "__pregel_task_id"
-_CALL = "__pregel_call"
-_READ = "__pregel_read"
-_RESUMING = "__pregel_resuming"
 _SENT = "__pregel_push"
 _COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+# Keys of a task's `configurable`.
+CHECKPOINTER = "__pregel_checkpointer"
+CALL = "__pregel_call"
+READ = "__pregel_read"
+RESUME_MAP = "__pregel_resume_map"
+RESUMING = "__pregel_resuming"
+RUNTIME = "__pregel_runtime"
+SCRATCHPAD = "__pregel_scratchpad"
+TASK_ID = "__pregel_task_id"
 
 
 def effective_config(*configs: RunnableConfig | None) -> dict[str, Any]:
@@ -42,7 +47,7 @@ def calling_node(config: Mapping[str, Any] | None) -> str | None:
 
     `update_state` follows a node's edges with a task's id, but runs no graph.
     """
-    if not config or not {_TASK_ID, _CALL} <= config.get("configurable", {}).keys():
+    if not config or not {TASK_ID, CALL} <= config.get("configurable", {}).keys():
         return None
     return task_namespace(config).rpartition("|")[2].partition(":")[0]
 
@@ -94,12 +99,12 @@ def task_origin(config: RunnableConfig) -> tuple[RunnableConfig, str]:
         "checkpoint_ns": namespace,
         "checkpoint_id": conf["checkpoint_map"][namespace],
     }
-    return {"configurable": {**conf, **checkpoint}}, conf[_TASK_ID]
+    return {"configurable": {**conf, **checkpoint}}, conf[TASK_ID]
 
 
 def may_be_resumed(config: RunnableConfig) -> bool:
     """False if this task is certainly running for the first time."""
-    return bool(config["configurable"].get(_RESUMING))
+    return bool(config["configurable"].get(RESUMING))
 
 
 def was_sent(config: RunnableConfig) -> bool:
@@ -109,12 +114,12 @@ def was_sent(config: RunnableConfig) -> bool:
 
 def read_state(config: RunnableConfig, keys: Iterable[str]) -> dict[str, Any]:
     """The state as it was when the task's superstep began."""
-    return dict(config["configurable"][_READ](list(keys)))
+    return dict(config["configurable"][READ](list(keys)))
 
 
 def channels_of_caller(config: Mapping[str, Any]) -> Mapping[str, object]:
     """The channels of the graph whose task this config belongs to."""
-    channels: Mapping[str, object] = config["configurable"][_READ].args[1]
+    channels: Mapping[str, object] = config["configurable"][READ].args[1]
     return channels
 
 

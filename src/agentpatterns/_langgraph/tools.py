@@ -20,10 +20,9 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.pregel import Pregel
 
 from agentpatterns._base.scope import configured, current_config
-from agentpatterns._langgraph.tasks import calling_node, channels_of_caller, read_state
+from agentpatterns._langgraph.tasks import SCRATCHPAD, calling_node, channels_of_caller, read_state
 
 _CALL_ID = "lc_tool_call_id"
-_SCRATCHPAD = "__pregel_scratchpad"
 _NUMBERS_PER_CALL = 1_000_000  # and the first million are left to foreign graphs
 
 # By a function that lives as long as one run of a task, and then by the position of a call.
@@ -59,11 +58,11 @@ def numbered_by_call(config: RunnableConfig, caller: Mapping[str, Any]) -> Runna
     """`config`, for a graph to be numbered by its tool call. `caller` is the effective config."""
     if (position := _position_among_siblings(caller)) is None:
         return config
-    scratchpad = caller["configurable"][_SCRATCHPAD]
+    scratchpad = caller["configurable"][SCRATCHPAD]
     started = _started.setdefault(scratchpad.get_null_resume, defaultdict(count))
     number = (position + 1) * _NUMBERS_PER_CALL + next(started[position])
     own = replace(scratchpad, subgraph_counter=lambda: number)
-    return {**config, "configurable": {**config.get("configurable", {}), _SCRATCHPAD: own}}
+    return {**config, "configurable": {**config.get("configurable", {}), SCRATCHPAD: own}}
 
 
 def _position_among_siblings(caller: Mapping[str, Any]) -> int | None:

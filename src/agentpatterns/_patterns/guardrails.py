@@ -14,6 +14,7 @@ from agentpatterns._base.errors import InvalidStepResultError
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
+from agentpatterns._base.stored import WHOLE_MESSAGE
 from agentpatterns._base.validation import require_choice, require_count
 from agentpatterns._checks.attempts import (
     CHECK,
@@ -262,9 +263,9 @@ class _Entrance:
 
 def _redacted_message(message: BaseMessage, redact: Rewrite) -> Flow[BaseMessage]:
     new = yield from rewritten(message, redact)
-    if not (whole := new.response_metadata.get("whole_message")):  # a router's, for its route
+    if not (whole := new.response_metadata.get(WHOLE_MESSAGE)):  # a router's, for its route
         return new
-    metadata = {**new.response_metadata, "whole_message": (yield from redact(whole))}
+    metadata = {**new.response_metadata, WHOLE_MESSAGE: (yield from redact(whole))}
     return new.model_copy(update={"response_metadata": metadata})
 
 

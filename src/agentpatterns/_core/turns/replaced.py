@@ -13,6 +13,7 @@ from langchain_core.messages import BaseMessage
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.slots import Slots
+from agentpatterns._base.stored import WHOLE_MESSAGE
 from agentpatterns._core.messages.reading import author_of
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import reducer_of
@@ -114,6 +115,6 @@ def _source_of(
     """The root's message that a guard has `seen`, or a router's part of which it has."""
     found = [message for message in messages if message.id == seen.id]
     if by_content and not found:
-        is_part = "whole_message" in seen.response_metadata
+        is_part = WHOLE_MESSAGE in seen.response_metadata
         found = [message for message in messages if is_part or message.content == seen.content]
     return found[-1] if found else None

@@ -36,8 +36,8 @@ class Tally(TypedDict):
 
     Attributes:
         start: The index of the stretch's first item.
-        unfinished: The indices of the items that a limit stopped or kept from starting, and of
-            those that were passed over because an earlier fan-out has their values.
+        unfinished: The indices of the items for which it has neither a value nor an error. Only
+            after `with_earlier` are they all still to do: a repeated fan-out skips good ones.
         stopped_by: The name of the limit.
     """
 

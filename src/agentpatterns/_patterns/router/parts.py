@@ -5,6 +5,7 @@ from itertools import groupby, pairwise
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from agentpatterns._base.stored import WHOLE_MESSAGE
 from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.messages.reading import (
     blocks_of,
@@ -34,7 +35,7 @@ def history_for(
 
     attached = [block for block in blocks_of(asked) if text_in(block) is None]
     shorter = with_content(asked, join_contents([part, attached], ""))
-    shorter.response_metadata = {"whole_message": whole, **shorter.response_metadata}
+    shorter.response_metadata = {WHOLE_MESSAGE: whole, **shorter.response_metadata}
     shown: list[BaseMessage] = [shorter]
     if own and min(others) < min(own) and points_back(part):
         # Or its "it" would be taken for the last turn's subject.
