@@ -5,7 +5,7 @@ import operator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass
-from itertools import count
+from itertools import count, cycle
 from typing import Annotated
 
 import pytest
@@ -143,6 +143,7 @@ def approves(schema, read, update):
     [
         (Shop, lambda state: state["amount"]),
         (Shop, lambda state: "amount" in state and state.get("amount", default=0)),
+        (Shop, lambda state: isinstance(state, dict) and state["amount"]),
         (Sum, lambda state: state.amount),
         (Sum, lambda state: state.with_tax),
         (Bill, lambda state: state.amount),
@@ -164,6 +165,14 @@ def test_only_an_update_of_what_the_description_reads_counts(schema, read):
 )
 def test_a_description_that_takes_the_whole_state_has_read_the_update(schema, read):
     assert not approves(schema, read, MORE)
+
+
+@exposed
+def test_a_wording_that_comes_back_by_chance_is_not_put_down_to_the_update(build):
+    till, wordings = Till(), cycle(["Refund", "Pay back"])
+    chat = paused(build(till, lambda state: f"{next(wordings)} {state.get('amount')}"), None)
+    approve_with(chat, UNRELATED)
+    assert till.paid == [1200]
 
 
 def test_a_key_that_was_looked_for_and_missing_was_read():

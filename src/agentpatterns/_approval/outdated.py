@@ -126,16 +126,16 @@ def _is_due_to_updates(
 class _Probe:
     """Stands in for two states, and raises at a read that would tell them apart.
 
-    It is no dict and no instance of the user's class, which C code could read unnoticed.
+    It inherits from neither `dict` nor the user's class, which C code could read unnoticed.
     """
-
-    __slots__ = ("_states", "was_stopped")
 
     def __init__(self, *states: Any) -> None:
         self._states, self.was_stopped = states, False
 
-    def __getattr__(self, name: str) -> Any:
-        return self._read(lambda state: getattr(state, name))
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("_states", "_read", "was_stopped", "get"):
+            return super().__getattribute__(name)
+        return self._read(lambda state: getattr(state, name))  # also `__class__`, for `isinstance`
 
     def __getitem__(self, key: str) -> Any:
         return self._read(lambda state: state[key])
