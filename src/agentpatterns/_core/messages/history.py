@@ -1,6 +1,7 @@
 """What a model is shown of a conversation. Nothing here changes its input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import count
 from typing import Any, TypeGuard
 
@@ -54,6 +55,7 @@ def prepare_history(
     left out, since providers tie it to the request that it came from. Other blocks of a provider's
     own stay only if `model` is that provider's. The same history always gives the same request.
     """
+    dialogue: Iterable[BaseMessage]
     if is_plain(messages):
         history = messages
         dialogue = _plain_dialogue(history, tools_bound=tools_bound)
@@ -62,13 +64,15 @@ def prepare_history(
         dialogue = _dialogue(history, tools_bound=tools_bound, provider=native_provider(model))
     names = DistinctNames()
     request: list[BaseMessage] = []
+    last: type = AIMessage
     for message in dialogue:
-        kinds = type(message).__mro__  # `isinstance` is slow on messages
-        if HumanMessage in kinds and request and not isinstance(request[-1], AIMessage):
+        kind = _kind_of(type(message))
+        if kind is HumanMessage and last is not AIMessage:
             request.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
-        if ToolMessage not in kinds and message.name:
+        if kind is not ToolMessage and message.name:
             message = with_valid_name(message, names.__getitem__)
         request.append(message)
+        last = kind
     if not request or isinstance(request[0], AIMessage):
         request.insert(0, HumanMessage(OPENING_PROMPT))
     if isinstance(request[-1], AIMessage):
@@ -76,16 +80,26 @@ def prepare_history(
     return [*_system_message(history, system), *request]
 
 
-def _plain_dialogue(history: Sequence[Any], *, tools_bound: bool) -> Iterator[BaseMessage]:
+@cache
+def _kind_of(message_class: type) -> type:
+    """`isinstance` is slow on messages."""
+    kinds = (HumanMessage, AIMessage, ToolMessage, SystemMessage, object)
+    return next(kind for kind in kinds if issubclass(message_class, kind))
+
+
+def _plain_dialogue(history: Sequence[Any], *, tools_bound: bool) -> list[BaseMessage]:
     """What `_dialogue` gives, for a history that `is_plain`."""
+    if tools_bound:
+        return [message for message in history if type(message) is not SystemMessage]
+    dialogue: list[BaseMessage] = []
     for position, message in enumerate(history, 1):
         kind = type(message)
-        if kind is AIMessage and not tools_bound and (calls := message.tool_calls):
-            found = history[position : position + len(calls)]
-            yield calls_as_text(message, message.content, calls)
-            yield results_as_text(found, [call["name"] for call in calls])
-        elif kind is not SystemMessage and (tools_bound or kind is not ToolMessage):
-            yield message
+        if kind is AIMessage and (calls := message.tool_calls):
+            dialogue.append(calls_as_text(message, message.content, calls))
+            dialogue.append(results_as_text(history[position : position + len(calls)], calls))
+        elif kind is not ToolMessage and kind is not SystemMessage:
+            dialogue.append(message)
+    return dialogue
 
 
 def _dialogue(
@@ -123,7 +137,7 @@ def _results(
         for call, result in zip(calls_of(reply), found, strict=True)
     ]
     if not tools_bound:
-        yield results_as_text([result for _, result in pairs], [call["name"] for call, _ in pairs])
+        yield results_as_text([result for _, result in pairs], calls_of(reply))
         return
     for call, result in pairs:
         has_id = result.tool_call_id == call["id"]
@@ -132,7 +146,8 @@ def _results(
 
 def _system_message(history: Sequence[BaseMessage], system: str | None) -> list[BaseMessage]:
     """The caller's instructions and the history's, each once, as one message or none."""
-    found = [SystemMessage(system or ""), *[m for m in history if SystemMessage in type(m).__mro__]]
+    kinds = {kind for kind in set(map(type, history)) if _kind_of(kind) is SystemMessage}
+    found = [SystemMessage(system or ""), *[m for m in history if type(m) in kinds]]
     distinct = list({str(m.content): m for m in found if not is_blank(m)}.values())
     if len(distinct) > 1:
         return [SystemMessage(join_contents([message.content for message in distinct], "\n\n"))]

@@ -21,24 +21,27 @@ def is_plain(messages: Sequence[Any]) -> bool:
     answered = 0
     for message in messages:
         kind = type(message)
-        if kind not in _USUAL or type(text := message.content) is not str:
+        if kind not in _USUAL:
+            return False
+        fields = message.__dict__  # an attribute costs several times as much
+        if type(text := fields["content"]) is not str:
             return False
         if kind is ToolMessage:
-            if answered == len(calls) or calls[answered]["id"] != message.tool_call_id:
+            if answered == len(calls) or calls[answered]["id"] != fields["tool_call_id"]:
                 return False
             answered += 1
         elif answered < len(calls):
             return False
         elif kind is AIMessage:
             if (
-                message.invalid_tool_calls
-                or not (message.tool_calls or text.strip())
+                fields["invalid_tool_calls"]
+                or not (fields["tool_calls"] or text.strip())
                 or ("<" in text and without_thinking(text) != text)
-                or not PROVIDER_KWARGS.isdisjoint(message.additional_kwargs)
-                or message.response_metadata.get("output_version") == "v1"
+                or not PROVIDER_KWARGS.isdisjoint(fields["additional_kwargs"])
+                or fields["response_metadata"].get("output_version") == "v1"
             ):
                 return False
-            calls += message.tool_calls
+            calls += fields["tool_calls"]
         elif kind is HumanMessage and not text.strip():
             return False
     return answered == len(calls) and _are_well_formed(calls)

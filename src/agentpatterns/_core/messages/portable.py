@@ -37,13 +37,14 @@ from agentpatterns._core.messages.reading import (
 )
 from agentpatterns._core.messages.replies import without_thinking
 from agentpatterns._core.messages.results import sendable
+from agentpatterns._langgraph.messages import assembled
 
 _REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
     "system": SystemMessage,
 }
-_FROM_USER = HumanMessage("")
+_FROM_USER = vars(HumanMessage(""))
 _quoted = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 # Where clients keep reasoning, and their own copies of calls.
 PROVIDER_KWARGS = frozenset(
@@ -110,31 +111,20 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) 
 
 def calls_as_text(reply: AIMessage, content: Content, calls: Sequence[Call]) -> AIMessage:
     """`reply` for a model that cannot be sent a call: `content`, and a note of each."""
-    notes = "\n".join(map(_call_as_text, calls))
+    notes = _call_as_text(calls[0]) if len(calls) == 1 else "\n".join(map(_call_as_text, calls))
     return _with_only(reply, join_contents([content, notes], "\n") if content else notes, [])
 
 
 def _with_only(reply: AIMessage, content: Content, calls: list[Call]) -> AIMessage:
-    if kwargs := reply.additional_kwargs:
-        kwargs = {key: value for key, value in kwargs.items() if key not in PROVIDER_KWARGS}
-    update = {
-        "content": content,
-        "tool_calls": calls,
-        "invalid_tool_calls": [],
-        "additional_kwargs": kwargs or {},
-        "response_metadata": {},  # it tells clients how to read the content that was there
-    }
-    return _copy(reply, update)
-
-
-def _copy(message: MessageT, update: dict[str, Any]) -> MessageT:
-    """`model_copy` at less cost, as a request may need one for each old tool record."""
-    copy, put = object.__new__(type(message)), object.__setattr__
-    put(copy, "__dict__", message.__dict__ | update)
-    put(copy, "__pydantic_fields_set__", message.__pydantic_fields_set__.union(update))
-    put(copy, "__pydantic_extra__", {**(message.__pydantic_extra__ or {})})
-    put(copy, "__pydantic_private__", message.__pydantic_private__)
-    return copy
+    fields = reply.__dict__.copy()
+    kwargs = fields["additional_kwargs"]
+    kwargs = {k: v for k, v in kwargs.items() if k not in PROVIDER_KWARGS} if kwargs else {}
+    fields["additional_kwargs"], fields["content"], fields["tool_calls"] = kwargs, content, calls
+    fields["invalid_tool_calls"] = []
+    fields["response_metadata"] = {}  # it tells clients how to read the content that was there
+    if type(reply) is not AIMessage or reply.__pydantic_extra__:
+        return reply.model_copy(update=fields)
+    return assembled(AIMessage, fields, {"content", "id", "tool_calls"})
 
 
 def without_media(reply: AIMessage) -> AIMessage:
@@ -158,22 +148,26 @@ def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> H
     return HumanMessage(_told(result, tool), id=result.id)
 
 
-def results_as_text(results: Sequence[ToolMessage], tools: Sequence[str | None]) -> HumanMessage:
+def results_as_text(results: Sequence[ToolMessage], calls: Sequence[Call]) -> HumanMessage:
     """The results of one reply's calls, as one message."""
-    told = [*map(_told, results, tools)]
-    content = told[0] if len(told) == 1 else join_contents(told, "\n")
-    blank: dict[str, Any] = {"additional_kwargs": {}, "response_metadata": {}}
-    return _copy(_FROM_USER, {**blank, "content": content, "id": results[0].id})
+    if len(results) == 1:
+        content = _told(results[0], calls[0]["name"])
+    else:
+        content = join_contents([*map(_told, results, (call["name"] for call in calls))], "\n")
+    fields = _FROM_USER.copy()
+    fields["content"], fields["id"] = content, results[0].id
+    fields["additional_kwargs"], fields["response_metadata"] = {}, {}
+    return assembled(HumanMessage, fields, {"content", "id"})
 
 
 def _told(result: ToolMessage | FunctionMessage, tool: str | None) -> Content:
-    kind = "Error from" if getattr(result, "status", None) == "error" else "Result of"
-    opening = f"[{kind} the tool {encode_basestring(tool or UNKNOWN_TOOL)}: "
-    if isinstance(result.content, str):
-        return f"{opening}{encode_basestring(result.content)}]"
+    fields, name = result.__dict__, encode_basestring(tool or UNKNOWN_TOOL)
+    kind = "Error from" if fields.get("status") == "error" else "Result of"
+    if isinstance(text := fields["content"], str):
+        return f"[{kind} the tool {name}: {encode_basestring(text)}]"
     data = [block for block in blocks_of(result) if text_in(block) is None and not is_media(block)]
     facts = " ".join(_quoted(part) for part in (*(texts_of(result) or [""]), *data))
-    return join_contents([f"{opening}{facts}]", [*media_of(result)]], "\n")
+    return join_contents([f"[{kind} the tool {name}: {facts}]", [*media_of(result)]], "\n")
 
 
 def _portable_content(reply: AIMessage, *, keep_calls: bool, native: bool) -> Content:
