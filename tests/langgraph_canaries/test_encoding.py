@@ -1,4 +1,7 @@
-"""A pattern encodes a long conversation into the bytes that the saver would have made."""
+"""A pattern encodes a long conversation into the bytes that the saver would have made.
+
+It decodes one into the messages that the saver would have given, too.
+"""
 
 from collections import OrderedDict
 from datetime import date
@@ -42,13 +45,23 @@ def saved_by(saver, messages, **options):
     return {blob for key, blob in saver.blobs.items() if key[2] == "messages"}
 
 
-@settings(max_examples=25)
-@given(DATA)
-@pytest.mark.parametrize("options", [{}, {"state_schema": Flat}])
-def test_the_bytes_are_the_serializers_own(options, data):
+def read_by(saver, messages, **options):
+    """All that the next turn's step can tell of each earlier message."""
+    seen = []
+    graph = make_pipeline(
+        {"look": lambda state: seen.append(state["messages"])}, checkpointer=saver, **options
+    )
+    graph.invoke({"messages": messages}, CHAT)
+    graph.invoke({"messages": "Hello again"}, CHAT)
+    return [
+        (type(m), list(vars(m).items()), m.model_fields_set, m.model_extra) for m in seen[1][:-1]
+    ]
+
+
+def messages_with(data):
     call = {"name": "look_up", "args": {"order": data}, "id": "call"}
     usage = {"input_tokens": 1, "output_tokens": 2, "total_tokens": 3}
-    messages = [
+    return [
         SystemMessage([{"type": "text", "text": "Be brief."}], id="rules"),
         AIMessage("", tool_calls=[call], usage_metadata=usage, id="asked"),
         ToolMessage("Paid.", tool_call_id="call", artifact=data, id="told"),
@@ -57,9 +70,53 @@ def test_the_bytes_are_the_serializers_own(options, data):
         HumanMessage("Bye", mood=data, id="has another field"),
         ChatMessage("Hello", role="chef", id="of another class"),
     ]
+
+
+@settings(max_examples=25)
+@given(DATA.map(messages_with))
+@pytest.mark.parametrize("options", [{}, {"state_schema": Flat}])
+def test_the_bytes_are_the_serializers_own(options, messages):
     ours = saved_by(InMemorySaver(), messages, **options)
     assert ours
     assert ours == saved_by(Subclass(), messages, **options)
+
+
+@settings(max_examples=25)
+@given(DATA.map(messages_with))
+@pytest.mark.parametrize("options", [{}, {"state_schema": Flat}])
+def test_the_messages_that_are_read_are_the_serializers_own(options, messages):
+    ours = read_by(InMemorySaver(), messages, **options)
+    assert len(ours) == len(messages)
+    assert ours == read_by(Subclass(), messages, **options)
+
+
+RAW_CALL = {"id": "call", "type": "function", "function": {"name": "price", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("message", "changes"),
+    [
+        (AIMessage(""), {"tool_calls": [{"name": "price", "args": {}, "id": "call"}]}),
+        (AIMessage(""), {"invalid_tool_calls": [{"name": "price", "args": "{"}]}),
+        (AIMessage(""), {"additional_kwargs": {"tool_calls": [RAW_CALL]}}),
+        (HumanMessage("Hi"), {"additional_kwargs": None}),
+        (ToolMessage("", tool_call_id="call"), {"content": 450}),
+        (ToolMessage("", tool_call_id="call"), {"content": [450]}),
+        (ToolMessage("", tool_call_id="call"), {"tool_call_id": 7}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_a_message_that_was_changed_past_its_validation_is_put_right_as_usual(message, changes):
+    messages = [message.model_copy(update={"id": "odd", **changes})]
+    assert read_by(InMemorySaver(), messages) == read_by(Subclass(), messages)
+
+
+def test_the_users_own_serializer_is_left_as_it_was():
+    saver = InMemorySaver(serde=(serde := JsonPlusSerializer()))
+    before = vars(serde).copy()
+    read_by(saver, EARLIER)
+    assert saver.serde is serde
+    assert vars(serde) == before
 
 
 def test_a_message_that_a_step_changes_in_place_is_saved_as_it_is_then():

@@ -1,14 +1,17 @@
-"""Encoding a long conversation for a checkpoint, which is most of what saving one costs.
+"""Encoding and decoding a long conversation, which is most of what its checkpoints cost.
 
-LangGraph's serializer looks up what each message is and makes a deep copy of it first. A message
-that holds only plain data needs neither, and gives the same bytes without them.
+LangGraph's serializer makes a deep copy of each message to encode it, and validates it again when
+it is decoded. A message that holds only plain data needs neither, and comes out the same.
 """
 
-from collections.abc import Collection, Sequence
+import copy
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import (  # type: ignore[attr-defined]
+    EXT_DELTA_SNAPSHOT,
     EXT_PYDANTIC_V2,
     JsonPlusSerializer,
     _option,
@@ -18,7 +21,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 
 from agentpatterns._base.values import same_objects
-from agentpatterns._langgraph.savers import class_name
+from agentpatterns._langgraph.messages import assembled
+from agentpatterns._langgraph.savers import InterceptedSaver, class_name
 
 # These savers hand a channel's value to their serializer unread. A subclass may not.
 _SAVE_WHAT_CHANGED = {
@@ -30,13 +34,28 @@ _SAVE_EVERYTHING = {
     "langgraph.checkpoint.sqlite.SqliteSaver",
     "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver",
 }
-# Each class's module, its name and the number of its fields.
-_KINDS: dict[type, tuple[str, str, int]] = {
-    kind: (kind.__module__, kind.__name__, len(kind.model_fields))
+# Each class's module, its name and its fields.
+_KINDS: dict[type, tuple[str, str, set[str]]] = {
+    kind: (kind.__module__, kind.__name__, set(kind.model_fields))
     for kind in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 }
+_KINDS_BY_NAME = {name: (kind, fields) for kind, (_, name, fields) in _KINDS.items()}
+# The bytes that an encoded message begins with. Each None takes one.
+_OPENINGS = tuple(ormsgpack.packb((*kind[:2], None, None))[:-2] for kind in _KINDS.values())
+_CALL_KEYS = {"name", "args", "id", "type"}
+_BLOCKS = frozenset({str, dict})
 _LONG = 20  # messages
 _PLAIN_ONLY = _option | ormsgpack.OPT_PASSTHROUGH_SUBCLASS  # an OrderedDict would lose its order
+
+
+def _is_standard(saver: Any) -> bool:
+    """Whether it is one of LangGraph's own savers, with the default serializer."""
+    name = class_name(saver)
+    return (
+        (name in _SAVE_EVERYTHING or name in _SAVE_WHAT_CHANGED)
+        and type(saver.serde) is JsonPlusSerializer
+        and not (saver.serde.pickle_fallback or saver.serde._custom_unpack_ext_hook)
+    )
 
 
 class _Encoded(NamedTuple):
@@ -57,12 +76,10 @@ class MessageEncoder:
 
     def encode(self, values: dict[str, Any], changed: Collection[str]) -> dict[str, Any]:
         saver, known, self._of_input = self._saver, self._of_input, _Encoded()
+        if not _is_standard(saver):
+            return values
         if class_name(saver) in _SAVE_EVERYTHING:
             changed = values
-        elif class_name(saver) not in _SAVE_WHAT_CHANGED:
-            return values
-        if type(saver.serde) is not JsonPlusSerializer or saver.serde.pickle_fallback:
-            return values
 
         def encoded(key: str, value: Any) -> Any:
             if key == START and type(value) is dict:
@@ -90,10 +107,52 @@ def _message(message: Any) -> Any:
     if (kind := _KINDS.get(type(message))) is None or message.__pydantic_extra__:
         return message
     module, name, fields = kind
-    if len(message.__dict__) != fields:  # an attribute such as `_raw` must not be stored
+    if len(message.__dict__) != len(fields):  # an attribute such as `_raw` must not be stored
         return message
     parts = (module, name, message.__dict__, "model_validate_json")
     try:
         return ormsgpack.Ext(EXT_PYDANTIC_V2, ormsgpack.packb(parts, option=_PLAIN_ONLY))
     except ormsgpack.MsgpackEncodeError:  # it holds more than plain data
         return message
+
+
+def decoding_sooner(saver: Any) -> Any:
+    """A shallow copy of `saver`, as its `with_allowlist` makes, that reads the same sooner."""
+    if issubclass(type(saver), InterceptedSaver) or not _is_standard(saver):
+        return saver
+    twin = copy.copy(saver)
+    twin.serde = copy.copy(saver.serde)
+    twin.serde._unpack_ext_hook = partial(_decoded, saver.serde._unpack_ext_hook)
+    return twin
+
+
+def _decoded(usual: Callable[[int, bytes], Any], code: int, data: bytes) -> Any:
+    if code == EXT_PYDANTIC_V2 and data.startswith(_OPENINGS):
+        _, name, fields, _ = ormsgpack.unpackb(
+            data, ext_hook=usual, option=ormsgpack.OPT_NON_STR_KEYS
+        )
+        kind, names = _KINDS_BY_NAME[name]
+        if fields.keys() == names and _needs_no_converting(fields):
+            return assembled(kind, fields, names.copy())
+    elif code == EXT_DELTA_SNAPSHOT:
+        hook = partial(_decoded, usual)
+        return _DeltaSnapshot(
+            ormsgpack.unpackb(data, ext_hook=hook, option=ormsgpack.OPT_NON_STR_KEYS)
+        )
+    return usual(code, data)
+
+
+def _needs_no_converting(fields: dict[str, Any]) -> bool:
+    """A message that was changed in place may hold what its constructor would put right."""
+    if calls := fields.get("tool_calls"):
+        if not all(type(call) is dict and call.keys() == _CALL_KEYS for call in calls):
+            return False
+    elif "tool_calls" in (fields["additional_kwargs"] or ()):
+        return False
+    content = fields["content"]
+    return (
+        (type(content) is str or (type(content) is list and _BLOCKS.issuperset(map(type, content))))
+        and type(fields["id"]) is str
+        and type(fields.get("tool_call_id", "")) is str
+        and not fields.get("invalid_tool_calls")
+    )

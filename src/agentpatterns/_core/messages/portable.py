@@ -22,7 +22,6 @@ from agentpatterns._core.messages.names import valid_name
 from agentpatterns._core.messages.reading import (
     Block,
     Content,
-    MessageT,
     author_of,
     blocks_of,
     is_media,
