@@ -222,3 +222,15 @@ def test_an_overwrite_does_not_erase_what_a_wrapped_graph_was_not_given(run, roo
     step = ap.make_tool_agent_subgraph(script, [empty], state_schema=Shop)
     graph = root(Front, wrapped(step, both_ways=False))
     assert run(graph, user("Well?"), cut_short(run, graph, basket=["tea"]))["basket"] == ["tea"]
+
+
+@pytest.mark.parametrize("build", [agent, foreign_agent])
+@pytest.mark.parametrize("root", ROOTS.values(), ids=ROOTS)
+def test_they_join_a_key_that_has_a_reducer_only_in_the_agent(run, root, build):
+    class Plain(ap.PatternState):
+        cart: list
+
+    graph = root(Plain, build(OSError()))
+    config = cut_short(run, graph, cart=["tea"])
+    for text in ("Well?", "Thanks"):
+        assert run(graph, user(text), config)["cart"] == ["tea", "rye", "bun"]

@@ -100,8 +100,8 @@ class Destination(NamedTuple):
     """A key of the outermost graph that a task's write is handed up to.
 
     Attributes:
-        reducer_at: If that key has no reducer and a wrapped graph's has, the nodes that lead to the
-            task's graph, followed by the key there.
+        reducer_at: If that key has no reducer and the task's graph has, the nodes that lead to
+            that graph, followed by the key there.
     """
 
     key: str
@@ -116,20 +116,20 @@ def destinations(key: str, *, replaces: bool = False) -> list[Destination]:
     levels = enclosing_levels()
     if not (own := levels[-1].channel(key)):
         return []
-    reducer, is_wrapped = reducer_of(own), False
+    reducer = reducer_of(own)
     names = {key: True}  # at the level reached, and whether the task's graph began from that value
     for outer, inner in reversed([*pairwise(levels)]):
         task = _TASK.get(inner.config)
         step = task.step if task.namespace == outer.namespace else outer.action
         if task.namespace == outer.namespace and task.wrapped:
-            (step, from_child, round_trips), is_wrapped = task.wrapped, True
+            step, from_child, round_trips = task.wrapped
             mapped = ((ours, theirs) for ours, theirs in from_child.items() if theirs in names)
             names = {ours: names[theirs] and ours in round_trips for ours, theirs in mapped}
         if not inner.is_run_of(step):
             return []  # a function or a tool decides what becomes of it
         for name in [*names]:
             theirs = reducer_of(channel := outer.channel(name))
-            if not channel or (theirs != reducer and (theirs or not is_wrapped)):
+            if not channel or theirs not in (reducer, None):
                 del names[name]
     path = [*(level.node for level in levels[:-1]), key]
     found = []
