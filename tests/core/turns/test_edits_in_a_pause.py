@@ -168,3 +168,10 @@ def test_updates_in_bulk_are_taken_if_the_first_ends_the_turn(saver):
     graph.bulk_update_state(config, [[StateUpdate(None, "__end__")], [noted("ask")]])
     graph.bulk_update_state(config, [[noted("ask")]] * 2)
     assert texts(graph.get_state(config).values)[:2] == ["One rye.", "Noted."]
+
+
+def test_an_update_that_is_given_as_a_command_keeps_the_pause_too(saver):
+    graph = pipeline([]).builder.compile(saver)
+    graph.invoke(user("One rye."), config := thread())
+    graph.update_state(config, Command(update={"messages": [AIMessage("Noted.")]}))
+    assert texts(graph.invoke(Command(resume="Yes."), config)) == ["One rye.", "Noted.", "Yes."]

@@ -130,6 +130,8 @@ class PatternGraph(ReadsWholeMessages):
     def _with_journal(self, config: RunnableConfig, update: StateUpdate) -> Flow[StateUpdate]:
         """A nested run hands back only the changes that its journal has."""
         values = update[0]
+        if isinstance(values, Command) and not values.goto:  # one that has it chooses what runs
+            update = StateUpdate(values := values.update, *update[1:])
         if not (isinstance(values, dict) and task_namespace(config) and checkpointer_of(config)):
             return update
         history = []
