@@ -11,6 +11,7 @@ from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agentpatterns._base.flow import run_sync
 from agentpatterns._langgraph.command_updates import CommandUpdates
+from agentpatterns._langgraph.fan_out import next_graph_number
 from agentpatterns._langgraph.graphs import saver_of, with_detached_node
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import (
@@ -75,6 +76,23 @@ def test_a_task_can_tell_which_attempt_a_retried_node_is_at():
     builder = StateGraph(MessagesState).add_node("a", parent(b=fail_once), retry_policy=policy)
     builder.add_edge(START, "a").compile().invoke(user("Hi"))
     assert seen == [[(True, 1), (False, 1)], [(True, 2), (False, 1)]]
+
+
+def test_a_retried_node_numbers_its_graphs_in_one_row_and_a_resume_starts_it_again():
+    numbers = []
+
+    def node(state, config):
+        numbers.append(next_graph_number(config))
+        if len(numbers) == 1:
+            raise ConnectionError
+        interrupt("?")
+
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    builder = StateGraph(MessagesState).add_node(node, retry_policy=policy)
+    graph, config = builder.add_edge(START, "node").compile(InMemorySaver()), thread()
+    graph.invoke(user("Hi"), config)
+    graph.invoke(Command(resume="Yes."), config)
+    assert numbers == [0, 1, 0]
 
 
 def test_a_bare_answer_can_be_erased():

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -123,6 +123,17 @@ def after_its_siblings(error: BaseException) -> Iterator[None]:
 def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
     own = {name: value for name, value in kwargs.items() if not name.startswith("__")}
     return pool.submit(function, *args, **own)
+
+
+def next_graph_number(caller: RunnableConfig) -> int:
+    """Take the number that the next graph of the task `caller` would get."""
+    return int(caller["configurable"][SCRATCHPAD].subgraph_counter())
+
+
+def numbered(number: int, caller: Mapping[str, Any]) -> dict[str, Any]:
+    """The `configurable` keys under which a graph of the task `caller` gets that number."""
+    own = caller["configurable"][SCRATCHPAD]
+    return {SCRATCHPAD: dataclasses.replace(own, subgraph_counter=lambda: number)}
 
 
 def numbering_graphs_from(first: int) -> AbstractContextManager[None]:

@@ -13,6 +13,7 @@ from agentpatterns._base.scope import current_config
 from agentpatterns._langgraph.tasks import CALL, READ, RUNTIME, TASK_ID, read_state
 
 _FIRST_STEP = "seq:step:1"
+_EARLIER_ATTEMPTS = "_agentpatterns_earlier_attempts"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,13 @@ class Level:
 
     @property
     def attempt(self) -> int:
-        return int(self._task["configurable"][RUNTIME].execution_info.node_attempt)
+        """LangGraph counts from 1 in each run, unless `count_as_attempt` has corrected that."""
+        earlier = vars(self._loop).get(_EARLIER_ATTEMPTS, {}).get(self.namespace, 0)
+        return int(earlier + self._task["configurable"][RUNTIME].execution_info.node_attempt)
+
+    def count_as_attempt(self, number: int) -> None:
+        earlier = vars(self._loop).setdefault(_EARLIER_ATTEMPTS, {})
+        earlier[self.namespace] = earlier.get(self.namespace, 0) + number - self.attempt
 
     @property
     def is_checkpointed(self) -> bool:

@@ -7,14 +7,12 @@ resume that starts them in another order gives each the checkpoint, and the appr
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import ToolCall
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.pregel import Pregel
@@ -54,15 +52,13 @@ def messages_of_caller(config: Any) -> Any:
     return read_state(config, channels_of_caller(config).keys() & {"messages"}).get("messages", ())
 
 
-def numbered_by_call(config: RunnableConfig, caller: Mapping[str, Any]) -> RunnableConfig:
-    """`config`, for a graph to be numbered by its tool call. `caller` is the effective config."""
+def number_by_call(caller: Mapping[str, Any]) -> int | None:
+    """The number of a graph that a tool call runs, if other calls share its task."""
     if (position := _position_among_siblings(caller)) is None:
-        return config
+        return None
     scratchpad = caller["configurable"][SCRATCHPAD]
     started = _started.setdefault(scratchpad.get_null_resume, defaultdict(count))
-    number = (position + 1) * _NUMBERS_PER_CALL + next(started[position])
-    own = replace(scratchpad, subgraph_counter=lambda: number)
-    return {**config, "configurable": {**config.get("configurable", {}), SCRATCHPAD: own}}
+    return (position + 1) * _NUMBERS_PER_CALL + next(started[position])
 
 
 def _position_among_siblings(caller: Mapping[str, Any]) -> int | None:

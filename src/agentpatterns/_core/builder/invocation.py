@@ -23,9 +23,11 @@ from agentpatterns._core.state.reducers import reducer_of, seed, value_after
 from agentpatterns._core.state.replacements import Replacement, with_replacements_made
 from agentpatterns._core.steps.placement import destinations, receiver_of
 from agentpatterns._core.steps.spec import PatternSpec, Var
+from agentpatterns._core.turns.attempts import number_in_last_attempt
 from agentpatterns._core.turns.calls import CallWatcher
 from agentpatterns._core.turns.roots import Missing, TurnBelowRoot, TurnOfPattern
 from agentpatterns._core.turns.turn import Turn
+from agentpatterns._langgraph.fan_out import numbered
 from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
     DefaultLimit,
@@ -34,7 +36,7 @@ from agentpatterns._langgraph.graphs import (
 )
 from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
 from agentpatterns._langgraph.tasks import calling_node, effective_config, is_resume, task_namespace
-from agentpatterns._langgraph.tools import numbered_by_call
+from agentpatterns._langgraph.tools import number_by_call
 
 T = TypeVar("T")
 
@@ -50,6 +52,7 @@ class Invocation(ExitStack):
 
     turn: Turn
     watcher: CallWatcher
+    _number: int | None = None  # among the graphs of its task, where LangGraph's would not do
 
     def __init__(
         self,
@@ -132,6 +135,10 @@ class Invocation(ExitStack):
                 input = yield from hook(self, self._caller, input, context)
         if not self.is_root:
             yield from self.turn.note_start(task_namespace(self._caller))
+        if not (self.is_root or self.remembers):  # which needs the same namespace at every turn
+            self._number = number_by_call(self._caller)
+            if self._number is None and self._receiver:
+                self._number = yield from number_in_last_attempt(self._caller)
         input = self._with_updates(input, missing) if missing.updates else input
         return self._with_missing(input, missing.messages) if missing.messages else input
 
@@ -189,12 +196,13 @@ class Invocation(ExitStack):
             scope = self.turn.setting({"configurable": scope})
             config["callbacks"] = with_handlers(config, [self.watcher])
             config["metadata"] = {**config.get("metadata", {}), FORMAT_KEY: FORMAT_VERSION}
+        if self._number is not None:
+            scope = {**scope, **numbered(self._number, self._caller)}
         config["configurable"] = {**config.get("configurable", {}), **scope}
         config["recursion_limit"] = max(self._recursion_limit, self.spec.supersteps + 2)
         if self.spec.max_concurrency:
             config["max_concurrency"] = self.spec.max_concurrency
-        # One that remembers must have the same namespace at every turn.
-        return config if self.remembers else numbered_by_call(config, self._caller)
+        return config
 
     def _nested_run(self) -> NestedRun | None:
         """None for a pattern that must store everything: a function may change what it passes."""

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import RetryPolicy
@@ -19,8 +19,8 @@ from agentpatterns._base.scope import ScopeKey, current_config, setting
 from agentpatterns._base.stored import ATTEMPTS_CHANNEL
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.models.transient import retrying
-from agentpatterns._langgraph.fan_out import numbering_graphs_from
-from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.fan_out import next_graph_number, numbering_graphs_from
+from agentpatterns._langgraph.levels import enclosing_levels, innermost_level
 from agentpatterns._langgraph.records import Claims, TaskLog, Thread
 from agentpatterns._langgraph.tasks import (
     checkpointer_of,
@@ -123,8 +123,33 @@ class _Tries(Generic[T]):
     def _number_reached(self) -> Flow[int]:
         if not (self._log and may_be_resumed(current_config())):
             return 0
-        begun = (yield from self._log.read())[ATTEMPTS_CHANNEL]
-        return max((number for task, number in begun if task == self._log.task), default=0)
+        return (yield from _last_begun(self._log, 0))
+
+
+def number_in_last_attempt(caller: Any) -> Flow[int | None]:
+    """The number for the next graph of a node with LangGraph's own `RetryPolicy`.
+
+    LangGraph numbers the graphs of all attempts in one row, and a resume starts that row again.
+    It would carry on with the attempt that failed first, and not with the one that paused.
+    """
+    if not (may_be_resumed(caller) and checkpointer_of(caller)):
+        return None
+    if not (level := innermost_level(caller)).is_retried:
+        return None
+    log, number = TaskLog(caller), next_graph_number(caller)
+    reached, first_graph = yield from _last_begun(log, [1, 0])
+    if number <= first_graph:
+        level.count_as_attempt(reached)
+    elif level.attempt > reached:
+        yield from log.append(ATTEMPTS_CHANNEL, [log.task, [level.attempt, number]])
+    while number < first_graph:
+        number = next_graph_number(caller)
+    return number
+
+
+def _last_begun(log: TaskLog, default: T) -> Flow[T]:
+    begun = (yield from log.read())[ATTEMPTS_CHANNEL]
+    return max((which for task, which in begun if task == log.task), default=default)
 
 
 def at_place(identity: str) -> AbstractContextManager[None]:

@@ -1,0 +1,90 @@
+"""A request that is made in a later attempt of a node with LangGraph's own `RetryPolicy`."""
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.approval.kit import APPROVE, AT_ONCE, REJECT, Chat, Shop, Till, chain, saved
+from tests.support import reply
+
+
+def retried(node):
+    builder = StateGraph(Shop).add_node("step", node, retry_policy=AT_ONCE)
+    return builder.add_edge(START, "step").compile(**saved())
+
+
+def among_other_graphs(pattern):
+    plain, greeting = chain(a=lambda state: None), ap.make_pipeline({"a": "Hello."})
+
+    def node(state):
+        plain.invoke(state)
+        greeting.invoke(state)
+        return pattern.invoke(state)
+
+    return retried(node)
+
+
+places = pytest.mark.parametrize("place", [retried, among_other_graphs])
+
+
+def after_failures(number, step, tries):
+    def look_up(state):
+        tries.append(1)
+        if len(tries) <= number:
+            raise ConnectionError
+
+    return ap.make_pipeline({"look_up": look_up, "then": step})
+
+
+@places
+@pytest.mark.parametrize("failures", [1, 2])
+@pytest.mark.parametrize(("decision", "paid"), [(APPROVE, [1200]), (REJECT, [])])
+def test_the_decision_reaches_the_attempt_that_asked(run, place, failures, decision, paid):
+    till, tries = Till(), []
+    chat = Chat(place(after_failures(failures, till.gate(), tries)), run)
+    chat.ask()
+    chat.resolve(decision)
+    assert (till.paid, len(tries), chat.requests) == (paid, failures + 1, [])
+
+
+@places
+def test_it_is_kept_for_the_attempts_that_follow(run, place):
+    till = Till(ConnectionError())
+    chat = Chat(place(after_failures(1, till.gate(), [])), run)
+    chat.ask()
+    chat.resume({chat.request.id: APPROVE})
+    assert (till.paid, len(set(till.keys)), chat.requests) == ([1200, 1200], 1, [])
+
+
+@places
+def test_an_equal_call_after_the_pause_needs_a_decision_of_its_own(run, place):
+    till, call = Till(), [tool_call("refund", amount=9) for _ in range(2)]
+    model = ScriptedChatModel([ConnectionError(), *call, "Done."])
+
+    @tool
+    def refund(amount: int) -> str:
+        """Refund."""
+        return till.pay(amount)
+
+    agent = ap.make_tool_agent_subgraph(model, [refund], interrupt_on={"refund": True})
+    chat = Chat(place(agent), run)
+    chat.ask()
+    chat.resolve()
+    assert till.paid == [9]
+    assert (reply(chat.resolve()), len(set(till.keys)), chat.requests) == ("Done.", 2, [])
+
+
+@places
+@pytest.mark.parametrize(("decision", "paid"), [(APPROVE, [1200, 5]), (REJECT, [1200])])
+def test_it_does_not_run_the_approved_action_of_an_earlier_attempt(run, place, decision, paid):
+    till = Till(ConnectionError())
+    chat = Chat(place(till.gate()), run)
+    chat.ask()
+    first = chat.request.id
+    chat.send(Command(resume={first: APPROVE}, update={"amount": 5}))
+    chat.resolve(decision)
+    assert till.paid == paid
+    assert (chat.request.id, chat.request.decision) == (first, APPROVE)  # its effect is unknown
