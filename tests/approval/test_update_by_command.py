@@ -9,6 +9,7 @@ from itertools import count, cycle
 from typing import Annotated
 
 import pytest
+from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolRuntime
@@ -339,3 +340,12 @@ def test_a_request_that_was_made_after_update_state_keeps_its_words_too(run, bui
     [asked] = chat.send(None)["__interrupt__"]
     [again] = chat.send(Command(update=MORE))["__interrupt__"]
     assert again.value["description"] == asked.value["description"] == chat.request.description
+
+
+def test_a_yes_may_not_bring_other_words_for_the_message_that_was_shown(run):
+    till = Till()
+    chat = paused(gate(till, None), run)
+    other = HumanMessage("Refund all my orders", id=chat.state["messages"][0].id)
+    with pytest.raises(ap.InvalidDecisionError, match="messages"):
+        approve_with(chat, {"messages": [other]})
+    assert till.paid == []

@@ -14,12 +14,15 @@ from agentpatterns._approval.decisions import (
     Request,
     lets_it_run,
 )
+from agentpatterns._base.errors import MisuseError
 from agentpatterns._base.flow import Flow
+from agentpatterns._base.scope import current_config
 from agentpatterns._base.stored import ENTRY, UPDATES_SEEN
 from agentpatterns._base.values import same
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._langgraph.command_updates import CommandUpdates
 from agentpatterns._langgraph.editing import own_state_was_updated
+from agentpatterns._langgraph.levels import innermost_level
 from agentpatterns._langgraph.records import Claims
 
 
@@ -61,6 +64,18 @@ def as_shown(
     if ENTRY in record:
         return {**request, "description": record[ENTRY]["request"]["description"]}
     return {**request, "description": (yield from describer.now())}
+
+
+def refuse_unless_still_exempt(name: str, is_exempt: Callable[[], Flow[bool]]) -> Flow[None]:
+    """An action that `when` let through may pause or raise, and go on with an updated state."""
+    was_waiting = innermost_level(current_config()).loaded_metadata is not None
+    was_updated = own_state_was_updated() or (was_waiting and CommandUpdates().keys)
+    if was_updated and not (yield from is_exempt()):
+        raise MisuseError(
+            f"{name!r} began without a review, but the state was updated and now it needs "
+            "approval, so it did not go on. Take the change back with update_state, or send a new "
+            "message to have it reviewed."
+        )
 
 
 def note_updates_so_far(claims: Claims) -> Flow[None]:

@@ -8,7 +8,6 @@ from typing import Any, NotRequired, TypedDict
 
 from langchain_core.messages import ToolCall, ToolMessage, add_notification_metadata
 from langchain_core.tools import BaseTool
-from langgraph.prebuilt import ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
 from pydantic import BaseModel, ValidationError
@@ -22,7 +21,7 @@ from agentpatterns._approval.decisions import (
     refuse,
 )
 from agentpatterns._approval.declared_arguments import DeclaredArguments
-from agentpatterns._approval.outdated import Describer, Undo
+from agentpatterns._approval.outdated import Describer, Undo, refuse_unless_still_exempt
 from agentpatterns._approval.pause import await_verdict, close_request
 from agentpatterns._base.errors import can_handle
 from agentpatterns._base.flow import Flow
@@ -95,11 +94,13 @@ class _Policy:
 class ToolReview:
     """Checks `interrupt_on` against `tools`, by every name that a call may use."""
 
-    def __init__(self, interrupt_on: object, tools: Mapping[str, BaseTool]) -> None:
+    def __init__(
+        self, interrupt_on: object, tools: Mapping[str, BaseTool], runtime_for: Callable[..., Any]
+    ) -> None:
         given = {} if interrupt_on is None else interrupt_on
         if not isinstance(given, Mapping):
             raise TypeError('interrupt_on must be a dict by tool name, such as {"refund": True}.')
-        self._tools = tools
+        self._tools, self._runtime_for = tools, runtime_for
         self._declared = {name: DeclaredArguments(tool) for name, tool in tools.items()}
         self._policies: dict[str, _Policy] = {}
         for name, config in given.items():
@@ -110,12 +111,10 @@ class ToolReview:
             if config is not False:
                 self._policies[tools[name].name] = _read_policy(f"interrupt_on[{name!r}]", config)
 
-    def plan(
-        self, tool_call: ToolCall, own: CallKey, runtime: Callable[[], ToolRuntime[Any, Any]]
-    ) -> Flow[CallPlan]:
+    def plan(self, tool_call: ToolCall, own: CallKey, state: Callable[[], Any]) -> Flow[CallPlan]:
         """Ask `when`, and make the call's key and request. Store it before the call's superstep.
 
-        `runtime` gives what the tool would get. It is called only for a tool in `interrupt_on`.
+        `state` gives what the tool would get. It is called only for a tool in `interrupt_on`.
         """
         tool = self._tools[tool_call["name"]]
         if undeclared := self._declared[tool.name].problems(tool_call["args"]):
@@ -124,12 +123,11 @@ class ToolReview:
         policy = self._policies.get(tool.name)
         description = None
         if policy:
-            args, problems = _as_read_by(tool.tool_call_schema, named["args"])
             try:
-                description = yield from _description(
-                    policy, {**named, "args": args}, tool, runtime()
-                )
+                if not (yield from self._is_exempt(tool, tool_call, state)):
+                    description = yield from _description(policy, tool_call, tool, state())
             except Exception as error:
+                _, problems = _parsed(tool, tool_call["args"])
                 if not (problems and can_handle(error)):
                     raise
                 return {"key": "", "problems": problems}
@@ -157,9 +155,13 @@ class ToolReview:
         """Pause for the call's decision, if it needs one. Each call needs a task of its own."""
         if "problems" in plan:
             return Clearance(tool_call, error_result(tool_call, bad_arguments(plan["problems"])))
+        tool = self._tools.get(tool_call["name"])
         if "request" not in plan:
+            if tool and tool.name in self._policies:
+                is_exempt = partial(self._is_exempt, tool, tool_call, lambda: state(Undo()))
+                yield from refuse_unless_still_exempt(tool.name, is_exempt)
             return Clearance(tool_call)
-        request, tool = plan["request"], self._tools.get(tool_call["name"])
+        request = plan["request"]
         schema: Any = tool.tool_call_schema if tool else {}  # a deploy may have removed the tool
         shown = schema if isinstance(schema, dict) else schema.model_json_schema()
         describer = self._describer(tool, {**tool_call, "args": request["args"]}, state)
@@ -177,26 +179,25 @@ class ToolReview:
         instead = error_result(tool_call, bad_arguments(problems)) if problems else None
         return Clearance(approved, instead, details, bool(edited), verdict["id"])
 
+    def _is_exempt(self, tool: BaseTool, call: ToolCall, state: Callable[[], Any]) -> Flow[bool]:
+        if (when := self._policies[tool.name].when) is None:
+            return False
+        call, runtime = _as_read_by(tool, call), self._runtime_for(call, state())
+        request = ToolCallRequest(tool_call=call, tool=tool, state=runtime.state, runtime=runtime)
+        with muted():
+            return (yield from when(request, state=runtime.state)) is False
+
     def _describer(
         self, tool: BaseTool | None, tool_call: ToolCall, state: Callable[[Undo], Any]
     ) -> Describer | None:
         """A `description` function may tell of the state, which the tool will read as it is now."""
         policy = self._policies.get(tool.name) if tool else None
-        if not (tool and policy and callable(description := policy.description)):
+        if not (tool and policy and callable(policy.description)):
             return None
-
-        def describe(view: Any) -> Flow[str]:
-            args, _ = _as_read_by(tool.tool_call_schema, tool_call["args"])
-            call: ToolCall = {**tool_call, "name": tool.name, "args": args}
-            with muted():
-                return str((yield from description(call, view, get_runtime())))
-
-        return Describer(state, describe)
+        return Describer(state, partial(_description, policy, tool_call, tool))
 
     def _check_edit(self, tool: BaseTool | None, args: dict[str, Any]) -> None:
-        problems = tool and (
-            self._declared[tool.name].problems(args) or _as_read_by(tool.tool_call_schema, args)[1]
-        )
+        problems = tool and (self._declared[tool.name].problems(args) or _parsed(tool, args)[1])
         if problems:
             refuse(f"The edited arguments do not fit the tool: {'; '.join(problems)}")
 
@@ -224,30 +225,32 @@ def _read_policy(argument: str, config: object) -> _Policy:
     return _Policy(list(dict.fromkeys(allowed)), description, when)
 
 
-def _description(
-    policy: _Policy, tool_call: ToolCall, tool: BaseTool, runtime: ToolRuntime[Any, Any]
-) -> Flow[str | None]:
-    """What the reviewer reads, or None if the call needs no review."""
-    request = ToolCallRequest(tool_call=tool_call, tool=tool, state=runtime.state, runtime=runtime)
-    if policy.when and (yield from policy.when(request, state=runtime.state)) is False:
-        return None
+def _description(policy: _Policy, call: ToolCall, tool: BaseTool, state: Any) -> Flow[str]:
+    call = _as_read_by(tool, call)
     if callable(policy.description):
-        return str((yield from policy.description(tool_call, runtime.state, get_runtime())))
+        with muted():
+            return str((yield from policy.description(call, state, get_runtime())))
     if policy.description is None:
-        return f"Tool execution requires approval\n\nTool: {tool.name}\nArgs: {tool_call['args']}"
+        return f"Tool execution requires approval\n\nTool: {tool.name}\nArgs: {call['args']}"
     return policy.description
 
 
-def _as_read_by(schema: object, args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The arguments and their problems. A tool reads `"900"` as 900, and so must its policy."""
+def _as_read_by(tool: BaseTool, call: ToolCall) -> ToolCall:
+    """A tool reads `"900"` as 900, and so must its policy."""
+    parsed, _ = _parsed(tool, args := call["args"])
+    numbers = {name: parsed[name] for name in args if isinstance(parsed.get(name), int | float)}
+    return {**call, "name": tool.name, "args": {**args, **numbers}}
+
+
+def _parsed(tool: BaseTool, args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The arguments as the tool gets them, and their problems."""
+    schema = tool.tool_call_schema
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         return args, []
     try:
-        parsed = dict(schema.model_validate(args))
+        return dict(schema.model_validate(args)), []
     except ValidationError as error:
         return args, problems_of(error)
-    numbers = {name: parsed[name] for name in args if isinstance(parsed.get(name), int | float)}
-    return {**args, **numbers}, []
 
 
 def _in_place_of(tool_call: ToolCall, decision: CheckedDecision) -> ToolMessage:

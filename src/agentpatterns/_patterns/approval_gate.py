@@ -13,7 +13,7 @@ from agentpatterns._approval.filing import ThreadRequests
 from agentpatterns._approval.gate_path import ACTION, GATE, ON_REJECTED, path_to_here, unsaved_keys
 from agentpatterns._approval.identity import GateIdentity
 from agentpatterns._approval.late_update import note_baseline
-from agentpatterns._approval.outdated import Describer, Undo
+from agentpatterns._approval.outdated import Describer, Undo, refuse_unless_still_exempt
 from agentpatterns._approval.pause import (
     MUST_ASK,
     approved_args,
@@ -30,6 +30,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.validation import require_choice, require_number
+from agentpatterns._base.values import same
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import ENDING, Next, NodeContext
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
@@ -80,7 +81,8 @@ def make_approval_gate(
 
     Args:
         action: The step to guard.
-        when: `state -> bool`, asked once. Only `False` skips the review; `None` does not.
+        when: `state -> bool`. Only `False` skips the review; `None` does not. It is asked again
+            only if such an action has paused or raised, and the state was then updated.
         describe: `state -> str`, the text for the reviewer; or `state -> dict`, the request's
             `args`. Those are state keys, laid over the state that the action gets. An edit may
             change any of them, and nothing else; its values must fit their keys' types.
@@ -159,8 +161,7 @@ class _Review:
     def begin(self, ctx: NodeContext) -> Flow[Next]:
         # Even with no decision in it, the detail keeps a guard from running the action again.
         ctx.pass_up({"approvals": []})
-        must_ask = self.gate.name in MUST_ASK.get()
-        if self.when and (yield from self.when(ctx.view())) is False and not must_ask:
+        if (yield from self.is_exempt(ctx)) and self.gate.name not in MUST_ASK.get():
             ctx[_KEY] = yield from _key(ctx)
             ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
@@ -173,6 +174,9 @@ class _Review:
         ctx[_KEY] = request["key"]
         ctx[_REQUEST] = request
         return ACTION
+
+    def is_exempt(self, ctx: NodeContext) -> Flow[bool]:
+        return self.when is not None and (yield from self.when(ctx.view())) is False
 
     def describer(self, ctx: NodeContext, args: Mapping[str, Any]) -> Describer | None:
         """After an update the action gets the stored `args`, but the rest of the state is new.
@@ -187,9 +191,12 @@ class _Review:
 
     def _state(self, ctx: NodeContext, undo: Undo) -> Any:
         """The default shows the whole state, to which a decision may add a key or a message."""
+        before = undo(ctx.state)
         if self.describe:
-            return ctx.keys.view(undo(ctx.state))
-        return ctx.state if undo.came_with_decision else undo(ctx.state)
+            return ctx.keys.view(before)
+        said = before.get("messages", [])
+        only_adds = undo.came_with_decision and same(said, ctx.messages[: len(said)])
+        return ctx.state if only_adds else before
 
     def _request(self, ctx: NodeContext, description: str, args: dict[str, Any]) -> Flow[Request]:
         name, code = self.gate.name, self.gate.code
@@ -272,6 +279,7 @@ def _act(review: _Review, ctx: NodeContext) -> Flow[Next]:
         yield from _keep_path(verdict["id"])
     elif by := ctx[_EXEMPTED_BY]:  # not every stored run has it
         _require_same_gate({"name": by} if isinstance(by, str) else by, gate)
+        yield from refuse_unless_still_exempt(gate.name, partial(review.is_exempt, ctx))
     # A model may be shown the call, and so only the keys that `describe` chose.
     shown = args if review.describe else {}
     result = yield from run_action(ctx, gate.name, ctx[_KEY], args, shown)

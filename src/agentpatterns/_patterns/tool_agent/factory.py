@@ -160,7 +160,7 @@ def make_tool_agent_subgraph(
         offers=Offers(model, select_tools, toolbox),
         prompt=Prompt(read_system_prompt(system_prompt), answer_format, trim_history),
         toolbox=toolbox,
-        review=ToolReview(interrupt_on, toolbox.by_name),
+        review=ToolReview(interrupt_on, toolbox.by_name, toolbox.runtime_for),
         max_model_calls=max_model_calls,
         wrap_up=wrap_up,
         max_repeats=max_repeats,

@@ -2,13 +2,12 @@
 
 import time
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.prebuilt import ToolRuntime
 from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
 
@@ -23,7 +22,7 @@ from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.task_memo import remember
 from agentpatterns._core.limits.deadline import Deadline, within
 from agentpatterns._core.limits.stop import Stop, StopFlag
-from agentpatterns._core.limits.visibility import announce_timeout, mark_spoken, muted
+from agentpatterns._core.limits.visibility import announce_timeout, mark_spoken
 from agentpatterns._core.messages.calls import calls_of, error_result
 from agentpatterns._core.messages.replies import is_paused, reply_text
 from agentpatterns._core.messages.results import as_reply, safe_result
@@ -240,17 +239,14 @@ class Loop:
     def _dispatch(self, ctx: NodeContext, transcript: Transcript) -> Flow[Next]:
         """Start the open calls. Whether one needs review is settled here, before it can pause."""
 
-        def runtime_for(call: ToolCall) -> ToolRuntime[Any, Any]:
-            return self.toolbox.runtime_for(call, ctx.keys.view(transcript.laid_over(ctx.state)))
+        def view() -> Any:
+            return ctx.keys.view(transcript.laid_over(ctx.state))
 
         if "place" not in transcript.notes:
             transcript.record(ctx, {"place": place_of_agent()})
         sends = []
         for call in transcript.open_calls()[: None if self.parallel_tools else 1]:
-            with muted():
-                plan = yield from self.review.plan(
-                    call, transcript.key_of(call), partial(runtime_for, call)
-                )
+            plan = yield from self.review.plan(call, transcript.key_of(call), view)
             sends.append(Send(TOOLS, {"call": call, "ticket": plan}))
         return sends or MODEL
 
