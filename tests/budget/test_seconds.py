@@ -54,11 +54,11 @@ class Witness(InMemorySaver):
 def out_of_time(run, blocker, clock):
     """Time runs out once `blocked` calls hang and a task has `saved` that text, and not before."""
 
-    def out_of_time(step, input=None, *, blocked=1, saved="", after=lambda: True):
+    def out_of_time(step, input=None, *, blocked=1, saved=None, after=lambda: True):
         saver = Witness()
 
         def now():
-            is_saved = any(saved in writes for writes in saver.written)
+            is_saved = not saved or any(saved in writes for writes in saver.written)
             return SOON if len(blocker.arrivals) >= blocked and is_saved and after() else 0
 
         blocker.arrivals.clear()

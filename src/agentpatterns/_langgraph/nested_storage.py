@@ -4,14 +4,13 @@ A nested pattern starts with the messages of the checkpoint that its task starte
 checkpoints name that one in place of those messages, and a read puts them back. While a turn is
 paused or cut short, the checkpoint that is named is its graph's latest, so nothing older is needed.
 
-Saver calls that no resume depends on are left out too: the read of a namespace that must be empty,
-and the first or last writes of a run, which the next checkpoint repeats at once.
+A new run is also spared the read of its own namespace, which must be empty.
 """
 
 import operator
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -20,13 +19,11 @@ from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
-from langgraph.constants import START
 from langgraph.graph import add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._checkpoint import (
     achannels_from_checkpoint,
     channels_from_checkpoint,
-    put_writes_accepts_task_path,
 )
 
 from agentpatterns._base.errors import MisuseError
@@ -79,19 +76,13 @@ class _Parent:
         )
 
 
-def _replayed(channels: Mapping[str, object]) -> set[str]:
-    """The keys that are rebuilt from their writes, so that none of those can be left out."""
-    return {key for key, channel in channels.items() if isinstance(channel, DeltaChannel)}
-
-
 class NestedRun:
     """One run of a pattern that is a node or a step, and that starts afresh at every turn."""
 
-    def __init__(self, caller: Any, channels: Mapping[str, object]) -> None:
+    def __init__(self, caller: Any) -> None:
         loop = next(loops_around(caller))
         self.parent = _Parent.of(loop)
         self._task = caller["configurable"][TASK_ID]
-        self._replayed = _replayed(channels)
         self._opened: set[str] = vars(loop).setdefault(_OPENED, set())
         is_loaded = loop.checkpoint["id"] == loop.checkpoint_id_saved
         self._is_new_task = not (is_loaded or may_be_resumed(caller))
@@ -107,11 +98,6 @@ class NestedRun:
         is_first = self._is_new_task and namespace not in self._opened
         self._opened.add(namespace)
         return is_first
-
-    def can_spare(self, writes: Sequence[tuple[str, Any]]) -> bool:
-        """Whether they are the last step's, which a checkpoint follows at once."""
-        ends = any(key == "outcome" and value for key, value in writes)
-        return ends and self._replayed.isdisjoint(key for key, _ in writes)
 
     def shortened(self, value: Any) -> Any:
         if isinstance(value, _DeltaSnapshot):
@@ -137,16 +123,9 @@ class NestingSaver(InterceptedSaver):
         super().__init__(saver, (), lambda call, _: call)
         self._root_channel = root_channel
         self._encoder = MessageEncoder(saver)
-        self._replayed_at_root: set[str] | None = None
-
-    def spare_start(self, root_channels: Mapping[str, object]) -> None:
-        """Leave out the writes of the root's `START`, which the checkpoint of the input has."""
-        self._replayed_at_root = _replayed(root_channels)
 
     def with_allowlist(self, allowlist: Any) -> "NestingSaver":
-        twin = NestingSaver(self._saver.with_allowlist(allowlist), self._root_channel)
-        twin._replayed_at_root = self._replayed_at_root
-        return twin
+        return NestingSaver(self._saver.with_allowlist(allowlist), self._root_channel)
 
     def get_tuple(self, config: RunnableConfig) -> Any:
         return run_sync(self._get_tuple(config))
@@ -166,14 +145,6 @@ class NestingSaver(InterceptedSaver):
     async def aput(self, config: RunnableConfig, *args: Any) -> Any:
         return await run_async(self._put(config, *args))
 
-    def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
-        run_sync(self._put_writes(config, writes, task_id, task_path))
-
-    async def aput_writes(
-        self, config: Any, writes: Any, task_id: str, task_path: str = ""
-    ) -> None:
-        await run_async(self._put_writes(config, writes, task_id, task_path))
-
     def list(self, config: RunnableConfig, **options: Any) -> Iterator[CheckpointTuple]:
         read: dict[_Inherited, Any] = {}
         for saved in [*self._saver.list(config, **options)]:  # a saver may be locked as it lists
@@ -192,31 +163,6 @@ class NestingSaver(InterceptedSaver):
             values = {**values, "messages": run.shortened(values["messages"])}
         checkpoint = {**checkpoint, "channel_values": self._encoder.encode(values, versions)}
         return (yield from method(self._saver, "put", config, checkpoint, metadata, versions))
-
-    def _put_writes(self, config: Any, writes: Any, task_id: str, task_path: str) -> Flow[None]:
-        if self._can_spare(config, writes, task_path):
-            return
-        write = partial(self._saver.put_writes, config, writes, task_id)
-        awrite = partial(self._saver.aput_writes, config, writes, task_id)
-        yield from perform(
-            lambda: write(task_path) if task_path and self._takes_path else write(),
-            lambda: awrite(task_path) if task_path and self._atakes_path else awrite(),
-        )
-
-    def _can_spare(self, config: Any, writes: Any, task_path: str) -> bool:
-        if run := NestedRun.making(config):
-            return run.can_spare(writes)
-        is_start = task_path.endswith(f", {START}") and not task_namespace(config)
-        replayed = self._replayed_at_root
-        return is_start and replayed is not None and replayed.isdisjoint(k for k, _ in writes)
-
-    @cached_property
-    def _takes_path(self) -> bool:
-        return put_writes_accepts_task_path(self._saver.put_writes)
-
-    @cached_property
-    def _atakes_path(self) -> bool:
-        return put_writes_accepts_task_path(self._saver.aput_writes)
 
     def _get_tuple(self, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
         run = NestedRun.making(config)

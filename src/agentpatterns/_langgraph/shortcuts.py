@@ -5,13 +5,17 @@ A pattern has more to do than a plain graph, and these pay for it.
 
 import asyncio
 import copy
-from collections.abc import Callable
+import threading
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.channels import DeltaChannel
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._io import map_output_values
@@ -19,6 +23,7 @@ from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.pregel._read import PregelNode
 
 from agentpatterns._langgraph.levels import loops_around
+from agentpatterns._langgraph.runs import is_on_graph_server
 from agentpatterns._langgraph.savers import class_name
 
 GraphT = TypeVar("GraphT", bound=CompiledStateGraph[Any, Any, Any, Any])
@@ -115,9 +120,54 @@ def _prepare_run(config: RunnableConfig) -> None:
         saving = copy.copy(loop.submit.__self__)  # type: ignore[attr-defined]
         saving.executor = _InPlace()
         loop.submit = saving.submit  # the loop's tasks keep the original
+    is_running = bool(loop.stack._exit_callbacks)  # a queued task may start after a cancel
+    if loop.checkpointer and loop.durability != "exit" and is_running:
+        loop.submit = _Sparing(loop)
     is_new = loop.checkpoint["id"] != loop.checkpoint_id_saved
     if is_new and loop.input_keys != START and loop.checkpoint_metadata["source"] == "input":
         loop._emit("values", map_output_values, loop.output_keys, True, loop.channels)
+
+
+class _Sparing:
+    """A loop's `submit`, which leaves out the writes that the next checkpoint repeats at once.
+
+    They are saved after all if the run ends before that checkpoint, as when its stream is closed.
+    """
+
+    def __init__(self, loop: Any) -> None:
+        self._submit = loop.submit
+        self.__self__ = loop.submit.__self__  # the executor, as for the method that it replaces
+        self._loop = weakref.proxy(loop)  # a cycle would keep the conversation until a collection
+        self._lock = threading.Lock()
+        self._held: tuple[str, Callable[[], Any]] | None = None  # by the id of their checkpoint
+        self._has_ended = False
+        loop.stack.callback(self._end)
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is self._loop.checkpointer_put_writes and self._can_spare(*args[1:3]):
+            with self._lock:
+                if not self._has_ended:  # a task on a thread may finish later
+                    self._held = self._loop.checkpoint["id"], partial(self._submit, function, *args)
+                    return None
+        return self._submit(function, *args, **kwargs)
+
+    def _can_spare(self, writes: Sequence[tuple[str, Any]], task_id: str) -> bool:
+        loop, written = self._loop, dict(writes)
+        if len(loop.tasks) > 1 or task_id not in loop.tasks:
+            return False
+        # An error or a pause has no channel, and a `DeltaChannel` is rebuilt from its writes.
+        if any(isinstance(loop.specs.get(key), DeltaChannel | None) for key in written):
+            return False
+        if loop.tasks[task_id].name == START:  # Studio shows the input from its writes
+            return not is_on_graph_server(loop.config)
+        is_nested_and_last = loop.is_nested and bool(written.get("outcome"))
+        return is_nested_and_last or written.keys().isdisjoint(loop.stream_keys)
+
+    def _end(self) -> None:
+        with self._lock:
+            self._has_ended = True
+        if self._held and self._held[0] == self._loop.checkpoint["id"]:
+            self._held[1]()
 
 
 class _InPlace(Executor):

@@ -1,15 +1,20 @@
 """A pattern leaves out some of LangGraph's work, and still looks like any graph from outside."""
 
+import asyncio
+import time
+from contextlib import aclosing
 from contextvars import ContextVar
 
 import pytest
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.config import get_stream_writer
 from langgraph.graph import END
 from langgraph.types import Command
 
 import agentpatterns as ap
+from agentpatterns._langgraph.runs import is_abandoned
 from tests.support import parent, texts, thread, user
 
 
@@ -30,6 +35,53 @@ def test_a_turn_can_be_played_again_from_the_checkpoint_of_its_input(run, saver)
     *_, first = graph.get_state_history(config)
     assert (first.next, texts(first.values)) == (("__start__",), [])
     assert texts(run(graph, None, first.config)) == ["Hi", "Hello.", "Rye?"]
+
+
+def test_the_history_has_the_result_of_each_step_that_changed_the_state(run, saver):
+    graph, config = greeter(checkpointer=saver), thread()
+    run(graph, user("Hi"), config)
+    _, offer, greet, _ = graph.get_state_history(config)
+    assert [texts(state.tasks[0].result) for state in (greet, offer)] == [["Hello."], ["Rye?"]]
+
+
+def guarded(step):
+    checks = [ap.checks.forbid("free")]
+    return ap.make_guardrails(step, output_checks=checks, checkpointer=InMemorySaver())
+
+
+async def test_a_draft_is_not_made_again_if_the_reader_left_before_its_checkpoint():
+    drafts, config = [], thread()
+
+    async def draft(state):
+        drafts.append(1)
+        get_stream_writer()("Thinking.")
+        await has_chunk.wait()
+        return "Rye?"
+
+    graph, has_chunk = guarded(draft), asyncio.Event()
+    async with aclosing(graph.astream(user("Hi"), config, stream_mode="custom")) as chunks:
+        await anext(chunks)
+        has_chunk.set()
+        for _ in range(100):  # the step ends, while the run waits for its reader
+            await asyncio.sleep(0)
+    assert (texts(await graph.ainvoke(None, config)), drafts) == (["Hi", "Rye?"], [1])
+
+
+def test_a_draft_that_is_finished_after_the_reader_left_is_not_made_again():
+    drafts, config = [], thread()
+
+    def draft(state):
+        drafts.append(1)
+        get_stream_writer()("Thinking.")
+        while len(drafts) == 1 and not is_abandoned():
+            time.sleep(0.01)
+        return "Rye?"
+
+    graph = guarded(draft)
+    chunks = graph.stream(user("Hi"), config, stream_mode="custom")
+    next(chunks)
+    chunks.close()
+    assert (texts(graph.invoke(None, config)), drafts) == (["Hi", "Rye?"], [1])
 
 
 def test_a_tracer_sees_each_node(run):

@@ -208,7 +208,7 @@ class Invocation(ExitStack):
         """None for a pattern that must store everything: a function may change what it passes."""
         if self._receiver is None or self._receiver.is_function or self.remembers:
             return None
-        return NestedRun(self._caller, self.graph.channels)
+        return NestedRun(self._caller)
 
     def _read_enclosing(self, key: str, default: Any) -> Any:
         if self._receiver is None:

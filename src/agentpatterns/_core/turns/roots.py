@@ -25,7 +25,6 @@ from agentpatterns._langgraph.levels import root_nodes
 from agentpatterns._langgraph.runs import (
     RootRun,
     committed_state,
-    is_on_graph_server,
     raise_hidden_errors,
 )
 from agentpatterns._langgraph.tasks import checkpointer_of
@@ -49,8 +48,6 @@ class TurnOfPattern(Turn):
 
     def __init__(self, graph: Any, config: Any, *, has_messages: bool) -> None:
         super().__init__(saver_of(graph, config), config, has_messages=has_messages)
-        if self.saver and not is_on_graph_server(config):  # Studio shows the input from its writes
-            self.saver.spare_start(graph.channels)
         self._shown = SHOWN_WORDS.get(config)
         self._lock = threading.Lock()
         self._owns_lease = self._is_finished = False
