@@ -7,7 +7,6 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
-from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot, StateUpdate
@@ -16,7 +15,7 @@ from agentpatterns._approval.decisions import DECISION_TYPES, Request, Terms, Ve
 from agentpatterns._approval.filing import Entry, ThreadRequests, entry_in, new_entry
 from agentpatterns._approval.index import Listing
 from agentpatterns._base.errors import MissingThreadError, MisuseError
-from agentpatterns._base.flow import Flow, method, perform, sleep
+from agentpatterns._base.flow import Flow, method, sleep
 from agentpatterns._base.stored import (
     APPLIED_KEY,
     APPROVAL_PAYLOAD,
@@ -188,13 +187,7 @@ class ThreadReview:
 
     def has_added(self, mark: str) -> Flow[bool]:
         """The mark is saved with the update, in one write, so no failure comes between them."""
-        saver, marked = self.thread.saver, {APPLIED_KEY: mark}
-        root: RunnableConfig = {"configurable": {"thread_id": self.thread.id, "checkpoint_ns": ""}}
-
-        async def alist() -> list[CheckpointTuple]:
-            return [saved async for saved in saver.alist(root, filter=marked)]
-
-        found = yield from perform(lambda: list(saver.list(root, filter=marked)), alist)
+        found = yield from self.thread.recent("", None, **{APPLIED_KEY: mark})
         return any(saved.metadata.get(APPLIED_KEY) == mark for saved in found)
 
     def output(self) -> Flow[Any]:

@@ -5,18 +5,16 @@ beside the outermost graph's checkpoint until that superstep ends.
 """
 
 from collections.abc import Collection, Mapping
-from functools import partial
 from typing import Any
 
 from langgraph.channels import LastValue
-from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
 from langgraph.types import Command
 
 from agentpatterns._base.errors import MisuseError
-from agentpatterns._base.flow import Flow, method, perform
+from agentpatterns._base.flow import Flow, method
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.records import Thread
-from agentpatterns._langgraph.savers import storage_call
+from agentpatterns._langgraph.savers import channels_at
 from agentpatterns._langgraph.tasks import NO_TASK
 
 
@@ -50,12 +48,8 @@ class CommandUpdates:
         """After that many of the writes. They are read again, as a reducer may work in place."""
         root = self._root
         saved = yield from method(root.checkpointer, "get_tuple", root.checkpoint_config)
-        stored = {key: root.specs[key] for key in keys}, saved.checkpoint
-        where = {"saver": root.checkpointer, "config": saved.config}
-        channels, _ = yield from perform(
-            partial(channels_from_checkpoint, *stored, **where),
-            partial(achannels_from_checkpoint, *stored, **where),
-        )
+        specs = {key: root.specs[key] for key in keys}
+        channels = yield from channels_at(saved.checkpoint, specs, root.checkpointer, saved.config)
         for key, value in self._writes[:count]:
             if key in channels:
                 channels[key].update([value])
@@ -67,8 +61,7 @@ def refuse_second_write(thread: Thread, channels: Mapping[str, Any], input: obje
     written = input._update_as_tuples() if isinstance(input, Command) else ()
     if not (plain := {key for key, _ in written if isinstance(channels.get(key), LastValue)}):
         return
-    where = {"configurable": {"thread_id": thread.id, "checkpoint_ns": ""}}
-    saved = yield from storage_call(thread.saver, "get_tuple", where)
+    saved = yield from thread.checkpoint("")
     for task, key, _ in (saved and saved.pending_writes) or ():
         if task == NO_TASK and key in plain:
             raise MisuseError(

@@ -169,8 +169,7 @@ def updated_since(
     thread: Thread, namespace: str, checkpoint_id: str, running_at: str | None = None
 ) -> Flow[bool]:
     """Whether a graph's checkpoints after that one are all updates that left its run waiting."""
-    where = {"thread_id": thread.id, "checkpoint_ns": namespace, "checkpoint_id": running_at}
-    saved = yield from storage_call(thread.saver, "get_tuple", {"configurable": where})
+    saved = yield from thread.checkpoint(namespace, checkpoint_id=running_at)
     way, _ = yield from before_updates(thread.saver, saved, running_at)
     return checkpoint_id in map(get_checkpoint_id, way)
 
@@ -201,12 +200,9 @@ def root_task(config: Mapping[str, Any] | None = None) -> str:
 
 def mark_progress(thread: Thread, config: Mapping[str, Any]) -> Flow[None]:
     """Note, beside a hand-written root's checkpoint, that its paused task has finished steps."""
-    checkpoint = config["configurable"]["checkpoint_map"][""]
-    where = {"thread_id": thread.id, "checkpoint_ns": "", "checkpoint_id": checkpoint}
+    address = thread.address("", checkpoint_id=config["configurable"]["checkpoint_map"][""])
     mark = (PROGRESS_CHANNEL, root_task(config).partition(":")[0])
-    yield from storage_call(
-        thread.saver, "put_writes", {"configurable": where}, [mark], str(uuid.uuid4())
-    )
+    yield from storage_call(thread.saver, "put_writes", address, [mark], str(uuid.uuid4()))
 
 
 def refuse_restart(thread: Thread, config: Mapping[str, Any]) -> Flow[None]:

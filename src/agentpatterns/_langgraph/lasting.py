@@ -11,19 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, empty_checkpoint
+from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
 from agentpatterns._base.flow import Flow, running_out
 from agentpatterns._base.scope import current_config, setting
 from agentpatterns._base.stored import LASTING_NAMESPACE
 from agentpatterns._langgraph.levels import Level, enclosing_levels
-from agentpatterns._langgraph.records import Thread
+from agentpatterns._langgraph.records import RECORD_METADATA, Thread
 from agentpatterns._langgraph.runs import checkpoints_saved
 from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import checkpointer_of, was_sent
 
 _CHANNEL = "version"
-_METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
 _RENEW_AFTER = 100  # supersteps of the root, which is then as far as a read searches back
 
 
@@ -87,7 +86,7 @@ class LastingValues:
         parent = {"checkpoint_id": before.checkpoint["id"]} if before else {}
         address = {"configurable": {**self.address, **parent}}
         yield from running_out(
-            storage_call(self.saver, "put", address, checkpoint, _METADATA, versions)
+            storage_call(self.saver, "put", address, checkpoint, RECORD_METADATA, versions)
         )
 
     def _latest(self, key: str | None = None) -> Flow[CheckpointTuple | None]:

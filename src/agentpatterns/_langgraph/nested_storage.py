@@ -10,7 +10,6 @@ A new run is also spared the read of its own namespace, which must be empty.
 import operator
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -21,18 +20,14 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.graph import add_messages
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.pregel._checkpoint import (
-    achannels_from_checkpoint,
-    channels_from_checkpoint,
-)
 
 from agentpatterns._base.errors import MisuseError
-from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
+from agentpatterns._base.flow import Flow, method, run_async, run_sync
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import INHERITED
 from agentpatterns._langgraph.encoding import MessageEncoder
 from agentpatterns._langgraph.levels import loops_around
-from agentpatterns._langgraph.savers import InterceptedSaver
+from agentpatterns._langgraph.savers import InterceptedSaver, channels_at
 from agentpatterns._langgraph.tasks import NO_TASK, TASK_ID, may_be_resumed, task_namespace
 
 _OPENED = "_agentpatterns_opened"
@@ -225,12 +220,8 @@ class NestingSaver(InterceptedSaver):
         }
         if (saved := (yield from self._get_tuple({"configurable": where}))) is None:
             return []
-        arguments = ({"messages": channel or _USUAL_CHANNEL}, saved.checkpoint)
-        options: Any = {"saver": self, "config": {"configurable": where}}
-        channels, _ = yield from perform(
-            partial(channels_from_checkpoint, *arguments, **options),
-            partial(achannels_from_checkpoint, *arguments, **options),
-        )
+        specs = {"messages": channel or _USUAL_CHANNEL}
+        channels = yield from channels_at(saved.checkpoint, specs, self, {"configurable": where})
         messages: Sequence[Any] = channels["messages"].get()
         return messages
 

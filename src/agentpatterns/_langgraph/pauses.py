@@ -11,7 +11,6 @@ from agentpatterns._base.scope import setting
 from agentpatterns._base.values import same
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.records import Thread
-from agentpatterns._langgraph.savers import storage_call
 from agentpatterns._langgraph.tasks import NO_TASK, RESUME_MAP, SCRATCHPAD, task_namespace
 
 NO_ANSWER: Any = object()
@@ -90,8 +89,7 @@ class LatestCheckpoint(NamedTuple):
 
 def latest_checkpoint(thread: Thread) -> Flow[LatestCheckpoint]:
     """Unlike `get_state`, it also finds the pauses of nodes that the graph no longer has."""
-    address = {"configurable": {"thread_id": thread.id, "checkpoint_ns": ""}}
-    if (saved := (yield from storage_call(thread.saver, "get_tuple", address))) is None:
+    if (saved := (yield from thread.checkpoint(""))) is None:
         return LatestCheckpoint("", "", {})
     tasks = read_task_statuses(saved.pending_writes or ()).values()
     pauses = {pause.id: pause.value for task in tasks for pause in task.pending_interrupts}

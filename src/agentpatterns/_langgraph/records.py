@@ -38,7 +38,7 @@ from agentpatterns._langgraph.tasks import (
 )
 
 _CHECKPOINT_ID = "00000000-0000-6000-8000-000000000000"
-_METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
+RECORD_METADATA: CheckpointMetadata = {"source": "update", "step": -1, "parents": {}}
 _RECENT = 4  # checkpoints, among which the newest lies after a late one
 _TTL_SETTINGS = ("ttl", "ttl_seconds", "ttl_config")
 _IN_MEMORY = threading.RLock()  # that saver looks for an earlier write and writes in two steps
@@ -93,9 +93,19 @@ class Thread:
     def claims(self, title: str) -> "Claims":
         return Claims(self.saver, self.id, title)
 
-    def recent(self, namespace: str, limit: int, **metadata: Any) -> Flow[list[CheckpointTuple]]:
+    def address(self, namespace: str, **more: str | None) -> RunnableConfig:
+        """What a saver takes for a namespace. That of the outermost graph is `""`."""
+        return {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace, **more}}
+
+    def checkpoint(self, namespace: str, **more: str | None) -> Flow[CheckpointTuple | None]:
+        """The latest in a namespace, unless a `checkpoint_id` is given."""
+        return storage_call(self.saver, "get_tuple", self.address(namespace, **more))
+
+    def recent(
+        self, namespace: str, limit: int | None, **metadata: Any
+    ) -> Flow[list[CheckpointTuple]]:
         """A graph's latest checkpoints, from the one that the saver takes for the last."""
-        graph: RunnableConfig = {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace}}
+        graph = self.address(namespace)
         which: dict[str, Any] = {"limit": limit, "filter": metadata or None}
 
         async def alist() -> list[CheckpointTuple]:
@@ -105,13 +115,12 @@ class Thread:
 
     def restore_order(self, namespace: str) -> Flow[None]:
         """Valkey takes the last `put` for the latest. If that came late, put the newest again."""
-        graph = {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace}}
         for _ in range(_RECENT):  # and look again, as this `put` may itself come late
             recent = yield from self.recent(namespace, _RECENT)
             newest = max(recent, key=lambda saved: saved.checkpoint["id"], default=None)
             if newest is None or newest is recent[0]:
                 return
-            parent = newest.parent_config or graph
+            parent = newest.parent_config or self.address(namespace)
             yield from storage_call(
                 self.saver, "put", parent, newest.checkpoint, newest.metadata, {}
             )
@@ -146,7 +155,7 @@ class Claims:
         entries = yield from self._entries()
         if entries is None:
             blank = {**empty_checkpoint(), "id": _CHECKPOINT_ID}
-            yield from storage_call(self.saver, "put", self._address(), blank, _METADATA, {})
+            yield from storage_call(self.saver, "put", self._address(), blank, RECORD_METADATA, {})
             entries = {}
         label = _current(name, entries)
         if label not in entries:
@@ -224,7 +233,7 @@ class Pages:
         values = {"channel_values": {"head": [page.head]}, "channel_versions": versions}
         checkpoint = {**empty_checkpoint(), "id": page.id, **values}
         yield from storage_call(
-            self.thread.saver, "put", self._address(), checkpoint, _METADATA, versions
+            self.thread.saver, "put", self._address(), checkpoint, RECORD_METADATA, versions
         )
 
     def write(self, page: str, label: str, value: Any) -> Flow[None]:
@@ -232,8 +241,7 @@ class Pages:
         return _write_first(self.thread.saver, self._address(checkpoint_id=page), label, value)
 
     def _address(self, **more: str) -> RunnableConfig:
-        where = {"thread_id": self.thread.id, "checkpoint_ns": self.namespace}
-        return {"configurable": {**where, **more}}
+        return self.thread.address(self.namespace, **more)
 
 
 def _write_first(saver: Any, address: RunnableConfig, label: str, value: Any) -> Flow[None]:

@@ -1,11 +1,13 @@
 """Reaching the user's checkpointer and store, and standing in for them below one node."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar
 
-from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_id
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, get_checkpoint_id
+from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
 from langgraph.store.base import Item
 from langgraph.store.memory import InMemoryStore
 
@@ -68,6 +70,17 @@ def from_storage(flow: Flow[T]) -> Flow[T]:
 def storage_call(storage: object, name: str, /, *args: Any, **kwargs: Any) -> Flow[Any]:
     """`method`, for a saver or a store."""
     return from_storage(method(storage, name, *args, **kwargs))
+
+
+def channels_at(
+    checkpoint: Checkpoint, specs: Mapping[str, Any], saver: Any, config: RunnableConfig
+) -> Flow[Mapping[str, Any]]:
+    """New channels with a checkpoint's values. A `DeltaChannel` asks `saver` for its writes."""
+    channels, _ = yield from perform(
+        partial(channels_from_checkpoint, specs, checkpoint, saver=saver, config=config),
+        partial(achannels_from_checkpoint, specs, checkpoint, saver=saver, config=config),
+    )
+    return channels
 
 
 def is_outdated(saved: object, asked: Any, latest: str) -> bool:
