@@ -1,29 +1,16 @@
 """What a model is shown of a conversation. Nothing here changes its input."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import count
-from typing import Any, TypeGuard
+from collections.abc import Sequence
+from typing import TypeGuard
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
-from agentpatterns._core.messages.calls import (
-    calls_of,
-    error_result,
-    pair_results,
-    with_distinct_call_ids,
-)
+from agentpatterns._core.messages.exchanges import Replies
 from agentpatterns._core.messages.names import DistinctNames
-from agentpatterns._core.messages.plain import is_plain
 from agentpatterns._core.messages.portable import (
-    calls_as_text,
-    portable_reply,
-    result_as_text,
-    results_as_text,
     standard,
     with_valid_name,
-    without_media,
 )
 from agentpatterns._core.messages.reading import (
     author_of,
@@ -38,8 +25,8 @@ OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
 NO_REPLY = "(No reply yet.)"
 FEEDBACK_OPENING = "That reply was not sent, because of these problems:"  # stored in paused runs
-NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
+_USUAL = frozenset({HumanMessage, AIMessage, ToolMessage, SystemMessage})
 _ELLIPSIS = " … "
 _SHORTEST_EXCERPT = 40
 
@@ -55,99 +42,53 @@ def prepare_history(
     left out, since providers tie it to the request that it came from. Other blocks of a provider's
     own stay only if `model` is that provider's. The same history always gives the same request.
     """
-    dialogue: Iterable[BaseMessage]
-    if is_plain(messages):
-        history = messages
-        dialogue = _plain_dialogue(history, tools_bound=tools_bound)
-    else:
-        history = [standard(message) for message in messages]
-        dialogue = _dialogue(history, tools_bound=tools_bound, provider=native_provider(model))
-    names = DistinctNames()
-    request: list[BaseMessage] = []
-    last: type = AIMessage
-    for message in dialogue:
-        kind = _kind_of(type(message))
-        if kind is HumanMessage and last is not AIMessage:
-            request.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
-        if kind is not ToolMessage and message.name:
-            message = with_valid_name(message, names.__getitem__)
-        request.append(message)
-        last = kind
+    if not _USUAL.issuperset(map(type, messages)):
+        messages = [standard(message) for message in messages]
+    request = _dialogue(messages, Replies(messages, tools_bound, native_provider(model)))
     if not request or isinstance(request[0], AIMessage):
         request.insert(0, HumanMessage(OPENING_PROMPT))
     if isinstance(request[-1], AIMessage):
         request.append(HumanMessage(CLOSING_PROMPT))
-    return [*_system_message(history, system), *request]
+    return [*_system_message(messages, system), *request]
 
 
-@cache
-def _kind_of(message_class: type) -> type:
-    """`isinstance` is slow on messages."""
-    kinds = (HumanMessage, AIMessage, ToolMessage, SystemMessage, object)
-    return next(kind for kind in kinds if issubclass(message_class, kind))
-
-
-def _plain_dialogue(history: Sequence[Any], *, tools_bound: bool) -> list[BaseMessage]:
-    """What `_dialogue` gives, for a history that `is_plain`."""
-    if tools_bound:
-        return [message for message in history if type(message) is not SystemMessage]
+def _dialogue(history: Sequence[BaseMessage], replies: Replies) -> list[BaseMessage]:
+    """It runs on the whole history at every turn, so it is one pass that calls little."""
     dialogue: list[BaseMessage] = []
-    for position, message in enumerate(history, 1):
-        kind = type(message)
-        if kind is AIMessage and (calls := message.tool_calls):
-            dialogue.append(calls_as_text(message, message.content, calls))
-            dialogue.append(results_as_text(history[position : position + len(calls)], calls))
-        elif kind is not ToolMessage and kind is not SystemMessage:
-            dialogue.append(message)
+    names, is_users_turn = DistinctNames(), True
+    for position, message in enumerate(history):
+        if position < replies.read_up_to:
+            continue
+        kind = _KINDS[type(message)]
+        if kind is ToolMessage and (orphan := replies.orphan_at(position)):
+            kind, message = HumanMessage, orphan
+        if kind is AIMessage and (said := replies.exchange_at(position)):
+            is_users_turn = len(said) == 1
+        elif kind is HumanMessage and not is_blank(message):
+            if not is_users_turn:
+                dialogue.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
+            said, is_users_turn = [message], False
+        else:
+            continue
+        if message.name:
+            said[0] = with_valid_name(said[0], names.__getitem__)
+        dialogue += said
     return dialogue
 
 
-def _dialogue(
-    history: Sequence[BaseMessage], *, tools_bound: bool, provider: str | None
-) -> Iterator[BaseMessage]:
-    results, orphans = pair_results(history)
-    taken: set[str] = set()
-    spare_ids = (f"call_repaired_{number}" for number in count(1))
-    for position, message in enumerate(history):
-        if isinstance(message, HumanMessage):
-            if not is_blank(message):
-                yield message
-        elif isinstance(message, AIMessage):
-            found = [results.get((position, n)) for n in range(len(calls_of(message)))]
-            if found:
-                message = with_distinct_call_ids(message, taken, spare_ids)
-                taken.update(call["id"] or "" for call in calls_of(message))
-            native = provider == message.response_metadata.get("model_provider", "")
-            reply = message if native else without_media(message)
-            reply = portable_reply(reply, keep_calls=tools_bound, native=native)
-            if found or not is_blank(reply):
-                yield reply
-            if found:
-                yield from _results(message, found, tools_bound=tools_bound)
-        elif position in orphans and isinstance(message, ToolMessage):
-            yield result_as_text(message, message.name)
+class _Kinds(dict[type, type]):
+    """The usual class that each class derives from, as `isinstance` is slow on messages."""
+
+    def __missing__(self, kind: type) -> type:
+        return self.setdefault(kind, next((k for k in kind.__mro__ if k in _USUAL), object))
 
 
-def _results(
-    reply: AIMessage, found: list[ToolMessage | None], *, tools_bound: bool
-) -> Iterator[BaseMessage]:
-    """One result for each of a reply's calls, or else one message that tells of them all."""
-    pairs = [
-        (call, result or error_result(call, NO_RESULT))
-        for call, result in zip(calls_of(reply), found, strict=True)
-    ]
-    if not tools_bound:
-        yield results_as_text([result for _, result in pairs], calls_of(reply))
-        return
-    for call, result in pairs:
-        has_id = result.tool_call_id == call["id"]
-        yield result if has_id else result.model_copy(update={"tool_call_id": call["id"]})
+_KINDS = _Kinds()
 
 
 def _system_message(history: Sequence[BaseMessage], system: str | None) -> list[BaseMessage]:
     """The caller's instructions and the history's, each once, as one message or none."""
-    kinds = {kind for kind in set(map(type, history)) if _kind_of(kind) is SystemMessage}
-    found = [SystemMessage(system or ""), *[m for m in history if type(m) in kinds]]
+    found = [SystemMessage(system or ""), *[m for m in history if _KINDS[type(m)] is SystemMessage]]
     distinct = list({str(m.content): m for m in found if not is_blank(m)}.values())
     if len(distinct) > 1:
         return [SystemMessage(join_contents([message.content for message in distinct], "\n\n"))]

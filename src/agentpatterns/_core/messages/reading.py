@@ -112,7 +112,9 @@ def type_of(block: Block) -> str:
     """A block's type. One of Bedrock's has a single key in its place."""
     if isinstance(block, str):
         return "text"
-    return str(block.get("type", next(iter(block)) if len(block) == 1 else ""))
+    if "type" in block:
+        return str(block["type"])
+    return str(next(iter(block))) if len(block) == 1 else ""
 
 
 def is_media(block: Block) -> bool:
@@ -131,9 +133,9 @@ def media_of(message: BaseMessage) -> list[dict[str, Any]]:
 
 
 def is_blank(message: BaseMessage) -> bool:
-    if isinstance(message.content, str):
-        return not message.content.strip()
-    texts = map(text_in, message.content)
+    if isinstance(content := message.content, str):
+        return not content.strip()
+    texts = map(text_in, content)
     return all(text is not None and not text.strip() for text in texts)
 
 

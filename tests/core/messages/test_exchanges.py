@@ -1,4 +1,4 @@
-"""The quick way through a history that needs no repair gives what the repair would."""
+"""The quick way through a reply that needs no repair gives what the repair would."""
 
 from unittest.mock import patch
 
@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+from agentpatterns._core.messages import exchanges
 from agentpatterns._core.messages.history import prepare_history
 
 
@@ -24,7 +25,7 @@ extras = mostly(
 
 
 @st.composite
-def exchanges(draw):
+def turns(draw):
     ids = draw(st.lists(st.sampled_from(["", *"abcdefghijklmnop"]), max_size=2))
     name = draw(mostly("price", "", "a price"))
     calls = [{"name": name, "args": {"of": "rye"}, "id": id} for id in ids]
@@ -35,13 +36,16 @@ def exchanges(draw):
 
 
 @settings(max_examples=200)
-@given(st.lists(exchanges(), max_size=2), st.booleans())
+@given(st.lists(turns(), max_size=2), st.booleans())
 def test_the_request_is_the_same_either_way(parts, tools_bound):
     def request():
         history = [message for part in parts for message in part]
         prepared = prepare_history(history, system="Sell.", tools_bound=tools_bound)
         return [message.model_dump(exclude={"id"}) for message in prepared]
 
-    with patch("agentpatterns._core.messages.history.is_plain", return_value=False):
+    with (
+        patch.object(exchanges, "_is_plain", return_value=False),
+        patch.object(exchanges.Replies, "_ids_in_order", return_value=None),
+    ):
         repaired = request()
     assert request() == repaired
