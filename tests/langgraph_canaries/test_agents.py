@@ -8,8 +8,14 @@ from langgraph.graph import MessagesState
 from pydantic import BaseModel
 
 from agentpatterns import handoff_tool
-from agentpatterns._langgraph.agents import has_response_format, is_model_name, opened, saved_keys
-from agentpatterns._langgraph.clients import model_of_agent, native_provider
+from agentpatterns._langgraph.agents import (
+    has_response_format,
+    is_model_name,
+    model_of_agent,
+    opened,
+    saved_keys,
+)
+from agentpatterns._langgraph.clients import native_provider
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 from agentpatterns.testing import ScriptedChatModel

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
+from agentpatterns._base.code import closure_of
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._langgraph.tools import tools_of
@@ -116,10 +116,7 @@ def _bound_in(function: Any) -> tuple[object, ...]:
     if inspect.ismethod(function):
         owner = function.__self__
         values.append(owner if isinstance(owner, type) else type(owner))
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # a variable that is assigned later
-            if not isinstance(cell.cell_contents, bool):
-                values.append(cell.cell_contents)
+    values += (value for value in closure_of(function).values() if not isinstance(value, bool))
     return tuple(value for value in values if _is_constant(value))
 
 

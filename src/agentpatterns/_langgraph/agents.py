@@ -1,7 +1,6 @@
 """The state of a graph from `create_agent`, which its middleware extends, and models' names."""
 
 import copy
-import inspect
 import re
 from typing import Any, TypeVar
 
@@ -11,6 +10,8 @@ from langgraph.channels import EphemeralValue, UntrackedValue
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._write import ChannelWrite, ChannelWriteTupleEntry
+
+from agentpatterns._base.code import closure_of
 
 Agent = CompiledStateGraph[Any, Any, Any, Any]
 StepT = TypeVar("StepT", bound=Runnable[Any, Any])
@@ -33,10 +34,17 @@ def saved_keys(agent: Agent) -> list[str]:
 
 def has_response_format(agent: Agent) -> bool:
     """Every agent has the key `structured_response`, so only its model node can tell."""
+    return _known_to_model_node(agent).get("initial_response_format") is not None
+
+
+def model_of_agent(agent: Any) -> object:
+    """The model that `create_agent` was given."""
+    return _known_to_model_node(agent).get("model")
+
+
+def _known_to_model_node(agent: Agent) -> dict[str, Any]:
     node = getattr(agent.nodes.get("model"), "bound", None)
-    if not inspect.isfunction(function := getattr(node, "func", None)):
-        return False
-    return inspect.getclosurevars(function).nonlocals.get("initial_response_format") is not None
+    return closure_of(getattr(node, "func", None))
 
 
 def opened(step: StepT, keys: list[str]) -> StepT:

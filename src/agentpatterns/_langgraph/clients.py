@@ -1,4 +1,4 @@
-"""Which provider's API a chat model speaks, and which model a `create_agent` graph calls."""
+"""Which provider's API a chat model speaks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,12 +38,3 @@ def _apis(model: object, settings: dict[str, Any]) -> Iterator[str | None]:
         yield "anthropic" if compacts else None
     else:
         yield "google_genai" if "langchain_google_genai" in packages else None
-
-
-def model_of_agent(agent: Any) -> object:
-    """The model that `create_agent` was given, which only its node's closure has."""
-    try:
-        node = agent.nodes["model"].bound.func
-        return node.__closure__[node.__code__.co_freevars.index("model")].cell_contents
-    except (AttributeError, KeyError, ValueError):
-        return None

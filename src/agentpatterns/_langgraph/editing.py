@@ -19,11 +19,15 @@ from agentpatterns._langgraph.graphs import is_reserved_node_name
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.savers import storage_call
-from agentpatterns._langgraph.tasks import at_latest_checkpoint, checkpointer_of, task_namespace
+from agentpatterns._langgraph.tasks import (
+    INTERRUPT,
+    at_latest_checkpoint,
+    checkpointer_of,
+    task_namespace,
+)
 
 _TRIGGER = "branch:to:"
 _JOIN = "join:"
-_INTERRUPT = "__interrupt__"
 _INPUT = "__input__"
 _SENDS = "__pregel_tasks"
 _UPDATES = 20  # in a row, past which a pause is not looked for
@@ -86,7 +90,7 @@ def waiting_tasks(checkpoint: Checkpoint) -> list[str | Send]:
 
 
 def _is_paused(saved: CheckpointTuple) -> bool:
-    return any(channel == _INTERRUPT for _, channel, _ in saved.pending_writes or ())
+    return any(channel == INTERRUPT for _, channel, _ in saved.pending_writes or ())
 
 
 def _has_ended(saved: CheckpointTuple) -> bool:

@@ -14,7 +14,8 @@ from langgraph.cache.base import BaseCache
 from langgraph.types import Durability
 
 from agentpatterns._base.scope import configured, setting
-from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.levels import enclosing_levels, loops_around
+from agentpatterns._langgraph.pauses import INVALID_RESUME
 from agentpatterns._langgraph.tasks import (
     CALL,
     CHECKPOINTER,
@@ -27,7 +28,6 @@ from agentpatterns._langgraph.tasks import (
 _CACHED_WRITES = "__pregel_ns_writes"
 _DURABILITY = "__pregel_durability"
 _MEMORY = "_agentpatterns_memory"
-_WAITS_FOR_SIBLINGS = "_langgraph_invalid_resume"
 
 
 def durability_of(config: RunnableConfig) -> Durability:
@@ -98,7 +98,7 @@ def memory_of_run() -> dict[int, Any]:
 
 def cache_in_reach() -> BaseCache[Any] | None:
     """The cache of the nearest graph that has one. LangGraph does not hand it to subgraphs."""
-    caches = (level._loop.cache for level in reversed(enclosing_levels()))
+    caches = (loop.cache for loop in loops_around())
     return next((cache for cache in caches if cache is not None), None)
 
 
@@ -113,11 +113,11 @@ def after_its_siblings(error: BaseException) -> Iterator[None]:
 
     A sync run otherwise shuts its threads down while tasks that just finished are being saved.
     """
-    vars(error)[_WAITS_FOR_SIBLINGS] = True
+    vars(error)[INVALID_RESUME] = True
     try:
         yield
     finally:
-        vars(error).pop(_WAITS_FOR_SIBLINGS, None)
+        vars(error).pop(INVALID_RESUME, None)
 
 
 def _submit(pool: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:

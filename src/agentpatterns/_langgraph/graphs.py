@@ -18,8 +18,8 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Overwrite
 
 from agentpatterns._base.values import typed_dict
-from agentpatterns._langgraph.levels import loops_around
-from agentpatterns._langgraph.tasks import Path
+from agentpatterns._langgraph.levels import outermost_loop
+from agentpatterns._langgraph.tasks import RUNTIME, Path
 
 GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
 
@@ -37,7 +37,7 @@ DEFAULT_RECURSION_LIMIT = DefaultLimit(os.getenv("LANGGRAPH_DEFAULT_RECURSION_LI
 
 def runtime_setting(runtime: Runtime[Any]) -> dict[str, object]:
     """The entry of `configurable` in which `get_runtime` finds `runtime`, outside any graph."""
-    return {"__pregel_runtime": runtime}
+    return {RUNTIME: runtime}
 
 
 def is_subgraph_node(root: object, graph_path: Path) -> bool:
@@ -86,8 +86,7 @@ def may_take_a_thread(graph: Any, node: str) -> bool:
 
 def graphs_of_root() -> list[Any]:
     """The graphs that x-ray shows for the nodes of the outermost running graph."""
-    *_, root = loops_around()
-    return [graph for node in root.nodes.values() for graph in node.subgraphs]
+    return [graph for node in outermost_loop().nodes.values() for graph in node.subgraphs]
 
 
 def is_reserved_node_name(name: str) -> bool:
@@ -116,16 +115,15 @@ def allow_results_of(graph: GraphT, *workers: object) -> GraphT:
         for worker in workers:
             graph._serde_allowlist |= getattr(worker, "_serde_allowlist", None) or set()
             with suppress(NameError, TypeError):  # it has no annotations, or none that resolve
-                returned = getattr(worker, "OutputType", None) or get_type_hints(worker).get(
-                    "return"
-                )
+                declared = getattr(worker, "OutputType", None)
+                returned = declared or get_type_hints(worker).get("return")
                 graph._serde_allowlist |= build_serde_allowlist(schemas=[returned or object])
     return graph
 
 
 def store_of(graph: Any, config: Any) -> BaseStore | None:
     """The store that a graph would run with: its caller's, as on a graph server, or its own."""
-    runtime = config.get("configurable", {}).get("__pregel_runtime")
+    runtime = config.get("configurable", {}).get(RUNTIME)
     store: BaseStore | None = (runtime and runtime.store) or graph.store
     return store
 

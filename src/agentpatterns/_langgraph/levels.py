@@ -149,12 +149,6 @@ def innermost_level(config: Any) -> Level:
     return Level(name, next(iter(subgraphs), None), config, loop)
 
 
-def root_nodes(config: Any) -> Mapping[str, Any]:
-    *_, root = loops_around(config)
-    nodes: Mapping[str, Any] = root.nodes
-    return nodes
-
-
 def channel_below(nodes: Mapping[str, Any], path: Sequence[str]) -> object:
     """That of the key which ends `path`, in the graph that x-ray shows for the nodes before it."""
     graph: Any = None
@@ -171,6 +165,11 @@ def loops_around(config: Any = None) -> Iterator[Any]:
     while call := config.get("configurable", {}).get(CALL):
         yield (loop := _loop_behind(call))
         config = loop.config
+
+
+def outermost_loop(config: Any = None) -> Any:
+    *_, root = loops_around(config)
+    return root
 
 
 def _loop_behind(call: Any) -> Any:

@@ -9,14 +9,14 @@ from langgraph.types import Command, Interrupt, interrupt
 from agentpatterns._base.flow import Flow, method, sleep
 from agentpatterns._base.scope import setting
 from agentpatterns._base.values import same
-from agentpatterns._langgraph.levels import enclosing_levels
+from agentpatterns._langgraph.levels import outermost_loop
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.tasks import NO_TASK, RESUME_MAP, SCRATCHPAD, task_namespace
 
 NO_ANSWER: Any = object()
 
 _STRICT_RESUME = "__pregel_strict_resume"
-_INVALID_RESUME = "_langgraph_invalid_resume"
+INVALID_RESUME = "_langgraph_invalid_resume"
 _RESUME = "__resume__"
 _WAITS_FOR_WRITE = [0.002 * 2**n for n in range(10)]  # seconds; two in all
 
@@ -27,7 +27,7 @@ class FirstPause:
     def __init__(self) -> None:
         self.id = Interrupt.from_ns(None, task_namespace()).id
         self._scratchpad = setting(SCRATCHPAD)
-        self._root = enclosing_levels()[0]._loop
+        self._root = outermost_loop()
 
     @property
     def root_checkpoint_id(self) -> str:
@@ -103,4 +103,4 @@ def resuming_strictly(config: RunnableConfig) -> RunnableConfig:
 
 def mark_as_invalid_resume(error: BaseException) -> None:
     """Have `ToolNode` let the error through, and the task's siblings finish before it is raised."""
-    setattr(error, _INVALID_RESUME, True)
+    setattr(error, INVALID_RESUME, True)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langchain_core.tracers.log_stream import LogStreamCallbackHandler
 from langgraph.channels import LastValue
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_id
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import AsyncPregelLoop
 
@@ -25,16 +25,15 @@ from agentpatterns._base.flow import (
     run_sync,
     running_out,
 )
-from agentpatterns._langgraph.levels import loops_around
+from agentpatterns._langgraph.levels import loops_around, outermost_loop
 from agentpatterns._langgraph.savers import storage_call
-from agentpatterns._langgraph.tasks import NO_TASK, is_resume
+from agentpatterns._langgraph.tasks import INTERRUPT, NO_TASK, is_resume
 
 T = TypeVar("T")
 
 _CONVERTS = "_agentpatterns_converts"
 _DEPARTURE = "_agentpatterns_departure"
 _SHARED = "_agentpatterns_shared"
-_INTERRUPT = "__interrupt__"
 
 
 def is_abandoned() -> bool:
@@ -164,7 +163,7 @@ class RootRun:
     """The run of the outermost graph around a task."""
 
     def __init__(self, config: Any = None) -> None:
-        *_, self._loop = loops_around(config)
+        self._loop = outermost_loop(config)
 
     @property
     def is_resumed(self) -> bool:
@@ -178,10 +177,12 @@ class RootRun:
     @property
     def started_from(self) -> str | None:
         """The id of the checkpoint that the run found."""
-        found: str | None = self._loop._initial_checkpoint_config["configurable"].get(
-            "checkpoint_id"
-        )
-        return found
+        return get_checkpoint_id(self._loop._initial_checkpoint_config)
+
+    @property
+    def nodes(self) -> Mapping[str, Any]:
+        nodes: Mapping[str, Any] = self._loop.nodes
+        return nodes
 
     @property
     def messages(self) -> Any:
@@ -259,7 +260,7 @@ def tells_of_pause(chunk: Any) -> bool:
         chunk = chunk[-1]
     if isinstance(chunk, dict) and "ns" in chunk and "data" in chunk:
         return bool(chunk.get("interrupts")) or tells_of_pause(chunk["data"])
-    return isinstance(chunk, dict) and _INTERRUPT in chunk
+    return isinstance(chunk, dict) and INTERRUPT in chunk
 
 
 def is_on_graph_server(config: Mapping[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from agentpatterns._base.scope import current_config
 
 Path: TypeAlias = tuple[str, ...]  # a namespace, as `stream(subgraphs=True)` reports it
 NO_TASK = "00000000-0000-0000-0000-000000000000"  # the writer of a `Command`'s update
+INTERRUPT = "__interrupt__"  # the channel of a pause, and its key in a result
 _SENT = "__pregel_push"
 _COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 

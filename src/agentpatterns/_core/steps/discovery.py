@@ -5,15 +5,14 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
-from types import CodeType
 from typing import Any
 
 from langchain_core.runnables import RunnableLambda
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
+from agentpatterns._base.code import closure_of, names_in
 from agentpatterns._core.steps.spec import PatternSpec, spec_of
 
 # A function that has none of these names, and calls no helper, only mentions its graphs.
@@ -64,10 +63,7 @@ def parts_of(value: object) -> Iterable[object]:
 
 
 def _referred_to_by(function: Any) -> list[object]:
-    referred = list(function.__defaults__ or ())
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # a variable that is assigned later
-            referred.append(cell.cell_contents)
+    referred = [*(function.__defaults__ or ()), *closure_of(function).values()]
     referred.extend(function.__globals__.get(name) for name in function.__code__.co_names)
     may_run = _RUNS.search(" ".join(names_in(function.__code__))) or any(map(callable, referred))
     # Not the functions that it calls: they may use a graph on a thread of its own.
@@ -76,9 +72,3 @@ def _referred_to_by(function: Any) -> list[object]:
         for value in referred
         if not inspect.isfunction(value) and (may_run or not isinstance(value, PregelProtocol))
     ]
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from names_in(inner)

@@ -13,7 +13,7 @@ from agentpatterns._core.messages.history import CLOSING_PROMPT, prepare_history
 from agentpatterns._core.messages.values import well_encoded
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
-from agentpatterns._langgraph.clients import model_of_agent
+from agentpatterns._langgraph.agents import model_of_agent
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 

@@ -193,9 +193,9 @@ class WorkLog:
             yield from self._pages.open({"asked": "", "records": [*self._records]})
 
 
-def turn_mark(history: Sequence[BaseMessage]) -> str | None:
-    """What tells the current turn from the others: the user's message."""
-    asked = last_user_message(history)
+def turn_mark(messages: Any) -> str | None:
+    """What tells the current turn from the others: the user's message in a graph's `messages`."""
+    asked = last_user_message(marked(messages))
     return asked.id if asked else None
 
 

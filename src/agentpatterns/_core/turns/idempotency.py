@@ -20,7 +20,7 @@ from agentpatterns._core.turns.attempts import (
     lasting_identity,
     place_of_graph,
 )
-from agentpatterns._core.turns.finished_work import marked, turn_mark
+from agentpatterns._core.turns.finished_work import turn_mark
 from agentpatterns._langgraph.fan_out import numbering_graphs_from
 from agentpatterns._langgraph.levels import Level, enclosing_levels
 from agentpatterns._langgraph.runs import checkpoints_saved
@@ -228,7 +228,7 @@ def _predates_places(level: Level) -> bool:
 
 
 def _latest_question() -> str | None:
-    return turn_mark(marked(messages_of_caller(current_config())))
+    return turn_mark(messages_of_caller(current_config()))
 
 
 def _replies_up_to(call_id: str) -> list[Asked]:

@@ -21,12 +21,7 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
 from agentpatterns._langgraph.graphs import overwrite, overwritten, saver_of
-from agentpatterns._langgraph.levels import root_nodes
-from agentpatterns._langgraph.runs import (
-    RootRun,
-    committed_state,
-    raise_hidden_errors,
-)
+from agentpatterns._langgraph.runs import RootRun, committed_state, raise_hidden_errors
 from agentpatterns._langgraph.tasks import checkpointer_of
 
 
@@ -137,7 +132,7 @@ class TurnBelowRoot(Turn):
         if root.follows_update and turn.thread:
             yield from refuse_restart(turn.thread, config)
         if turn._missing is None:
-            yield from turn._setting_up.holding(turn._set_up(root, config))
+            yield from turn._setting_up.holding(turn._set_up(root))
         return turn
 
     def missing_from(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -185,7 +180,7 @@ class TurnBelowRoot(Turn):
     def came_after(self, checkpoint_id: str) -> bool:
         return checkpoint_id <= (self._started_from or "")
 
-    def _set_up(self, root: RootRun, config: Mapping[str, Any]) -> Flow[None]:
+    def _set_up(self, root: RootRun) -> Flow[None]:
         if self._missing is not None:
             return
         missing: list[BaseMessage] = []
@@ -200,7 +195,7 @@ class TurnBelowRoot(Turn):
             if self.thread and self._work.has_updates:
                 versions = yield from root.versions_at_start(self.thread.saver)
                 values = root.values()
-                due = self._work.updates_due(versions, values, root_nodes(config))
+                due = self._work.updates_due(versions, values, root.nodes)
                 self._updates = {key: (writes, versions.get(key)) for key, writes in due.items()}
         self._missing = missing
 

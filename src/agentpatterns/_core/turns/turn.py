@@ -18,7 +18,7 @@ from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import WORK_NAMESPACE
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.state.replacements import Replacement
-from agentpatterns._core.turns.finished_work import Record, WorkLog, marked, turn_mark
+from agentpatterns._core.turns.finished_work import Record, WorkLog, turn_mark
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.replaced import Replaced
 from agentpatterns._langgraph.encoding import decoding_sooner
@@ -132,7 +132,8 @@ class Turn(ABC):
     def record(self, record: Record) -> Flow[None]:
         """Save a record that begins something, as a part of this turn."""
         if self._work and self._root:
-            self._asked = self._asked if self._work.has_records else self._current_mark(self._root)
+            if not self._work.has_records:
+                self._asked = turn_mark(self._root.messages)
             yield from self._save(self._work.add({**record, "asked": self._asked}, self._asked))
 
     def record_result(self, record: Record) -> Flow[None]:
@@ -175,7 +176,7 @@ class Turn(ABC):
     def _follow(self, root: RootRun) -> None:
         self._root = root
         if self._work:
-            self._asked = self._current_mark(root) if root.is_resumed else None
+            self._asked = turn_mark(root.messages) if root.is_resumed else None
         root.on_rest(self._on_rest)
 
     @abstractmethod
@@ -201,10 +202,6 @@ class Turn(ABC):
                 done.set_result(None)
 
         return to_the_end(awaited())
-
-    @staticmethod
-    def _current_mark(root: RootRun) -> str | None:
-        return turn_mark(marked(root.messages))
 
     def _read(self, read: Flow[Any], config: Any) -> Flow[Any]:
         """The late write of a run that lost the thread must not hide what came after it."""

@@ -14,7 +14,6 @@ import sys
 import weakref
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -29,8 +28,8 @@ from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from agentpatterns._base.code import closure_of, names_in
 from agentpatterns._base.values import fields_of
-from agentpatterns._core.steps.discovery import names_in
 from agentpatterns._core.steps.spec import spec_of
 
 _PLAIN = (type(None), str, bytes, int, float, Decimal, date, timedelta, PurePath, UUID, Enum)
@@ -82,9 +81,7 @@ class _Walk:
         code = function.__code__
         variables = {str(n): default for n, default in enumerate(function.__defaults__ or ())}
         variables |= function.__kwdefaults__ or {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # a variable that is assigned later
-                variables[name] = cell.cell_contents
+        variables |= closure_of(function)
         if not _is_ours(function):
             known = function.__globals__
             named = {name: known[name] for name in names_in(code) if name in known}

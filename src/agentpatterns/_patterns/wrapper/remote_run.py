@@ -25,8 +25,8 @@ from agentpatterns._langgraph.remote import (
     stream_from_subgraph,
 )
 from agentpatterns._langgraph.runs import is_abandoned
+from agentpatterns._langgraph.tasks import INTERRUPT
 
-_INTERRUPT = "__interrupt__"
 _MESSAGE_FIELDS = {"type", "content", "additional_kwargs", "response_metadata"}
 _LOCAL_SETTINGS = ("__", "checkpoint_", "thread_id")  # prefixes
 # `messages` come as JSON, which no reader of that stream expects, and the server refuses the rest.
@@ -55,9 +55,9 @@ class RemoteRun:
             self.id = data["run_id"]
         elif mode == "values":
             self.output = data
-        elif mode == "updates" and _INTERRUPT in data:
+        elif mode == "updates" and INTERRUPT in data:
             self.is_paused = True
-            self.interrupts.update({asked["id"]: asked for asked in data[_INTERRUPT]})
+            self.interrupts.update({asked["id"]: asked for asked in data[INTERRUPT]})
 
 
 def run_remotely(graph: RemoteGraph, input: Any, thread_id: str, **more: Any) -> Flow[RemoteRun]:
