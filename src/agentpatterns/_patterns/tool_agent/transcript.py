@@ -15,7 +15,8 @@ the messages in it off the `messages` stream. Its keys are:
 """
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Annotated, Any
@@ -92,10 +93,6 @@ class Round:
     calls: dict[str | None, Call] = field(default_factory=dict)
     results: dict[str | None, ToolMessage] = field(default_factory=dict)
     added: dict[str | None, list[BaseMessage]] = field(default_factory=dict)
-    kinds: list[tuple[str, Any]] = field(init=False)  # each call's name and arguments
-
-    def __post_init__(self) -> None:
-        self.kinds = [(call["name"], call["args"]) for call in self.reply.tool_calls]
 
     def open_calls(self) -> list[ToolCall]:
         return [call for call in self.reply.tool_calls if call["id"] not in self.results]
@@ -118,6 +115,8 @@ class Transcript:
         self.notes: dict[str, Any] = {}
         self.edits: list[BaseMessage] = []
         self._length = 0
+        self._by_kind: defaultdict[Hashable, list[Asked]] = defaultdict(list)
+        self._rounds_sorted = 0
         self._repeats = Repeats()
         for entry in entries:
             self.add(entry)
@@ -158,9 +157,12 @@ class Transcript:
 
     def key_of(self, call: ToolCall) -> CallKey:
         """For a call of the latest reply."""
-        kind = (call["name"], call["args"])  # rounds with no equal call have no say in it
-        replies = [Asked(r.reply.tool_calls, r.results) for r in self.rounds if kind in r.kinds]
-        return key_in_loop(self.notes["place"], call, replies)
+        for round in self.rounds[self._rounds_sorted :]:
+            for kind in set(map(_kind_of, round.reply.tool_calls)):
+                self._by_kind[kind].append(Asked(round.reply.tool_calls, round.results))
+        self._rounds_sorted = len(self.rounds)
+        # Rounds with no equal call have no say in it.
+        return key_in_loop(self.notes["place"], call, self._by_kind[_kind_of(call)])
 
     def repeats(self) -> int:
         """How often the loop has gone round to no effect. Each round must have all its results."""
@@ -180,6 +182,12 @@ class Transcript:
     def laid_over(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """`state` as tools and the user's functions see it, with the loop so far in `messages`."""
         return {**state, "messages": [*state.get("messages", ()), *self.messages()]}
+
+
+def _kind_of(call: ToolCall) -> Hashable:
+    """What equal calls share, and few others do."""
+    simple = (item for item in call["args"].items() if isinstance(item[1], str | int | float))
+    return call["name"], frozenset(simple)
 
 
 def hold_updates(ctx: NodeContext, tool: str, writes: Iterable[Write]) -> None:
