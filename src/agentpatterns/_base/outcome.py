@@ -9,6 +9,7 @@ from typing import (
     NotRequired,
     Required,
     TypeAlias,
+    TypeGuard,
     Union,
     cast,
     get_args,
@@ -23,6 +24,8 @@ Status: TypeAlias = Literal[
     "ok", "partial", "fallback", "abstained", "exhausted", "rejected", "pending", "failed"
 ]
 """How a pattern can end."""
+
+_STATUSES = get_args(Status)
 
 
 @with_config(extra="allow")
@@ -72,6 +75,10 @@ class Outcome(TypedDict):
 def outcome(status: Status, reason: str | None = None, **details: Any) -> Outcome:
     """How a pattern ends: its status, the reason for that, and any details as plain data."""
     return cast(Outcome, {"status": status, "reason": reason, **details})
+
+
+def is_outcome(value: object) -> TypeGuard[Outcome]:
+    return isinstance(value, dict) and value.get("status") in _STATUSES
 
 
 def may_hold_outcomes(hint: Any) -> bool:

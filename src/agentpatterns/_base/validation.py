@@ -50,6 +50,14 @@ def require_pydantic(argument: str, value: object) -> None:
         raise TypeError(f"{argument} must be a Pydantic class or None, not {_shown(value)}.")
 
 
+def require_state_key(argument: str, key: str, *, reserved: Collection[str] = ()) -> None:
+    require_instance(argument, key, str, "the name of a state key")
+    if key in ("", "outcome", "outcomes", *reserved) or key.startswith("__"):
+        raise ValueError(
+            f"{argument}={key!r} cannot name a state key: it is reserved. Choose another."
+        )
+
+
 def _shown(value: object) -> str:
     is_short = isinstance(value, str | int | float | type | None) and len(repr(value)) < 60
     return repr(value) if is_short else f"a {type(value).__name__}"

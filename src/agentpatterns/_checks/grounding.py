@@ -6,12 +6,11 @@ from itertools import islice
 from typing import Any
 
 from agentpatterns._base.validation import require_instance
-from agentpatterns._base.values import fields_of
 from agentpatterns._checks.tool_recorder import known_results
 from agentpatterns._checks.typography import as_displayed
 from agentpatterns._core.messages.history import shorten, without_feedback
 from agentpatterns._core.messages.reading import author_of, text_of
-from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.message_changes import messages_in
 
 # An amount with separators or decimals, a date, or a time. The digits of an id begin none.
 _NUMBER = re.compile(
@@ -79,7 +78,7 @@ def _claims(pattern: re.Pattern[str], text: str) -> list[str]:
 
 
 def _ungrounded(pattern: re.Pattern[str], claims: Iterable[str], state: Any) -> Iterable[str]:
-    messages = without_feedback(identified((fields_of(state) or {}).get("messages", [])))
+    messages = without_feedback(messages_in(state))
     results = known_results(messages)
     errors = [result for result in results if result["is_error"]]
     any_case = re.compile(pattern.pattern, pattern.flags | re.IGNORECASE)

@@ -11,7 +11,6 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.validation import require_instance
-from agentpatterns._base.values import fields_of
 from agentpatterns._checks.kinds import ModelCheck
 from agentpatterns._checks.tool_recorder import ToolResult, known_results
 from agentpatterns._core.builder.fitting import send_fitted
@@ -20,7 +19,7 @@ from agentpatterns._core.messages.history import conversation_text, shorten
 from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, ask
 from agentpatterns._core.models.structured import read_json
-from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.message_changes import messages_in
 
 UNREADABLE = "The judge's verdict could not be read."
 NO_REASON = "The text breaks the policy."
@@ -85,7 +84,7 @@ class _Judge(ModelCheck):
     policy: str
 
     def review(self, texts: Sequence[str], state: Any) -> Flow[list[str]]:
-        messages = identified((fields_of(state) or {}).get("messages", []))
+        messages = messages_in(state)
         material = Material(messages, partial(self._request, texts))
         verdict = yield from send_fitted(partial(ask, self.model), material)
         return [UNREADABLE] if unfinished(verdict) else read_verdict(reply_text(verdict))

@@ -13,13 +13,12 @@ from langgraph.errors import GraphInterrupt
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import ScopeKey, configured, current_config
 from agentpatterns._base.stored import APPROVAL_PAYLOAD, TOOL_RESULTS_MEMO
-from agentpatterns._base.values import fields_of
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.messages.calls import UNKNOWN_TOOL, calls_of, pair_results
 from agentpatterns._core.messages.portable import standard
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.results import safe_result, value_text
-from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.message_changes import messages_in
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turns.calls import results_of_tool
 
@@ -135,7 +134,7 @@ def tool_results(state: Any) -> list[ToolResult]:
         >>> guarded.invoke({"messages": "Any rye?"})["outcome"]["problems"]
         ['Say that it is sold out.']
     """
-    return known_results(identified((fields_of(state) or {}).get("messages", [])))
+    return known_results(messages_in(state))
 
 
 def known_results(messages: Sequence[BaseMessage]) -> list[ToolResult]:

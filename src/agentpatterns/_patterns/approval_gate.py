@@ -313,7 +313,7 @@ def _require_same_gate(stopped_in: Mapping[str, Any], resumed_in: GateIdentity) 
 
 def _key(ctx: NodeContext, *shown: object) -> Flow[str]:
     """In a retry, it is the same request if all is equal but what models have said on the way."""
-    asked = last_user_message(ctx.messages)
+    asked = ctx.user_message
     state = {key: value for key, value in ctx.state.items() if key not in ("messages", "outcomes")}
     return lasting_identity([shown, state, asked and asked.text], key_in_task())
 

@@ -26,8 +26,7 @@ from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.parallel import (
-    commit_together,
-    declare_results,
+    RESULTS,
     hold_result,
     refuse_conflicts,
     take_results,
@@ -201,8 +200,7 @@ def make_supervisor(
     if not callable(system_prompt):  # a function may take the request from another key
         pattern.needs.add("messages")
     pattern.gives.add("messages")
-    pattern.declare(OPENING, HOPS, OPEN_HOP)
-    declare_results(pattern)
+    pattern.declare(OPENING, HOPS, OPEN_HOP, RESULTS)
     pattern.node(loop.supervise, loop.decide, to=[*members, loop.closing, END])
     bounds = []
     for name, node in nodes.items():
@@ -286,7 +284,7 @@ class Loop:
         updates = [(node, result.own_writes()) for node, result in by_node.items()]
         refuse_conflicts(ctx.keys, updates, "give each agent a key of its own")
         done = by_node.values()
-        commit_together(ctx, [replace(result, messages=[]) for result in done])
+        ctx.keep(*(replace(result, messages=[]) for result in done))
         reports: list[Any] = [*hop["errors"], *(result.messages[0] for result in done)]
         by_call = {report.tool_call_id: report for report in reports}
         results = [by_call[asked["id"]] for asked in calls_of(hop["reply"])]

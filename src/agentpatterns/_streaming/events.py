@@ -1,7 +1,7 @@
 """The events of a turn: what a browser may be told of it, and nothing else."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt
@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from agentpatterns._approval.decisions import EXPIRED
 from agentpatterns._approval.reviewing import apending_approvals, pending_approvals
 from agentpatterns._base.flow import Flow, perform
-from agentpatterns._base.outcome import Outcome, Status, outcome
+from agentpatterns._base.outcome import Status, is_outcome, outcome
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.limits.visibility import GIVEN_UP
 from agentpatterns._langgraph.tasks import Path
@@ -123,9 +123,9 @@ class TurnReader:
 
     def _read_outcome(self, path: Path, value: Any) -> None:
         """The outermost pattern ends last, also where a hand-written root keeps no outcome."""
-        if not (isinstance(value, dict) and value.get("status") in get_args(Status)):
+        if not is_outcome(value):
             return
-        ended: Outcome = outcome(**value)
+        ended = outcome(**value)
         if ended["status"] == "pending":
             self._filed.add(ended.get("request_id"))
         is_reviewed = ended["status"] == "rejected" and "approvals" in ended

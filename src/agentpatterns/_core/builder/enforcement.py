@@ -3,13 +3,13 @@
 from collections.abc import Generator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from langchain_core.messages import ToolCall
 from langgraph.types import Send
 
 from agentpatterns._base.flow import Effect, Flow, with_each_effect
-from agentpatterns._base.outcome import Status, outcome
+from agentpatterns._base.outcome import is_outcome, outcome
 from agentpatterns._core.builder.declarations import Declaration
 from agentpatterns._core.builder.node import Body, Next, NodeContext
 from agentpatterns._core.builder.parallel import hold_result, take_results
@@ -47,7 +47,7 @@ class Enforcement:
         next = body(ctx)
         if isinstance(next, Generator):
             next = yield from with_each_effect(next, lambda effect: _checked(effect, declared))
-        if isinstance(next, dict) and next.get("status") in get_args(Status):
+        if is_outcome(next):
             return next
         if not isinstance(next, str):
             raise declared.broken(

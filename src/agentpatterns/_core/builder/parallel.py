@@ -5,7 +5,7 @@ not even `get_state` can open.
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from langgraph.errors import InvalidUpdateError
@@ -20,17 +20,12 @@ from agentpatterns._langgraph.graphs import overwritten
 
 if TYPE_CHECKING:
     from agentpatterns._core.builder.node import NodeContext
-    from agentpatterns._core.builder.pattern import Pattern
 
 RESULTS = Var[dict[str, Any]]("_results", {}, Annotated[dict, operator.or_])
 
 
 class ConflictingUpdatesError(MisuseError, InvalidUpdateError):
     """Two things that ran in parallel each replaced the value of one key."""
-
-
-def declare_results(pattern: "Pattern") -> None:
-    pattern.declare(RESULTS)
 
 
 def hold_result(ctx: "NodeContext", result: Result, key: str | None = None) -> None:
@@ -47,11 +42,6 @@ def take_results(ctx: "NodeContext", order: Iterable[str]) -> dict[str, Result]:
     """As `held_results`, leaving none for the next round."""
     ctx.reset(RESULTS)
     return held_results(ctx, order)
-
-
-def commit_together(ctx: "NodeContext", results: Sequence[Result]) -> None:
-    """Commit in order."""
-    ctx.keep(*results)
 
 
 def refuse_conflicts(

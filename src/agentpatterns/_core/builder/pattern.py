@@ -32,7 +32,7 @@ from agentpatterns._core.builder.enforcement import RUNS, STARTED, Enforcement, 
 from agentpatterns._core.builder.graph import Context, Graph, PatternStateGraph
 from agentpatterns._core.builder.lasting import RESTORED, WAITING
 from agentpatterns._core.builder.node import DETAILS, ENDING, Body, Next, NodeContext, pattern_node
-from agentpatterns._core.builder.parallel import RESULTS, declare_results
+from agentpatterns._core.builder.parallel import RESULTS
 from agentpatterns._core.models.chat import ChatModel, as_chat_model
 from agentpatterns._core.state.keys import MESSAGES, OUTCOMES, Keys
 from agentpatterns._core.state.parsed import PlainValue, register
@@ -485,8 +485,7 @@ class Pattern:
             self._nodes[name] = node._replace(body=partial(rules.run_node, node.body))
         for name, steps in self._groups.items():
             group = self._declared[name]
-            declare_results(self)
-            self.declare(*vars_of(group))
+            self.declare(RESULTS, *vars_of(group))
             for key, step in steps.items():
                 taken = [*self._nodes, *(other for other in steps if other != key)]
                 child = self._adopt(free_name(key, taken), step, f"steps[{key!r}]")

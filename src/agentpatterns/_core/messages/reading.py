@@ -6,7 +6,7 @@ to find it, so the rest of the library reads messages with these functions.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
 from langchain_core.messages import (
     AIMessage,
@@ -18,10 +18,11 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
+from agentpatterns._langgraph.messages import MessageT
+
 Author: TypeAlias = Literal["user", "assistant", "system", "tool"]
 Block: TypeAlias = str | dict[str, Any]
 Content: TypeAlias = str | list[Block]
-MessageT = TypeVar("MessageT", bound=BaseMessage)
 
 _AUTHOR_OF_ROLE: dict[str, Author] = {
     "assistant": "assistant",

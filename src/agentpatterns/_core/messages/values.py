@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from agentpatterns._core.messages.reading import MessageT, text_in, texts_of
+from agentpatterns._core.messages.reading import text_in, texts_of
+from agentpatterns._langgraph.messages import MessageT
 from agentpatterns._langgraph.savers import can_store
 
 MAX_DEPTH = 64  # serializers give up at 200 or so, and a checkpoint adds levels of its own

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from langchain_core.messages import (
     AIMessage,
@@ -18,9 +18,8 @@ from langchain_core.messages import (
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from agentpatterns._base.scope import ScopeKey
-from agentpatterns._base.values import same, same_objects
-
-MessageT = TypeVar("MessageT", bound=BaseMessage)
+from agentpatterns._base.values import fields_of, same, same_objects
+from agentpatterns._langgraph.messages import MessageT
 
 _USUAL = frozenset({HumanMessage, AIMessage, ToolMessage, SystemMessage})  # need no converting
 
@@ -61,6 +60,11 @@ def identified(value: Any) -> list[BaseMessage]:
         m if m.id and "id" in m.__pydantic_fields_set__ else with_id(m, m.id)
         for m in _as_messages(value)
     ]
+
+
+def messages_in(state: object) -> list[BaseMessage]:
+    """Those of a state, whichever kind of schema it has."""
+    return identified((fields_of(state) or {}).get("messages", []))
 
 
 def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 from agentpatterns._base.errors import InvalidInputError
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import ASIDE, REQUEST_ID
-from agentpatterns._base.validation import require_instance
+from agentpatterns._base.validation import require_state_key
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.reading import author_of
 from agentpatterns._core.messages.replies import reply_text
@@ -49,12 +49,8 @@ class DataKeys:
     parses_reply: bool = False
 
     def __post_init__(self) -> None:
-        for argument, key in (("input_key", self.input), ("output_key", self.output)):
-            require_instance(argument, key, str, "the name of a state key")
-            if key in ("", "outcome", "outcomes") or key.startswith("__"):
-                raise ValueError(
-                    f"{argument}={key!r} cannot name a state key: it is reserved. Choose another."
-                )
+        require_state_key("input_key", self.input)
+        require_state_key("output_key", self.output)
 
     @property
     def publishes(self) -> bool:

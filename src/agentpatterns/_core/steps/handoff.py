@@ -11,10 +11,9 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from agentpatterns._base.stored import HANDOFF_MARK
 from agentpatterns._base.validation import require_instance
-from agentpatterns._base.values import fields_of
 from agentpatterns._core.messages.calls import calls_of, pair_results
 from agentpatterns._core.messages.names import unique_name
-from agentpatterns._core.state.message_changes import identified
+from agentpatterns._core.state.message_changes import messages_in
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 
@@ -105,7 +104,7 @@ def ends_at_handoff(graph: object, given: Sequence[BaseMessage]) -> Callable[[An
     known = {message.id for message in given}
 
     def has_handed_off(state: Any) -> bool:
-        messages = identified((fields_of(state) or {}).get("messages", []))
+        messages = messages_in(state)
         new = [message for message in messages if message.id not in known]
         if handoff_in(new) is None:
             return False

@@ -5,14 +5,22 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import takewhile
-from typing import Any, NamedTuple, Self, get_args
+from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command
 from pydantic import BaseModel
 
 from agentpatterns._base.errors import InvalidStepResultError
-from agentpatterns._base.outcome import Outcome, Status, amended, merge_details, outcome, under
+from agentpatterns._base.outcome import (
+    Outcome,
+    Status,
+    amended,
+    is_outcome,
+    merge_details,
+    outcome,
+    under,
+)
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.stored import PACKED_RESULT, PACKED_VALUE
 from agentpatterns._base.values import fields_of, own_copy, same
@@ -203,7 +211,7 @@ def read_writes(writes: Iterable[Write], keys: Keys, state: Mapping[str, Any], n
     change = Change([], [])
     others: list[Write] = []
     for key, value in writes:
-        if key == "outcome" and _is_outcome(value):
+        if key == "outcome" and is_outcome(value):
             ended = value
         elif key == "outcomes":
             ended = value.get(node, ended)
@@ -245,8 +253,8 @@ def outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
     """What a hand-written graph knows of the patterns in it, as a write, and how it ended."""
     fields = fields_of(output) or {}
     inner = fields.get("outcomes")
-    own: Outcome = fields["outcome"] if _is_outcome(fields.get("outcome")) else outcome("ok")
-    if not (isinstance(inner, dict) and inner and all(map(_is_outcome, inner.values()))):
+    own: Outcome = fields["outcome"] if is_outcome(fields.get("outcome")) else outcome("ok")
+    if not (isinstance(inner, dict) and inner and all(map(is_outcome, inner.values()))):
         return [], own
     outermost = [ended for path, ended in inner.items() if path.rpartition("/")[0] not in inner]
     details: dict[str, Any] = reduce(merge_details, outermost, {})
@@ -256,7 +264,7 @@ def outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
 def own_outcomes_in(output: Any, node: str) -> tuple[list[Write], Outcome]:
     """`outcomes_in`, for the whole state of a graph that may itself be a pattern."""
     fields = fields_of(output) or {}
-    if not (_is_outcome(fields.get("outcome")) and "outcomes" in fields):
+    if not (is_outcome(fields.get("outcome")) and "outcomes" in fields):
         return outcomes_in(output, node)
     ended: Outcome = fields["outcome"]
     return [("outcomes", {node: ended, **under(node, fields["outcomes"])})], ended
@@ -275,10 +283,6 @@ def _set_fields(state: object) -> dict[str, Any] | None:
     if isinstance(state, BaseModel):
         return {key: getattr(state, key) for key in state.model_fields_set}
     return fields_of(state)
-
-
-def _is_outcome(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("status") in get_args(Status)
 
 
 def laid_over(keys: Iterable[str]) -> AbstractContextManager[None]:

@@ -75,6 +75,12 @@ class Conversation(Protocol):
     def view(self) -> Any: ...
 
 
+def user_text(conversation: Conversation) -> str:
+    """The words of the last user message: none if it is only an image, or there is none."""
+    message = last_user_message(conversation.messages)
+    return text_of(message).strip() if message else ""
+
+
 def rule_holds(route: Route, ctx: Conversation) -> Flow[bool]:
     """Whether the route has a `when`, and that holds."""
     rule = route._rule

@@ -10,7 +10,12 @@ from langgraph.constants import END
 from langgraph.types import CachePolicy, RetryPolicy
 
 from agentpatterns._base.bounds import in_sequence, repeated
-from agentpatterns._base.validation import require_choice, require_count, require_instance
+from agentpatterns._base.validation import (
+    require_choice,
+    require_count,
+    require_instance,
+    require_state_key,
+)
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._langgraph.graphs import allow_results_of
@@ -133,8 +138,8 @@ def make_map_reduce(
     require_count("max_failures", max_failures, least=0, optional=True)
     require_instance("cache_policy", cache_policy, CachePolicy | None, "a CachePolicy or None")
     require_instance("executor", executor, Executor | None, "a concurrent.futures.Executor or None")
-    _require_key("input_key", input_key)
-    _require_key("output_key", output_key)
+    require_state_key("input_key", input_key, reserved=(MAPPED.key, MERGED.key))
+    require_state_key("output_key", output_key, reserved=(MAPPED.key, MERGED.key))
     if fan_in and reducer is None:
         raise ValueError("fan_in needs a reducer. Pass one, or leave out fan_in=.")
     if max_failures is not None and on_error != "collect":
@@ -193,11 +198,3 @@ def _level_sizes(count: int, fan_in: int | None) -> list[int]:
         count = -(-count // fan_in)
         sizes.append(count)
     return sizes
-
-
-def _require_key(argument: str, key: str) -> None:
-    require_instance(argument, key, str, "the name of a state key")
-    if key in ("", "outcome", "outcomes", MAPPED.key, MERGED.key) or key.startswith("__"):
-        raise ValueError(
-            f"{argument}={key!r} cannot name a state key: it is reserved. Choose another."
-        )

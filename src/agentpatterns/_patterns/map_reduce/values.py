@@ -1,17 +1,15 @@
 """Whether what a mapper or a reducer returned is a value, and whether it is a good one."""
 
-from typing import Any, cast, get_args
+from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 
 from agentpatterns._base.errors import AgentPatternsError
-from agentpatterns._base.outcome import Outcome, Status
+from agentpatterns._base.outcome import Outcome, Status, is_outcome
 from agentpatterns._core.limits.stop import raise_if_stopped
 from agentpatterns._core.messages.replies import unfinished
-
-_STATUSES = get_args(Status)
 
 
 class UnfinishedReplyError(AgentPatternsError):
@@ -21,8 +19,7 @@ class UnfinishedReplyError(AgentPatternsError):
 def outcome_in(value: object) -> Outcome | None:
     """How a graph ended, if the value is its state."""
     ended = value.get("outcome") if isinstance(value, dict) else None
-    is_outcome = isinstance(ended, dict) and ended.get("status") in _STATUSES
-    return cast(Outcome, ended) if is_outcome else None
+    return ended if is_outcome(ended) else None
 
 
 def status_of(value: object) -> Status:

@@ -15,12 +15,13 @@ from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.cuts import Material
-from agentpatterns._core.messages.history import conversation_text, last_user_message, split_turn
+from agentpatterns._core.messages.history import conversation_text, split_turn
 from agentpatterns._core.messages.reading import author_of, text_of
 from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.models.chat import ChatModel, ask
 from agentpatterns._core.models.tool_use import as_system_message
 from agentpatterns._core.models.trimming import TrimHistory, trimmed
+from agentpatterns._core.steps.route import user_text
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._patterns.retrieval import prompts
 from agentpatterns._patterns.retrieval.follow_up import FollowUp, points_back
@@ -81,7 +82,7 @@ class Branch:
     trim_history: TrimHistory | None
 
     def question(self, ctx: NodeContext) -> Flow[Next]:
-        question = _latest_message(ctx)
+        question = user_text(ctx)
         if not question:
             return _give_up(ctx, "no_question")
         earlier = (m for m in split_turn(ctx.messages)[0] if author_of(m) == "user")
@@ -96,7 +97,7 @@ class Branch:
         sieve = yield from self._candidates(ctx)
         could_pass = self.retriever.min_score is None or sieve.hits or ctx[ELIGIBLE]
         is_first = len(ctx[QUERIES]) == 1
-        follow_up = None if self.model else FollowUp.of(_latest_message(ctx), ctx.messages)
+        follow_up = None if self.model else FollowUp.of(user_text(ctx), ctx.messages)
         if self.rerank is not None and sieve.hits:
             ordered = yield from reranked(self.rerank, _question(ctx), sieve.hits)
             texts = {hit.text for hit in ordered}
@@ -263,11 +264,6 @@ class Branch:
 def _question(ctx: NodeContext) -> str:
     question: str = ctx[QUESTION]["text"]
     return question
-
-
-def _latest_message(ctx: NodeContext) -> str:
-    message = last_user_message(ctx.messages)
-    return text_of(message).strip() if message else ""
 
 
 def _id_of(document: Document) -> str | None:

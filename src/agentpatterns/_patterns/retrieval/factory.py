@@ -13,6 +13,7 @@ from agentpatterns._base.validation import require_count, require_instance, requ
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, is_chat_model
+from agentpatterns._core.models.tool_use import read_system_prompt
 from agentpatterns._core.models.trimming import TrimHistory, require_trim_history, with_summaries
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._patterns.retrieval.branch import (
@@ -146,11 +147,9 @@ def make_retrieval_branch(
     branch = Branch(
         model=None if model is None else as_chat_model("model", model),
         retriever=search,
-        system_prompt=_as_prompt(system_prompt),
+        system_prompt=read_system_prompt(system_prompt),
         k=min(k, search.own_k or k),
-        rerank=rerank
-        if isinstance(rerank, BaseDocumentCompressor)
-        else UserFunction.optional("rerank", rerank, "question, documents -> documents"),
+        rerank=_as_rerank(rerank),
         grade=_as_grade(grade),
         format_document=UserFunction.optional(
             "format_document", format_document, "document -> str"
@@ -177,10 +176,10 @@ def make_retrieval_branch(
     )
 
 
-def _as_prompt(prompt: Any) -> str | SystemMessage | UserFunction | None:
-    if isinstance(prompt, str | SystemMessage | None):
-        return prompt
-    return UserFunction("system_prompt", prompt, "state -> str; or else a str")
+def _as_rerank(rerank: Rerank | None) -> BaseDocumentCompressor | UserFunction | None:
+    if isinstance(rerank, BaseDocumentCompressor):
+        return rerank
+    return UserFunction.optional("rerank", rerank, "question, documents -> documents")
 
 
 def _as_grade(grade: Any) -> ChatModel | UserFunction | None:

@@ -25,15 +25,8 @@ from agentpatterns._core.messages.replies import reply_text, unfinished
 from agentpatterns._core.models.chat import ChatModel, ask
 from agentpatterns._core.models.structured import format_instructions, parse_into
 from agentpatterns._core.models.trimming import Compact, trimmed, with_summaries
-from agentpatterns._core.steps.route import Conversation, Route, rule_holds
-from agentpatterns._patterns.router.decision import (
-    FALLBACK,
-    Classifier,
-    Decision,
-    Intent,
-    Score,
-    user_text,
-)
+from agentpatterns._core.steps.route import Conversation, Route, rule_holds, user_text
+from agentpatterns._patterns.router.decision import FALLBACK, Classifier, Decision, Intent, Score
 from agentpatterns._patterns.router.reading import Labels, read_intents
 from agentpatterns._patterns.router.settings import Settings
 

@@ -7,8 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 
 from agentpatterns._base.bounds import Bound
 from agentpatterns._base.flow import Flow
-from agentpatterns._core.messages.history import last_user_message
-from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.steps.route import Conversation
 
 FALLBACK = "fallback"
@@ -83,9 +81,3 @@ class Classifier(ABC):
 
     @abstractmethod
     def classify(self, conversation: Conversation) -> Flow[Decision]: ...
-
-
-def user_text(conversation: Conversation) -> str:
-    """The words of the last user message: none if it is only an image, or there is none."""
-    message = last_user_message(conversation.messages)
-    return text_of(message).strip() if message else ""

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from agentpatterns._base.bounds import any_of, in_sequence
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.parallel import declare_results
+from agentpatterns._core.builder.parallel import RESULTS
 from agentpatterns._core.builder.pattern import GraphOptions, Pattern
 from agentpatterns._core.models.chat import Model
 from agentpatterns._core.models.trimming import TrimHistory
@@ -89,8 +89,8 @@ def make_router(
         on_error: With `"fallback"`, a classifier or route that raises is logged, and the fallback
             answers in its place.
         trim_history: A `Compact`, or a function that chooses what a classifier sees of earlier
-            turns. By default a model sees the
-            text of the last six messages. Of a very long message it sees the two ends.
+            turns. By default a model sees the text of the last six messages. Of a very long message
+            it sees the two ends.
         input_key: The state key that holds the request: text, or any value that JSON can hold.
         output_key: The state key for the result. Unless it is `messages`, it gets the reply's text
             or the route's parsed object, or `None` if there is none, and no message is published.
@@ -142,8 +142,7 @@ def make_router(
         pattern.needs.add("messages")
     if input_key == "messages":
         pattern.gives.add("outcomes")  # a parent may want only to know the route
-    pattern.declare(PLAN)
-    declare_results(pattern)
+    pattern.declare(PLAN, RESULTS)
     if response_format:
         pattern.parses(response_format, is_reply=False)
     pattern.node(nodes.entry, nodes.classify, to=[*nodes.of_route.values(), FALLBACK])

@@ -12,7 +12,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.builder.node import NodeContext
-from agentpatterns._core.builder.parallel import commit_together, refuse_conflicts
+from agentpatterns._core.builder.parallel import refuse_conflicts
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.calls import (
@@ -36,11 +36,8 @@ def commit_as_one(
 ) -> Flow[None]:
     """Commit each route's writes and tool records in order, then one reply for them all."""
     # The library writes `structured_response`, so there the last route's stands.
-    updates = {
-        name: [write for write in result.writes if write[0] != "structured_response"]
-        for name, result in results.items()
-    }
-    refuse_conflicts(ctx.keys, updates.items(), "give each route a key of its own")
+    updates = [(name, result.own_writes()) for name, result in results.items()]
+    refuse_conflicts(ctx.keys, updates, "give each route a key of its own")
     call_ids = {c["id"] or "" for message in ctx.messages for c in calls_of(message)}
     message_ids: set[str | None] = set()
     unspoken: list[Result] = []
@@ -54,7 +51,7 @@ def commit_as_one(
         unspoken.append(replace(result, messages=records))
         if not is_blank(reply):
             replies[name] = reply
-    commit_together(ctx, unspoken)
+    ctx.keep(*unspoken)
     if replies:
         joint = yield from _combined(replies, combine)
         if sources:

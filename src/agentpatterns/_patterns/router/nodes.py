@@ -16,13 +16,13 @@ from agentpatterns._base.outcome import Outcome, amended, outcome
 from agentpatterns._core.builder.lasting import waiting_child
 from agentpatterns._core.builder.node import Next, NodeContext
 from agentpatterns._core.builder.parallel import held_results, hold_result
-from agentpatterns._core.limits.stop import Stop, raise_if_stopped
+from agentpatterns._core.limits.stop import Stop, raise_if_stopped, stop_reason
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.steps.result import Result
-from agentpatterns._core.steps.route import free_name, node_names
+from agentpatterns._core.steps.route import free_name, node_names, user_text
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._patterns.router.cascade import Cascade, Routing, handled
-from agentpatterns._patterns.router.decision import FALLBACK, Span, user_text
+from agentpatterns._patterns.router.decision import FALLBACK, Span
 from agentpatterns._patterns.router.joining import commit_as_one
 from agentpatterns._patterns.router.parts import history_for
 from agentpatterns._patterns.router.reading import Quotes
@@ -103,7 +103,7 @@ class Nodes:
         else:
             ctx.keep(own)
         endings = [result.outcome for result in results.values()]
-        if _was_stopped(own):
+        if own.status == "exhausted" and stop_reason():  # a limit around the router, not its own
             endings.append(own.outcome)
         elif FALLBACK in parts:
             endings.append(ctx[PLAN]["unplaced"])
@@ -154,15 +154,6 @@ def _filed_under(name: str, result: Result, node: str) -> Result:
     return replace(
         result, writes=[(k, renamed(v) if k == "outcomes" else v) for k, v in result.writes]
     )
-
-
-def _was_stopped(result: Result) -> bool:
-    """Whether a limit around the router ended the step, as opposed to a limit of its own."""
-    try:
-        raise_if_stopped()
-    except Stop:
-        return result.status == "exhausted"
-    return False
 
 
 def shared_ending(endings: Sequence[Outcome]) -> Outcome:

@@ -12,7 +12,7 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._core.messages.history import shorten, split_turn
 from agentpatterns._core.messages.reading import author_of, text_of
 from agentpatterns._core.models.trimming import trimmed
-from agentpatterns._core.steps.route import Conversation
+from agentpatterns._core.steps.route import Conversation, user_text
 from agentpatterns._patterns.router.decision import (
     FALLBACK,
     Classifier,
@@ -20,7 +20,6 @@ from agentpatterns._patterns.router.decision import (
     Intent,
     Score,
     Span,
-    user_text,
 )
 from agentpatterns._patterns.router.index import RouteIndex, Scores
 from agentpatterns._patterns.router.settings import Settings
