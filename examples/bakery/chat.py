@@ -8,14 +8,7 @@ from langchain_core.messages import AIMessage
 from agentpatterns import stream_reply
 
 from .command import Parser, chosen_model, echo
-from .terminal import (
-    Bot,
-    add_db_option,
-    add_thread_option,
-    config_of,
-    ending_on_ctrl_c,
-    open_bot,
-)
+from .terminal import Bot, add_db_option, add_thread_option, config_of, ending_on_ctrl_c, open_bot
 
 NO_MODEL = (
     "No --model given: a local embedding model routes and searches, recipe notes are quoted, and "

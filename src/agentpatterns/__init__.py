@@ -23,7 +23,7 @@ from agentpatterns._base.outcome import Outcome, Status
 from agentpatterns._budget.budget import Budget
 from agentpatterns._budget.prices import Price
 from agentpatterns._budget.spending import aspending, spending
-from agentpatterns._core.builder.pattern import GraphOptions
+from agentpatterns._core.builder.options import GraphOptions
 from agentpatterns._core.models.trimming import Compact
 from agentpatterns._core.state.keys import PatternState
 from agentpatterns._core.steps.handoff import handoff_tool

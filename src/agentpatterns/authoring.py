@@ -4,7 +4,8 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, outcome
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.models.structured import parse_reply
 from agentpatterns._core.steps.kinds import Step

@@ -12,12 +12,7 @@ from langchain_mcp_adapters.tools import load_mcp_tools
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import RetryPolicy
 
-from agentpatterns import (
-    astream_reply,
-    make_pipeline,
-    make_tool_agent_subgraph,
-    stream_reply,
-)
+from agentpatterns import astream_reply, make_pipeline, make_tool_agent_subgraph, stream_reply
 from agentpatterns._core.models import transient
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.patterns.tool_agent.kit import APOLOGY, ending, price, result_texts, results

@@ -5,12 +5,7 @@ import asyncio
 import pytest
 from langchain.agents import create_agent
 
-from agentpatterns import (
-    AgentPatternsError,
-    Budget,
-    make_tool_agent_subgraph,
-    with_budget,
-)
+from agentpatterns import AgentPatternsError, Budget, make_tool_agent_subgraph, with_budget
 from tests.budget.helpers import SOON, eight_agents, look
 from tests.support import reply, user
 from tests.wire.script import Call, Hang, Reply

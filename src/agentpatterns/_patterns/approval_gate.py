@@ -33,7 +33,8 @@ from agentpatterns._base.validation import require_choice, require_number
 from agentpatterns._base.values import same
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import ENDING, Next, NodeContext
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.steps.kinds import Step, as_child

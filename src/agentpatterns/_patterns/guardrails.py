@@ -47,7 +47,8 @@ from agentpatterns._checks.user_input import (
 )
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import ENDING, Next, NodeContext
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held, is_heard, mark_spoken
 from agentpatterns._core.messages.reading import with_text

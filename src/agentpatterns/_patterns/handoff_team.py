@@ -13,7 +13,8 @@ from agentpatterns._base.outcome import outcome
 from agentpatterns._base.validation import require_choice, require_count
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
-from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import APOLOGY, Pattern
 from agentpatterns._core.state.reducers import latest
 from agentpatterns._core.steps.discovery import patterns_in
 from agentpatterns._core.steps.handoff import handoffs_made

@@ -22,7 +22,8 @@ from agentpatterns._budget.meter import Meter
 from agentpatterns._budget.watcher import BudgetWatcher
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.limits.deadline import Deadline, within
 from agentpatterns._core.limits.stop import raise_if_stopped

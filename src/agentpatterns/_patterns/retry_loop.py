@@ -19,9 +19,11 @@ from agentpatterns._base.validation import require_count
 from agentpatterns._checks.attempts import CHECK, Attempts, results_as_text, withhold
 from agentpatterns._checks.kinds import Check, Checks
 from agentpatterns._core.builder.fitting import send_fitted
+from agentpatterns._core.builder.flow_node import FlowNode
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.node import FlowNode, Next, NodeContext
-from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import APOLOGY, Pattern
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.cuts import Material

@@ -25,13 +25,14 @@ from agentpatterns._base.validation import require_count
 from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.graph import Context, Graph
 from agentpatterns._core.builder.node import Next, NodeContext
+from agentpatterns._core.builder.options import GraphOptions
 from agentpatterns._core.builder.parallel import (
     RESULTS,
     hold_result,
     refuse_conflicts,
     take_results,
 )
-from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.builder.pattern import APOLOGY, Pattern
 from agentpatterns._core.limits.stop import raise_if_stopped
 from agentpatterns._core.limits.visibility import held, muted
 from agentpatterns._core.messages.calls import calls_of, error_result

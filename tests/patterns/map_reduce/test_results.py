@@ -13,12 +13,7 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import RetryPolicy
 from pydantic import BaseModel
 
-from agentpatterns import (
-    AgentPatternsError,
-    make_map_reduce,
-    make_tool_agent_subgraph,
-    worst_case,
-)
+from agentpatterns import AgentPatternsError, make_map_reduce, make_tool_agent_subgraph, worst_case
 from agentpatterns.testing import ScriptedChatModel
 from tests.patterns.map_reduce.support import FEW, MANY, double, mapped, numbers
 from tests.support import parent, reply, thread, user

@@ -1,14 +1,15 @@
 """The compiled graph that every factory returns."""
 
+import operator
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import EphemeralValue
+from langgraph.channels import EphemeralValue, LastValue
 from langgraph.constants import START
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -17,11 +18,15 @@ from typing_extensions import TypeVar
 
 from agentpatterns._base.errors import InvalidInputError, MisuseError
 from agentpatterns._base.flow import Flow, method, perform, run_async, run_sync
+from agentpatterns._base.outcome import Outcome
 from agentpatterns._base.stored import JOURNAL
+from agentpatterns._base.values import typed_dict
 from agentpatterns._core.builder.invocation import Invocation, read_messages
 from agentpatterns._core.state.journal import JournalTap, entries_for, hand_back
+from agentpatterns._core.state.keys import OUTCOMES, Keys
+from agentpatterns._core.state.parsed import PlainValue
 from agentpatterns._core.steps.placement import receiver_of
-from agentpatterns._core.steps.spec import PatternSpec
+from agentpatterns._core.steps.spec import PatternSpec, Var
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._langgraph.drawing import Drawing, drawing_of
 from agentpatterns._langgraph.editing import Updates, update_in_place
@@ -221,6 +226,25 @@ class PatternStateGraph(StateGraph[Any, Any, Any, Any]):
         graph.__class__ = PatternGraph
         take_shortcuts(graph)
         return graph
+
+
+def state_graph(keys: Keys, vars: Mapping[str, Var[Any]], context_schema: Any) -> PatternStateGraph:
+    """One with a pattern's public and private keys, and no nodes yet."""
+    private = {key: var.hint for key, var in vars.items()}
+    private[JOURNAL] = Annotated[list, operator.add]
+    if clash := private.keys() & keys.hints.keys():
+        raise ValueError(f"state_schema: the pattern uses {min(clash)!r}. Rename that key.")
+    output = {**keys.public, "outcome": Outcome | None, "outcomes": OUTCOMES}
+    builder = PatternStateGraph(
+        typed_dict("State", {**keys.hints, **output, **private}),
+        context_schema,
+        input_schema=typed_dict("Input", keys.public),
+        output_schema=typed_dict("Output", output),
+    )
+    for key in keys.hints:
+        if type(channel := builder.channels[key]) is LastValue:
+            builder.channels[key] = PlainValue(channel.ValueType, key)
+    return builder
 
 
 def _begun(invocation: Invocation, input: Any, kwargs: dict[str, Any]) -> Flow[Any]:

@@ -1,37 +1,27 @@
-"""A pattern's node: what its body works with, and how LangGraph runs it."""
+"""A pattern's node: what its body works with, and the update that its writes come to."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
-from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send
 
-from agentpatterns._base.errors import MissingCheckpointerError, ParentCommandError
-from agentpatterns._base.flow import Flow, run_async, run_sync
-from agentpatterns._base.functions import READ_STATE, UserFunction
+from agentpatterns._base.flow import Flow
+from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import Outcome, merge_details, outcome
-from agentpatterns._base.scope import using
 from agentpatterns._base.stored import DETAILS_KEY, ENDING_KEY, JOURNAL
 from agentpatterns._base.values import same
 from agentpatterns._core.builder.declarations import Declaration
 from agentpatterns._core.builder.fitting import send_fitted, was_compacted
 from agentpatterns._core.builder.invocation import Invocation
-from agentpatterns._core.builder.lasting import Keeper
 from agentpatterns._core.builder.parallel import refuse_conflicts
-from agentpatterns._core.builder.task_memo import (
-    recall,
-    recall_unchecked,
-    remember,
-    remember_unchecked,
-)
-from agentpatterns._core.limits.deadline import under_any_deadline
+from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.limits.stop import Stop, raise_if_stopped
 from agentpatterns._core.limits.visibility import announce, held, muted
 from agentpatterns._core.messages.calls import calls_of
@@ -55,13 +45,13 @@ from agentpatterns._core.state.reducers import Write, seed, settle
 from agentpatterns._core.state.reducers import reduce as reduce_writes
 from agentpatterns._core.state.replacements import Unchecked, edits_for
 from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes, results_among
-from agentpatterns._core.steps.placement import running_step, whole_state
+from agentpatterns._core.steps.placement import running_step
 from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
 from agentpatterns._core.steps.route import Route, rule_holds
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import digest
 from agentpatterns._core.turns.idempotency import place_of_agent, with_key
-from agentpatterns._langgraph.tasks import checkpointer_of, may_be_resumed, read_state, was_sent
+from agentpatterns._langgraph.tasks import read_state, was_sent
 
 T = TypeVar("T")
 
@@ -474,67 +464,3 @@ class NodeContext:
 
 
 Body: TypeAlias = Callable[[NodeContext], Flow[Next] | Next]
-
-
-class FlowNode(RunnableLambda[Any, Any]):
-    """Runs `(input, config) -> Flow`, and shows LangGraph the graph that the flow calls.
-
-    It is a `RunnableLambda` only because LangGraph looks for subgraphs in `deps`. The inherited
-    methods would add a traced run to every node and impose a recursion limit of 25.
-    """
-
-    def __init__(
-        self, name: str, flow: Callable[[Any, RunnableConfig], Flow[Any]], graph: Any = None
-    ) -> None:
-        super().__init__(flow, name=name)
-        self._flow = flow
-        self._graph = graph
-
-    @property
-    def deps(self) -> list[Runnable[Any, Any]]:
-        return [] if self._graph is None else [self._graph]
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return run_sync(self._flow(input, config or {}))
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await run_async(self._flow(input, config or {}))
-
-    stream = Runnable.stream
-    astream = Runnable.astream
-
-
-def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
-    def flow(input: Any, config: RunnableConfig) -> Flow[Any]:
-        ctx = NodeContext(name, input, config)
-        data = ctx.invocation.spec.data
-        with (
-            using(ctx.invocation.config_for_children(config)),
-            READ_STATE.set(ctx.view),
-            whole_state(),
-            ctx.invocation.watcher.watching(),
-            muted() if data and not data.publishes else nullcontext(),
-        ):
-            ctx.invocation.turn.enter_node()
-            if keeper := Keeper.of(ctx):
-                yield from keeper.restore()
-            if may_be_resumed(config):
-                yield from recall_unchecked(ctx.invocation)
-            try:
-                next = body(ctx)
-                if isinstance(next, Generator):
-                    next = yield from under_any_deadline(next)
-            except Stop as stop:
-                next = outcome("exhausted", stop.reason)
-            except GraphInterrupt:
-                if checkpointer_of(config) is None:
-                    raise MissingCheckpointerError from None
-                yield from remember_unchecked(ctx.invocation)
-                raise
-            except ParentCommand:  # LangGraph would write its update, past any check, and end there
-                raise ParentCommandError(name) from None
-            if keeper:
-                yield from keeper.save(next)
-        return ctx.conclude(next)
-
-    return FlowNode(name, flow, graph)

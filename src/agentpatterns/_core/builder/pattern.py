@@ -5,22 +5,16 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar, Unpack
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, Unpack
 
-from langgraph.cache.base import BaseCache
-from langgraph.channels import LastValue
 from langgraph.constants import END, START
-from langgraph.store.base import BaseStore
-from langgraph.types import Checkpointer
-from typing_extensions import TypedDict
 
 from agentpatterns._base.bounds import Bound
 from agentpatterns._base.flow import Flow, is_async
 from agentpatterns._base.functions import UserFunction
-from agentpatterns._base.outcome import Outcome
 from agentpatterns._base.stored import ASIDE, JOURNAL
 from agentpatterns._base.validation import require_count, require_function, require_instance
-from agentpatterns._base.values import is_lazy, typed_dict
+from agentpatterns._base.values import is_lazy
 from agentpatterns._core.builder.declarations import (
     Declaration,
     bound_of,
@@ -29,13 +23,15 @@ from agentpatterns._core.builder.declarations import (
     supersteps_of,
 )
 from agentpatterns._core.builder.enforcement import RUNS, STARTED, Enforcement, vars_of
-from agentpatterns._core.builder.graph import Context, Graph, PatternStateGraph
+from agentpatterns._core.builder.flow_node import pattern_node
+from agentpatterns._core.builder.graph import Graph, state_graph
 from agentpatterns._core.builder.lasting import RESTORED, WAITING
-from agentpatterns._core.builder.node import DETAILS, ENDING, Body, Next, NodeContext, pattern_node
+from agentpatterns._core.builder.node import DETAILS, ENDING, Body, Next, NodeContext
+from agentpatterns._core.builder.options import GraphOptions, require_options
 from agentpatterns._core.builder.parallel import RESULTS
 from agentpatterns._core.models.chat import ChatModel, as_chat_model
-from agentpatterns._core.state.keys import MESSAGES, OUTCOMES, Keys
-from agentpatterns._core.state.parsed import PlainValue, register
+from agentpatterns._core.state.keys import MESSAGES, Keys
+from agentpatterns._core.state.parsed import register
 from agentpatterns._core.steps.data_keys import DataKeys
 from agentpatterns._core.steps.discovery import patterns_in
 from agentpatterns._core.steps.kinds import Child, Step, as_child
@@ -48,30 +44,6 @@ Rewrap: TypeAlias = Callable[[Any], Graph]
 _OWN_KEYS = {JOURNAL, *(var.key for var in (ENDING, RUNS, STARTED, RESULTS, RESTORED, WAITING))}
 
 APOLOGY = "Sorry, I could not finish that."
-
-
-class GraphOptions(TypedDict, Generic[Context], total=False):
-    """The keyword arguments that every factory takes.
-
-    Attributes:
-        state_schema: A TypedDict, dataclass or Pydantic class with the keys that the pattern's
-            steps read and write. Without one, the state is `messages` and whatever its child
-            patterns declare.
-        context_schema: The type of `runtime.context`. By default it is the one that the pattern's
-            steps declare, if they agree.
-        checkpointer: Makes the graph remember threads and lets it pause. A nested pattern uses
-            the outermost graph's.
-        store: For tools, budgets that outlast a turn, and pending approvals.
-        cache: A LangGraph cache, for the `cache_policy` of a map in the pattern.
-        name: The graph's name in traces and diagrams.
-    """
-
-    state_schema: type[Any] | None
-    context_schema: type[Context] | None
-    checkpointer: Checkpointer
-    store: BaseStore | None
-    cache: BaseCache[Any] | None
-    name: str | None
 
 
 def return_its_result(ctx: NodeContext) -> Flow[Next]:
@@ -141,15 +113,7 @@ class Pattern:
         output_key: str = "messages",
         **options: Unpack[GraphOptions],
     ) -> None:
-        if unknown := options.keys() - GraphOptions.__annotations__.keys():
-            raise TypeError(
-                f"The {kind} got an unexpected keyword argument {min(unknown)!r}. Besides its own, "
-                f"it takes {', '.join(GraphOptions.__annotations__)}."
-            )
-        require_instance("name", options.get("name"), str | None, "a str")
-        require_instance("store", options.get("store"), BaseStore | None, "a LangGraph store")
-        require_instance("cache", options.get("cache"), BaseCache | None, "a LangGraph cache")
-        require_instance("context_schema", options.get("context_schema"), type | None, "a class")
+        require_options(kind, options)
         self.keys = Keys(options.get("state_schema"))
         self._kind = kind
         self._options = options
@@ -424,7 +388,10 @@ class Pattern:
             self.declare(RESTORED)
         if handoffs is None:
             handoffs = [to for child in self._children.values() for to in child.handoffs]
-        builder = self._state_graph()
+        data = self._data
+        self.keys.hide({"messages"} - {data.input, data.output} if data else set())
+        context_schema = self._options.get("context_schema") or self._context_schema_of_steps()
+        builder = state_graph(self.keys, self._vars, context_schema)
         wrapped = self._spec_at(*self._working) if len(self._working) == 1 else None
         builder.spec = PatternSpec(
             kind=self._kind,
@@ -529,22 +496,3 @@ class Pattern:
         graphs = (child.graph for child in self._working.values())
         schemas = {getattr(graph, "context_schema", None) for graph in graphs} - {None}
         return schemas.pop() if len(schemas) == 1 else None
-
-    def _state_graph(self) -> PatternStateGraph:
-        data = self._data
-        self.keys.hide({"messages"} - {data.input, data.output} if data else set())
-        private = {key: var.hint for key, var in self._vars.items()}
-        private[JOURNAL] = Annotated[list, operator.add]
-        if clash := private.keys() & self.keys.hints.keys():
-            raise ValueError(f"state_schema: the pattern uses {min(clash)!r}. Rename that key.")
-        output = {**self.keys.public, "outcome": Outcome | None, "outcomes": OUTCOMES}
-        builder = PatternStateGraph(
-            typed_dict("State", {**self.keys.hints, **output, **private}),
-            self._options.get("context_schema") or self._context_schema_of_steps(),
-            input_schema=typed_dict("Input", self.keys.public),
-            output_schema=typed_dict("Output", output),
-        )
-        for key in self.keys.hints:
-            if type(channel := builder.channels[key]) is LastValue:
-                builder.channels[key] = PlainValue(channel.ValueType, key)
-        return builder

@@ -6,11 +6,7 @@ from contextlib import AbstractContextManager
 from langgraph.errors import GraphBubbleUp
 
 from agentpatterns._base.scope import ScopeKey, current_config
-from agentpatterns._langgraph.tasks import (
-    graph_namespace,
-    may_be_resumed,
-    task_namespace,
-)
+from agentpatterns._langgraph.tasks import graph_namespace, may_be_resumed, task_namespace
 
 _FLAGS: "ScopeKey[tuple[StopFlag, ...]]" = ScopeKey(())
 

@@ -8,16 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
 from agentpatterns._core.messages.exchanges import Replies
 from agentpatterns._core.messages.names import DistinctNames
-from agentpatterns._core.messages.portable import (
-    standard,
-    with_valid_name,
-)
-from agentpatterns._core.messages.reading import (
-    author_of,
-    is_blank,
-    join_contents,
-    text_of,
-)
+from agentpatterns._core.messages.portable import standard, with_valid_name
+from agentpatterns._core.messages.reading import author_of, is_blank, join_contents, text_of
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._langgraph.clients import native_provider
 

@@ -15,10 +15,7 @@ from pydantic import ValidationError
 
 from agentpatterns._base.flow import Flow
 from agentpatterns._base.scope import configured
-from agentpatterns._core.messages.calls import (
-    UNKNOWN_TOOL,
-    with_unusable_calls,
-)
+from agentpatterns._core.messages.calls import UNKNOWN_TOOL, with_unusable_calls
 from agentpatterns._core.messages.values import fault_in
 
 

@@ -17,11 +17,7 @@ from agentpatterns._core.state.journal import Receiver
 from agentpatterns._core.state.reducers import reducer_of
 from agentpatterns._core.steps.spec import PatternSpec, spec_of
 from agentpatterns._langgraph.levels import enclosing_levels, innermost_level
-from agentpatterns._langgraph.tasks import (
-    calling_node,
-    channels_of_caller,
-    task_namespace,
-)
+from agentpatterns._langgraph.tasks import calling_node, channels_of_caller, task_namespace
 from agentpatterns._langgraph.tools import is_in_tool_run, running_tool_call
 
 

@@ -17,7 +17,8 @@ from agentpatterns._base.validation import (
     require_state_key,
 )
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._langgraph.graphs import allow_results_of
 from agentpatterns._patterns.map_reduce.batch import Job
 from agentpatterns._patterns.map_reduce.cache import ItemKeys

@@ -18,8 +18,9 @@ from typing_extensions import TypedDict
 
 from agentpatterns._base.flow import Flow, perform, running_out
 from agentpatterns._base.scope import current_config, using
+from agentpatterns._core.builder.flow_node import FlowNode
 from agentpatterns._core.builder.invocation import Invocation
-from agentpatterns._core.builder.node import FlowNode, NodeContext
+from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop

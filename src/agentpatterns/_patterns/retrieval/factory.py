@@ -11,7 +11,8 @@ from agentpatterns._base.bounds import Bound, calls, in_sequence, repeated
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.validation import require_count, require_instance, require_number
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.models.chat import ChatModel, Model, as_chat_model, is_chat_model
 from agentpatterns._core.models.tool_use import read_system_prompt
 from agentpatterns._core.models.trimming import TrimHistory, require_trim_history, with_summaries

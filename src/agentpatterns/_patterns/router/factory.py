@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from agentpatterns._base.bounds import any_of, in_sequence
 from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.builder.graph import Context, Graph
+from agentpatterns._core.builder.options import GraphOptions
 from agentpatterns._core.builder.parallel import RESULTS
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.models.chat import Model
 from agentpatterns._core.models.trimming import TrimHistory
 from agentpatterns._core.steps.kinds import Step

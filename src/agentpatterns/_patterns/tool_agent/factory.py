@@ -18,7 +18,8 @@ from agentpatterns._base.validation import (
     require_pydantic,
 )
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.pattern import APOLOGY, GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import APOLOGY, Pattern
 from agentpatterns._core.models.chat import Model
 from agentpatterns._core.models.structured import format_instructions
 from agentpatterns._core.models.tool_use import SystemPrompt, read_system_prompt

@@ -29,11 +29,7 @@ from agentpatterns._core.messages.results import as_reply, safe_result
 from agentpatterns._core.models.chat import answer, ask
 from agentpatterns._core.models.streamed_calls import unrepaired
 from agentpatterns._core.models.structured import parse_into
-from agentpatterns._core.models.tool_use import (
-    TakenIds,
-    fault_of,
-    refusals,
-)
+from agentpatterns._core.models.tool_use import TakenIds, fault_of, refusals
 from agentpatterns._core.models.transient import retrying
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff

@@ -17,7 +17,8 @@ from agentpatterns._base.flow import Flow, invoke
 from agentpatterns._base.outcome import amended, outcome
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.builder.graph import Context, Graph
-from agentpatterns._core.builder.pattern import GraphOptions, Pattern
+from agentpatterns._core.builder.options import GraphOptions
+from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.stop import stop_reason
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.state.keys import Keys

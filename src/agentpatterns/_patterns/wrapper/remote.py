@@ -30,10 +30,7 @@ from agentpatterns._core.steps.result import own_outcomes_in
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.levels import enclosing_levels
 from agentpatterns._langgraph.pauses import NO_ANSWER, FirstPause
-from agentpatterns._langgraph.remote import (
-    answers_by_id,
-    saved_value,
-)
+from agentpatterns._langgraph.remote import answers_by_id, saved_value
 from agentpatterns._langgraph.tasks import may_be_resumed
 from agentpatterns._patterns.wrapper.remote_run import RemoteRun, ask_about_runs, run_remotely
 from agentpatterns._patterns.wrapper.translation import Translation
