@@ -12,8 +12,8 @@ from agentpatterns._langgraph.agents import (
     has_response_format,
     is_model_name,
     model_of_agent,
-    opened,
     saved_keys,
+    with_keys_exposed,
 )
 from agentpatterns._langgraph.clients import native_provider
 from agentpatterns._langgraph.graphs import is_langchain_agent
@@ -62,7 +62,7 @@ def test_a_copy_can_take_and_return_the_private_keys_of_its_middleware():
     agent = create_agent(ScriptedChatModel(["Hi."]), [], middleware=[limit])
     key = "thread_model_call_count"
     assert saved_keys(agent) == [key]
-    state = opened(agent, [key]).invoke({"messages": "Hello", key: 3})
+    state = with_keys_exposed(agent, [key]).invoke({"messages": "Hello", key: 3})
     assert state[key] == 4, "middleware would forget its state on every turn"
 
 

@@ -39,7 +39,7 @@ class Inbox:
     def notices(self) -> Flow[list[Notice]]:
         """Oldest first, which is an order that no store can search in."""
         notices = [cast(Notice, item.value) for item in (yield from self.items(INBOX_NAMESPACE))]
-        return sorted(notices, key=place_of)
+        return sorted(notices, key=sort_key)
 
     def items(self, namespace: tuple[str, ...]) -> Flow[list[Item]]:
         if isinstance(self.store, InMemoryStore):
@@ -51,5 +51,5 @@ class Inbox:
         return (yield from Storage(self.store, (yield from event_loop())).batch(operations))
 
 
-def place_of(notice: Notice) -> tuple[str, str, str]:
+def sort_key(notice: Notice) -> tuple[str, str, str]:
     return notice["created_at"], notice["thread_id"], notice["id"]

@@ -8,7 +8,7 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 
 from agentpatterns._approval.decisions import Decision, as_iso
-from agentpatterns._approval.inbox import Inbox, Notice, place_of
+from agentpatterns._approval.inbox import Inbox, Notice, sort_key
 from agentpatterns._approval.resolution import Resolution
 from agentpatterns._approval.thread_review import OpenRequest, ThreadReview, saver_with_requests
 from agentpatterns._base.errors import MisuseError
@@ -255,7 +255,7 @@ def _page(graph: Graph, limit: int, after: ApprovalRequest | None) -> Flow[list[
     notices = yield from Inbox(graph.store).notices()
     start = 0
     if after:
-        start = bisect_right(notices, (after.created_at, after.thread_id, after.id), key=place_of)
+        start = bisect_right(notices, (after.created_at, after.thread_id, after.id), key=sort_key)
     page: list[ApprovalRequest] = []
     while wanted := notices[start : start + limit - len(page)]:
         start += len(wanted)

@@ -47,10 +47,10 @@ def _known_to_model_node(agent: Agent) -> dict[str, Any]:
     return closure_of(getattr(node, "func", None))
 
 
-def opened(step: StepT, keys: list[str]) -> StepT:
+def with_keys_exposed(step: StepT, keys: list[str]) -> StepT:
     """A copy of an agent, or of a binding of one, that has `keys` in its input and its output."""
     if isinstance(step, RunnableBindingBase):
-        return step.model_copy(update={"bound": opened(step.bound, keys)})
+        return step.model_copy(update={"bound": with_keys_exposed(step.bound, keys)})
     twin: Any = copy.copy(step)
     refused = set(keys) - twin.builder.schemas[twin.builder.input_schema].keys()
     let_in = ChannelWriteTupleEntry(lambda input: [(k, input[k]) for k in refused if k in input])

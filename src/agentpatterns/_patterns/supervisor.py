@@ -43,7 +43,7 @@ from agentpatterns._core.messages.portable import with_valid_name, with_well_for
 from agentpatterns._core.messages.results import safe_result
 from agentpatterns._core.models.chat import ChatModel, Model, answer, as_chat_model
 from agentpatterns._core.models.repeats import Exchange, Repeats
-from agentpatterns._core.models.streamed_calls import unrepaired
+from agentpatterns._core.models.streamed_calls import with_calls_as_written
 from agentpatterns._core.models.tool_use import (
     SystemPrompt,
     TakenIds,
@@ -242,7 +242,9 @@ class Loop:
         # Providers tie reasoning to all that came before it, so each request extends the last.
         material = yield from self._material(ctx)
         reply = yield from send_fitted(
-            lambda request: unrepaired(answer(self.model, request)), material, self.trim_history
+            lambda request: with_calls_as_written(answer(self.model, request)),
+            material,
+            self.trim_history,
         )
         reply = TakenIds().distinct(reply, [*ctx.messages, *material.loop])
         hops = len(ctx[HOPS])

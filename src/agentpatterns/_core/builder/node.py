@@ -44,7 +44,11 @@ from agentpatterns._core.state.parsed import keep_intact
 from agentpatterns._core.state.reducers import Write, seed, settle
 from agentpatterns._core.state.reducers import reduce as reduce_writes
 from agentpatterns._core.state.replacements import Unchecked, edits_for
-from agentpatterns._core.steps.data_keys import NO_RESULT, output_writes, results_among
+from agentpatterns._core.steps.data_keys import (
+    STATUSES_WITHOUT_RESULT,
+    output_writes,
+    results_among,
+)
 from agentpatterns._core.steps.placement import running_step
 from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
 from agentpatterns._core.steps.route import Route, rule_holds
@@ -434,7 +438,7 @@ class NodeContext:
     def _write_outputs(self, ending: Outcome) -> None:
         """An `output_key` gets the result or None: never an apology or an earlier turn's value."""
         spec = self.invocation.spec
-        gave_up = ending["status"] in NO_RESULT or self[ENDING] is not None
+        gave_up = ending["status"] in STATUSES_WITHOUT_RESULT or self[ENDING] is not None
         results: dict[str, Any] = dict.fromkeys(spec.outputs if gave_up else ())
         if (data := spec.data) and not data.publishes:
             results[data.output] = None if gave_up else data.result_in(self._writes, self._history)

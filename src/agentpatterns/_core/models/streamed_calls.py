@@ -64,7 +64,7 @@ class _Fragments(BaseCallbackHandler):
         return bool(part.get("id") and call.id) and part["id"] != call.id
 
 
-def unrepaired(model_call: Flow[AIMessage]) -> Flow[AIMessage]:
+def with_calls_as_written(model_call: Flow[AIMessage]) -> Flow[AIMessage]:
     """The reply of `model_call`, in which a call whose arguments cannot be used is marked."""
     fragments = _Fragments()
     try:

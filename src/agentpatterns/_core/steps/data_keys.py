@@ -29,7 +29,7 @@ from agentpatterns._langgraph.graphs import overwritten
 from agentpatterns._langgraph.tasks import task_namespace
 
 # The statuses that leave None in an output key.
-NO_RESULT = ("exhausted", "abstained", "failed", "rejected")
+STATUSES_WITHOUT_RESULT = ("exhausted", "abstained", "failed", "rejected")
 
 # Rejected drafts and their problems, and the patterns that are being asked again. One that has an
 # `input_key` would not find them in `messages`.

@@ -51,7 +51,7 @@ from agentpatterns._core.steps.synthetic_messages import (
     with_originals,
     without_synthetic,
 )
-from agentpatterns._langgraph.agents import is_model_name, opened
+from agentpatterns._langgraph.agents import is_model_name, with_keys_exposed
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 
@@ -178,7 +178,8 @@ class ForeignGraph(Child):
             given["messages"] = shown
         recalled = (yield from self._agent.recall(real)) if self._agent else {}
         input = {key: self._seed(key, value) for key, value in {**recalled, **given}.items()}
-        step = opened(self.step, self._agent.own) if self._agent and self._agent.own else self.step
+        own_keys = self._agent.own if self._agent else []
+        step = with_keys_exposed(self.step, own_keys) if own_keys else self.step
         updates: list[Mapping[str, Any]] = []
         with speaking(), _explaining_absence(accepted.keys() - keys.hints.keys(), keys):
             if self.step is self.graph:

@@ -51,10 +51,10 @@ def with_originals(
     """If the graph wrote the history anew, undo the repairs in the messages that it left alone."""
     if not result.edits or result.edits[0].id != REMOVE_ALL_MESSAGES:
         return result
-    return replace(result, edits=unrepaired(result.edits, shown, real))
+    return replace(result, edits=without_repairs(result.edits, shown, real))
 
 
-def unrepaired(
+def without_repairs(
     messages: Sequence[BaseMessage], shown: Sequence[BaseMessage], real: Sequence[BaseMessage]
 ) -> list[BaseMessage]:
     repaired = {message.id: message for message in shown}

@@ -195,11 +195,11 @@ class WorkLog:
 
 def turn_mark(messages: Any) -> str | None:
     """What tells the current turn from the others: the user's message in a graph's `messages`."""
-    asked = last_user_message(marked(messages))
+    asked = last_user_message(identified_by_position(messages))
     return asked.id if asked else None
 
 
-def marked(messages: Any) -> list[BaseMessage]:
+def identified_by_position(messages: Any) -> list[BaseMessage]:
     """A root's `messages`. Under `operator.add` they may lack ids, and then go by position."""
     given = messages if isinstance(messages, list) else []
     return [

@@ -24,7 +24,7 @@ from agentpatterns._core.state.replacements import (
     only_appends,
     with_replacements_made,
 )
-from agentpatterns._core.turns.finished_work import Record, marked
+from agentpatterns._core.turns.finished_work import Record, identified_by_position
 from agentpatterns._langgraph.runs import RootRun
 
 # By the id of a root's message: a digest of its content, and the content that takes its place.
@@ -46,7 +46,8 @@ class Replaced:
         """Keep and give those of an earlier run's that this or another branch may still lack."""
         due = (m.id for m in _user_messages(root) if _is_due(m, left))
         self._left = {id: left[id] for id in due if id}
-        here = {m.id for m in marked(root.messages) if _is_due(m, left)}
+        # Some are in the thread but no longer due, as a later message carries them.
+        here = {m.id for m in identified_by_position(root.messages) if _is_due(m, left)}
         self._contents = {id: it for id, it in left.items() if id not in here} | self._left
         return dict(self._contents)
 
@@ -95,7 +96,8 @@ class Replaced:
 
 
 def _user_messages(root: RootRun) -> list[BaseMessage]:
-    return [m for m in with_replacements_made(marked(root.messages)) if author_of(m) == "user"]
+    messages = with_replacements_made(identified_by_position(root.messages))
+    return [message for message in messages if author_of(message) == "user"]
 
 
 def _is_due(message: BaseMessage, contents: _Contents) -> bool:

@@ -16,7 +16,7 @@ from agentpatterns._base.errors import ThreadBusyError
 from agentpatterns._base.flow import Flow, result_of, to_the_end
 from agentpatterns._base.slots import Slots
 from agentpatterns._core.messages.history import last_user_message
-from agentpatterns._core.turns.finished_work import marked
+from agentpatterns._core.turns.finished_work import identified_by_position
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
@@ -65,7 +65,7 @@ class TurnOfPattern(Turn):
         if not (left_open := self._work.left_open()):
             return Missing()
         values, versions = yield from committed_state(graph, self.thread.saver, config)
-        messages = self._work.take_over(left_open, marked(values.get("messages")))
+        messages = self._work.take_over(left_open, identified_by_position(values.get("messages")))
         return Missing(messages, self._work.updates_due(versions, values, graph.nodes), values)
 
     def enter_node(self) -> None:
@@ -139,7 +139,8 @@ class TurnBelowRoot(Turn):
         """What an earlier turn failed to add, if `messages` are the thread's and still lack it."""
         if not (self._missing and self._root):
             return []
-        theirs, ours = last_user_message(messages), last_user_message(marked(self._root.messages))
+        theirs = last_user_message(messages)
+        ours = last_user_message(identified_by_position(self._root.messages))
         known = {message.id for message in messages}
         if not (theirs and ours and theirs.content == ours.content):
             return []
@@ -189,7 +190,7 @@ class TurnBelowRoot(Turn):
             self._follow(root)
             if has_page and not (root.is_resumed and self._work.carry_on(self._asked)):
                 left_open = self._work.left_open(root.started_from)
-                missing = self._work.take_over(left_open, marked(root.messages))
+                missing = self._work.take_over(left_open, identified_by_position(root.messages))
             if (left := self._work.replaced()) and (lacked := self._replaced.take_over(left, root)):
                 yield from self._save(self._work.keep_replaced(lacked, is_saved=True))
             if self.thread and self._work.has_updates:

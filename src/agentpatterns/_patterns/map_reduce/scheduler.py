@@ -19,7 +19,7 @@ from agentpatterns._langgraph.runs import is_abandoned
 from agentpatterns._patterns.map_reduce.backoff import Backoff
 from agentpatterns._patterns.map_reduce.cache import ItemCache, ItemKeys
 from agentpatterns._patterns.map_reduce.progress import Progress, Tally
-from agentpatterns._patterns.map_reduce.slots import StretchQueue
+from agentpatterns._patterns.map_reduce.stretch_queue import StretchQueue
 
 HALTED = "the map was halted"
 TOO_MANY_FAILURES = "max_failures"  # as the name of a limit that stopped items

@@ -27,7 +27,7 @@ from agentpatterns._core.messages.calls import calls_of, error_result
 from agentpatterns._core.messages.replies import is_paused, reply_text
 from agentpatterns._core.messages.results import as_reply, safe_result
 from agentpatterns._core.models.chat import answer, ask
-from agentpatterns._core.models.streamed_calls import unrepaired
+from agentpatterns._core.models.streamed_calls import with_calls_as_written
 from agentpatterns._core.models.structured import parse_into
 from agentpatterns._core.models.tool_use import TakenIds, fault_of, refusals
 from agentpatterns._core.models.transient import retrying
@@ -186,7 +186,9 @@ class Loop:
         speak = ask if self.response_format else answer  # what must parse is a draft until it does
 
         def send(request: list[BaseMessage]) -> Flow[AIMessage]:
-            return retrying(self.retry_policy, lambda: unrepaired(speak(offer.model, request)))
+            return retrying(
+                self.retry_policy, lambda: with_calls_as_written(speak(offer.model, request))
+            )
 
         reply = yield from send_fitted(send, material, self.prompt.trim)
         earlier = [*ctx.messages, *[round.reply for round in transcript.rounds]]

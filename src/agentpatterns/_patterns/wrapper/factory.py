@@ -36,8 +36,12 @@ from agentpatterns._core.steps.partial_output import run_graph
 from agentpatterns._core.steps.placement import wrapping
 from agentpatterns._core.steps.result import Result, own_outcomes_in
 from agentpatterns._core.steps.spec import spec_of
-from agentpatterns._core.steps.synthetic_messages import history_for, unrepaired, without_synthetic
-from agentpatterns._langgraph.agents import opened
+from agentpatterns._core.steps.synthetic_messages import (
+    history_for,
+    without_repairs,
+    without_synthetic,
+)
+from agentpatterns._langgraph.agents import with_keys_exposed
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._patterns.wrapper.remote import PAUSE, RemoteView, call_remote, named_thread
 from agentpatterns._patterns.wrapper.translation import Translation
@@ -180,7 +184,8 @@ class Wrapped(Child):
         messages = identified(input.get("messages", []))
         recalled = yield from agent.recall(messages)
         own = {key: seed(self.step.channels[key], value) for key, value in recalled.items()}
-        ran = yield from _run_foreign(opened(self.step, agent.own), {**own, **input}, state)
+        graph = with_keys_exposed(self.step, agent.own)
+        ran = yield from _run_foreign(graph, {**own, **input}, state)
         yield from agent.remember(recalled, fields_of(ran[0]) or {}, messages)
         return ran
 
@@ -202,6 +207,6 @@ def _run_foreign(
     run = yield from run_graph(graph, {**input, "messages": shown}, until=until)
     if not (isinstance(run.output, dict) and "messages" in run.output):
         return run.output, run.stopped, {}
-    messages = unrepaired(identified(without_synthetic(run.output)["messages"]), shown, real)
+    messages = without_repairs(identified(without_synthetic(run.output)["messages"]), shown, real)
     target = handoff_in(change_from_write(real, messages).added)
     return {**run.output, "messages": messages}, run.stopped, {"handoff": target} if target else {}
