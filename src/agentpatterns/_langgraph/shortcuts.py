@@ -17,6 +17,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.channels import DeltaChannel
 from langgraph.constants import START
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._io import map_output_values
 from langgraph.pregel._loop import SyncPregelLoop
@@ -131,7 +132,8 @@ def _prepare_run(config: RunnableConfig) -> None:
 class _Sparing:
     """A loop's `submit`, which leaves out the writes that the next checkpoint repeats at once.
 
-    They are saved after all if the run ends before that checkpoint, as when its stream is closed.
+    They are saved after all if the run ends before that checkpoint, as when its stream is closed,
+    or with an error, which may be that of saving the checkpoint.
     """
 
     def __init__(self, loop: Any) -> None:
@@ -141,7 +143,7 @@ class _Sparing:
         self._lock = threading.Lock()
         self._held: tuple[str, Callable[[], Any]] | None = None  # by the id of their checkpoint
         self._has_ended = False
-        loop.stack.callback(self._end)
+        loop.stack.push(self._end)
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is self._loop.checkpointer_put_writes and self._can_spare(*args[1:3]):
@@ -163,10 +165,11 @@ class _Sparing:
         is_nested_and_last = loop.is_nested and bool(written.get("outcome"))
         return is_nested_and_last or written.keys().isdisjoint(loop.stream_keys)
 
-    def _end(self) -> None:
+    def _end(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._lock:
             self._has_ended = True
-        if self._held and self._held[0] == self._loop.checkpoint["id"]:
+        has_failed = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
+        if self._held and (has_failed or self._held[0] == self._loop.checkpoint["id"]):
             self._held[1]()
 
 

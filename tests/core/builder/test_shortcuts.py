@@ -44,9 +44,24 @@ def test_the_history_has_the_result_of_each_step_that_changed_the_state(run, sav
     assert [texts(state.tasks[0].result) for state in (greet, offer)] == [["Hello."], ["Rye?"]]
 
 
-def guarded(step):
+def guarded(step, saver=None):
     checks = [ap.checks.forbid("free")]
-    return ap.make_guardrails(step, output_checks=checks, checkpointer=InMemorySaver())
+    return ap.make_guardrails(step, output_checks=checks, checkpointer=saver or InMemorySaver())
+
+
+def test_a_draft_is_not_made_again_if_its_checkpoint_could_not_be_saved(run):
+    drafts, failures, config = [], [OSError("The disk is full.")], thread()
+
+    class FailsOnce(InMemorySaver):
+        def put(self, config, checkpoint, *args):
+            if "branch:to:check" in checkpoint["channel_values"] and failures:
+                raise failures.pop()
+            return super().put(config, checkpoint, *args)
+
+    graph = guarded(lambda state: drafts.append(1) or "Rye?", FailsOnce())
+    with pytest.raises(OSError, match="full"):
+        run(graph, user("Hi"), config, durability="sync")
+    assert (texts(run(graph, None, config)), drafts) == (["Hi", "Rye?"], [1])
 
 
 async def test_a_draft_is_not_made_again_if_the_reader_left_before_its_checkpoint():
