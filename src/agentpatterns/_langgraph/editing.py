@@ -60,7 +60,13 @@ def update_in_place(
         yield from _refuse_as_node(graph, saver, saved, as_node or START)
     if as_node or is_bulk or saved is None or START in saved.checkpoint["channel_values"]:
         return (yield from apply(supersteps))
-    yield from _refuse_if_paused_inside(graph, saver, saved, where)
+    own = {"thread_id": str(where["thread_id"]), "checkpoint_ns": task_namespace(saved.config)}
+    now = {"configurable": {**at_latest_checkpoint(where), **own}}
+    latest = (yield from method(saver, "get_tuple", now)) if get_checkpoint_id(config) else saved
+    is_fork = latest.checkpoint["id"] != saved.checkpoint["id"]  # it is meant to start again
+    paused = {task for task, channel, _ in saved.pending_writes or () if channel == INTERRUPT}
+    if paused and not is_fork:
+        yield from _refuse_if_paused_inside(graph, saver, now)
 
     has_edges = {source for source, _ in graph.builder.edges}
     dead_end = next(node for node in graph.builder.nodes if node not in has_edges)
@@ -72,7 +78,8 @@ def update_in_place(
 
     finished: dict[str, list[tuple[str, Any]]] = {}
     for task, channel, value in saved.pending_writes or ():
-        if channel in graph.channels:
+        is_beside_pause = paused and task not in paused
+        if channel in graph.channels and (is_beside_pause or not is_fork):
             finished.setdefault(task, []).append((channel, value))
     before = (yield from tasks_at(saved.config)) if finished else {}
     updated = yield from apply([[StateUpdate(command, dead_end)]])
@@ -133,16 +140,9 @@ def _refuse_as_node(graph: Any, saver: Any, saved: CheckpointTuple, as_node: str
         )
 
 
-def _refuse_if_paused_inside(
-    graph: Any, saver: Any, saved: CheckpointTuple, where: Mapping[str, Any]
-) -> Flow[None]:
+def _refuse_if_paused_inside(graph: Any, saver: Any, now: Mapping[str, Any]) -> Flow[None]:
     """An update gives the waiting tasks new ids, under which their graphs would start again."""
-    if not _is_paused(saved):
-        return
-    now = {**at_latest_checkpoint(where), "checkpoint_ns": task_namespace(saved.config)}
-    latest = yield from method(graph, "get_state", {"configurable": now}, subgraphs=True)
-    if latest.config["configurable"]["checkpoint_id"] != saved.checkpoint["id"]:
-        return  # a fork, which is meant to start again
+    latest = yield from method(graph, "get_state", now, subgraphs=True)
     for task in latest.tasks:
         if task.interrupts and (yield from _has_progress(saver, latest, task)):
             raise MisuseError(

@@ -82,6 +82,42 @@ def test_a_fork_and_a_new_message_start_again(run, saver):
     assert charges == [1, 1, 1]
 
 
+def test_a_fork_of_an_answered_pause_takes_another_answer(run, saver):
+    graph, config = ap.with_recovery(lambda state: ask(), checkpointer=saver), thread()
+    run(graph, user("One rye."), config)
+    pause = graph.get_state(config).config
+    run(graph, Command(resume="Yes."), config)
+    run(graph, None, graph.update_state(pause, user("Make it two.")))
+    assert texts(run(graph, Command(resume="No."), config)) == ["One rye.", "Make it two.", "No."]
+
+
+def test_a_fork_of_a_finished_step_runs_it_on_the_new_state(run, saver):
+    graph = ap.with_recovery(lambda state: reply(state).upper(), checkpointer=saver)
+    run(graph, user("One rye."), config := thread())
+    _, before, _ = graph.get_state_history(config)
+    graph.update_state(before.config, user("Make it two."))
+    assert reply(run(graph, None, config)) == "MAKE IT TWO."
+
+
+def test_a_fork_of_a_pause_keeps_the_call_that_finished_beside_it(run, saver):
+    charges = []
+
+    def charge() -> str:
+        """Charge the card."""
+        charges.append(1)
+        return "Charged."
+
+    model = ScriptedChatModel([[tool_call("charge"), tool_call("ask")], "Done.", "Done."])
+    graph = ap.make_tool_agent_subgraph(model, [charge, ask], state_schema=Shop, checkpointer=saver)
+    run(graph, user("One rye."), config := thread())
+    pause = graph.get_state(config).config
+    run(graph, Command(resume="Yes."), config)
+    graph.update_state(pause, {"customer": "Ravi"})
+    run(graph, None, config)
+    state = run(graph, Command(resume="No."), config)
+    assert (texts(state)[-3:], charges) == (["Charged.", "No.", "Done."], [1])
+
+
 @pytest.mark.parametrize("depth", [1, 2])
 def test_an_update_of_the_nested_pattern_reaches_the_thread(run, saver, depth):
     charges = []
