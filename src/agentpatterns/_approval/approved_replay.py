@@ -27,12 +27,12 @@ from agentpatterns._core.builder.pattern import Pattern, return_its_result
 from agentpatterns._core.state.keys import READ_ENCLOSING, Keys
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write, reducer_of
+from agentpatterns._core.steps.handoff import ACTIVE_AGENT, TEAM
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.steps.spec import spec_of
 from agentpatterns._langgraph.graphs import overwrite
 
 _STEP, _FOLLOW = "step", "follow"
-_TEAM, _ACTIVE = "handoff_team", "active_agent"
 
 
 @dataclass
@@ -79,7 +79,7 @@ class ApprovedReplay:
         for stage in reversed(range(gate)):
             if rewrap := self._rewrap_at(stage):
                 graph = self._rebuilt(stage, _STEP, rewrap(graph), partial(self._wrap, stage))
-            elif (spec := spec_of(self.graphs[stage])) and spec.kind == _TEAM:
+            elif (spec := spec_of(self.graphs[stage])) and spec.kind == TEAM:
                 graph = self._rebuilt(stage, _STEP, self._team(stage, graph), NodeContext.run)
             elif stage and self._rewrap_at(stage - 1):  # that wrapper may read this graph's keys
                 graph = self._rebuilt(stage, _STEP, graph, NodeContext.run)
@@ -182,7 +182,7 @@ def _hand_off(ctx: NodeContext) -> Flow[Next]:
     ctx.keep(result.without_detail("handoff"))
     if target is None or result.status != "ok":
         return result.ending()
-    ctx.write(_ACTIVE, target)
+    ctx.write(ACTIVE_AGENT, target)
     return _FOLLOW
 
 

@@ -44,9 +44,8 @@ def attend_to_requests(invocation: Invocation, config: Any, input: Any, context:
             if _may_decide(input.resume):
                 return (yield from _take_decisions(review, input, context))
             # With no run to resume, even junk can only have been meant for a filed request.
-            if (yield from review.requests.index.read()) and not (
-                yield from review.snapshot()
-            ).tasks:
+            listed = yield from review.requests.index.read()
+            if listed and not (yield from review.snapshot()).tasks:
                 yield from _refuse_bare(review, is_paused=False)
     elif input is not None and (cancelled := (yield from _cancel_paused(invocation, config))):
         details = seed(invocation.graph.channels[DETAILS_KEY], {"approvals": cancelled})

@@ -62,11 +62,9 @@ SYNTHETIC_ID = "stand-in-after-"  # begins the id of a message that was made up 
 REQUEST_ID = "request-"  # begins the id of the message that holds the value of an `input_key`
 RECOVERED_ID = "recovered-"  # begins the id of a message from a turn that was cut short
 HANDOFF_MARK = "agentpatterns_handoff"  # in a tool's metadata and in its result's artifact
-REPLACEMENT_MARK = (
-    "agentpatterns_replacement"  # in the metadata of what a guard put in a user's place
-)
+REPLACEMENT_MARK = "agentpatterns_replacement"  # in the metadata of a message that a guard replaced
 REPLACES_MARK = "agentpatterns_replaces"  # in that of the next message, where messages only append
 WHOLE_MESSAGE = "whole_message"  # in the metadata of the part of a message that a route gets
 APPROVAL_PAYLOAD = "tool_approval"
-PARSED_MARK = "agentpatterns_parsed"  # a stored name: the key that gives an object's class
+PARSED_MARK = "agentpatterns_parsed"  # the key that gives an object's class
 UNUSABLE_MARK = "agentpatterns_unusable"  # in a reply's metadata, for the node that got the reply

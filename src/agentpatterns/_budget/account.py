@@ -54,9 +54,8 @@ class Terms:
             for unit in UNITS
             if callable(limit := getattr(budget, unit))
         }
-        self._per = (
-            UserFunction("per", budget.per, "state -> key") if callable(budget.per) else None
-        )
+        per = budget.per
+        self._per = UserFunction("per", per, "state -> key") if callable(per) else None
 
     def budget_for(self, ctx: NodeContext) -> Flow[Budget]:
         """The budget with a number in the place of each function."""

@@ -14,8 +14,7 @@ from agentpatterns._budget.account import Terms, is_key
 from agentpatterns._budget.amounts import as_usage, total
 from agentpatterns._budget.ledger import Storage, allowance_namespace, read_ledger, thread_namespace
 from agentpatterns._core.steps.spec import spec_of
-
-AnyGraph = Pregel[Any, Any, Any, Any]
+from agentpatterns._langgraph.graphs import AnyGraph
 
 
 def spending(graph: AnyGraph, name: str, key: object) -> dict[str, Any]:

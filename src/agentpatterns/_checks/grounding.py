@@ -137,8 +137,7 @@ def _with_whole_numbers(text: str, start: int, end: int) -> tuple[int, int]:
     for number in _NUMBER.finditer(text, max(start - _LONGEST_NUMBER, 0), end + _LONGEST_NUMBER):
         if number.start() < start < number.end():
             start = number.start()
-        if number.start() < end < number.end() and not _NO_FRACTION.fullmatch(
-            text, end, number.end()
-        ):
+        is_cut = number.start() < end < number.end()
+        if is_cut and not _NO_FRACTION.fullmatch(text, end, number.end()):
             end = number.end()
     return start, end

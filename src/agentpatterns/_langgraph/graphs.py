@@ -3,7 +3,7 @@
 import copy
 import os
 from contextlib import suppress
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import run_in_executor
@@ -21,7 +21,8 @@ from agentpatterns._base.values import typed_dict
 from agentpatterns._langgraph.levels import outermost_loop
 from agentpatterns._langgraph.tasks import RUNTIME, Path
 
-GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
+AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
+GraphT = TypeVar("GraphT", bound=AnyGraph)
 
 _OVERWRITE = "__overwrite__"
 _RESERVED_WORDS = {START, END, "configurable", "checkpoint_ns", "checkpoint_id", "checkpoint_map"}
@@ -103,9 +104,8 @@ def saver_for_all_of(graph: Any, config: RunnableConfig) -> Any:
     saver = saver_of(graph, config)
     if saver and graph._serde_allowlist is not None:
         for _, below in graph.get_subgraphs(recurse=True):
-            saver = (
-                below._apply_checkpointer_allowlist(saver) if isinstance(below, Pregel) else saver
-            )
+            if isinstance(below, Pregel):
+                saver = below._apply_checkpointer_allowlist(saver)
     return saver
 
 

@@ -113,9 +113,9 @@ class Level:
     def channel(self, key: str) -> object:
         """That of a key which it saves and, unless it is the root, returns. Otherwise None."""
         is_returned = key in self._loop.output_keys or not self._loop.is_nested
-        return (
-            self._loop.channels.get(key) if is_returned and key not in self.unsaved_keys else None
-        )
+        if not is_returned or key in self.unsaved_keys:
+            return None
+        return self._loop.channels.get(key)
 
     @property
     def unsaved_keys(self) -> set[str]:

@@ -37,6 +37,7 @@ from agentpatterns._core.builder.options import GraphOptions
 from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.messages.history import last_user_message
 from agentpatterns._core.state.keys import READ_ENCLOSING
+from agentpatterns._core.steps.handoff import ACTIVE_AGENT
 from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import lasting_identity
@@ -49,7 +50,7 @@ _KEY = Var[Any]("_key", None)
 _REQUEST = Var[Request | None]("_request", None)  # None if the action needs no approval
 # The gate whose `when` said so: its name and code or, from version 0.1, only its name.
 _EXEMPTED_BY = Var[dict[str, Any] | str | None]("_exempted_by", None)
-_LIBRARY_KEYS = ("messages", "outcome", "outcomes", "active_agent")
+_LIBRARY_KEYS = ("messages", "outcome", "outcomes", ACTIVE_AGENT)
 
 
 def make_approval_gate(

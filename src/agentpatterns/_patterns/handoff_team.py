@@ -17,14 +17,12 @@ from agentpatterns._core.builder.options import GraphOptions
 from agentpatterns._core.builder.pattern import APOLOGY, Pattern
 from agentpatterns._core.state.reducers import latest
 from agentpatterns._core.steps.discovery import patterns_in
-from agentpatterns._core.steps.handoff import handoffs_made
+from agentpatterns._core.steps.handoff import ACTIVE_AGENT, TEAM, handoffs_made
 from agentpatterns._core.steps.kinds import Step
 from agentpatterns._core.steps.route import Route, free_name, node_names, require_routes
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.graphs import graphs_of_root
 
-_KIND = "handoff_team"
-_ACTIVE = "active_agent"
 # The agents that have had the conversation this turn, before this one.
 _HELD_BY = Var[list[str]]("_held_by", [])
 
@@ -93,11 +91,11 @@ def make_handoff_team(
     nodes = node_names(agents)
     members = [*nodes.values()]
 
-    pattern = Pattern(_KIND, **options)
+    pattern = Pattern(TEAM, **options)
     holder = pattern.var("holder", "", lasts=True)
     team = _Team(nodes, start, max_handoffs, free_name("on_exhausted", members), holder)
     # With a reducer, so that teams that run side by side, or one inside another, do not collide.
-    pattern.keys.declare(_ACTIVE, Annotated[str | None, latest])
+    pattern.keys.declare(ACTIVE_AGENT, Annotated[str | None, latest])
     pattern.declare(_HELD_BY)
     pattern.node(free_name("choose", members), team.choose, to=members)
     bounds = []
@@ -129,7 +127,7 @@ class _Team:
 
     def choose(self, ctx: NodeContext) -> Next:
         holder = ctx[self.holder]
-        active = ctx.state.get(_ACTIVE, holder)
+        active = ctx.state.get(ACTIVE_AGENT, holder)
         if holder and holder != active and _is_one_of_several():
             active = holder  # the key is shared, and names the agent of the team that ran last
         return self._give_to(active if active in self.nodes else self.start, ctx)
@@ -138,12 +136,12 @@ class _Team:
         result = yield from ctx.run()
         ctx.keep(result.without_detail("handoff"))
         target = result.outcome.get("handoff")
-        if any(key == _ACTIVE for key, _ in result.writes):  # a team, which followed its own
-            ctx.write(_ACTIVE, name)
+        if any(key == ACTIVE_AGENT for key, _ in result.writes):  # a team, which followed its own
+            ctx.write(ACTIVE_AGENT, name)
         elif target is None and any(handoffs_made(result.messages)):
             # Code that knows nothing of handoffs may have spoken after one.
             below = patterns_in(ctx.invocation.spec.children[ctx.node].graph)
-            inner = (agent for _, spec in below if spec.kind == _KIND for agent in spec.children)
+            inner = (agent for _, spec in below if spec.kind == TEAM for agent in spec.children)
             others = self.nodes.keys() - {name, *inner}  # a team in it has followed its own
             target = next((to for to in handoffs_made(result.messages) if to in others), None)
         agents = [*ctx[_HELD_BY], name]
@@ -158,7 +156,7 @@ class _Team:
         return self._give_to(target, ctx)
 
     def _give_to(self, name: str, ctx: NodeContext) -> str:
-        ctx.write(_ACTIVE, name)
+        ctx.write(ACTIVE_AGENT, name)
         if name != ctx[self.holder]:
             ctx[self.holder] = name
         return self.nodes[name]
@@ -167,4 +165,4 @@ class _Team:
 def _is_one_of_several() -> bool:
     """Whether the run's outermost graph shows more than one team."""
     graphs = graphs_of_root()
-    return sum(spec.kind == _KIND for graph in graphs for _, spec in patterns_in(graph)) > 1
+    return sum(spec.kind == TEAM for graph in graphs for _, spec in patterns_in(graph)) > 1

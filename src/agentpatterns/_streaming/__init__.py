@@ -2,19 +2,19 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, closing
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
 from agentpatterns._base.flow import Flow, run_async, run_sync
 from agentpatterns._base.validation import require_instance
+from agentpatterns._langgraph.graphs import AnyGraph
 from agentpatterns._langgraph.tasks import Path
 from agentpatterns._streaming.events import TurnEvent, TurnReader
 from agentpatterns._streaming.reader import Reader
 
 T_co = TypeVar("T_co", covariant=True)
-AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
 
 _STREAM_OPTIONS: dict[str, Any] = {
     "stream_mode": ["custom", "values", "updates"],

@@ -77,9 +77,8 @@ class VisibilityTracker(BaseCallbackHandler):
         return (callback.get("metadata") or {}).get(VISIBILITY)
 
     def call_visibility(self, callback: Mapping[str, Any]) -> str | None:
-        return (
-            "muted" if TAG_NOSTREAM in (callback.get("tags") or ()) else self.visibility(callback)
-        )
+        is_kept_off = TAG_NOSTREAM in (callback.get("tags") or ())
+        return "muted" if is_kept_off else self.visibility(callback)
 
 
 class Listener(VisibilityTracker):

@@ -75,11 +75,7 @@ class Invocation(ExitStack):
         self._receiver = receiver_of(spec, self._caller, input)
         self.hands_back = self._receiver is not None
         self.remembers = bool(graph.checkpointer) if is_root else graph.checkpointer is True
-        if (
-            is_root
-            and graph.checkpointer
-            and "thread_id" not in self._caller.get("configurable", {})
-        ):
+        if is_root and self.remembers and "thread_id" not in self._caller.get("configurable", {}):
             raise MissingThreadError
 
     @staticmethod
@@ -118,17 +114,9 @@ class Invocation(ExitStack):
             missing = yield from self.turn.begin(self.graph, self._caller, is_resumed=is_resumed)
         else:
             self.turn = turn = yield from TurnBelowRoot.of(self._caller)
-            input = input if is_resumed else turn.with_replacements(input)
-            if (
-                converses
-                and not is_resumed
-                and self._receiver
-                and self._receiver.shares("messages")
-            ):
-                missing = Missing(turn.missing_from(overwritten(input.get("messages", []))[1]))
-            if not is_resumed and self._receiver and not self._receiver.is_function:
-                keys = filter(destinations, self.spec.keys.public)
-                missing = missing._replace(updates=turn.take_updates(keys))
+            if not is_resumed:
+                input = turn.with_replacements(input)
+                missing = self._missing_below_root(turn, input, converses=converses)
         if not self._enclosing:
             self.watcher = CallWatcher(self.turn)
             for hook in ON_START if self.turn.thread else ():
@@ -141,6 +129,16 @@ class Invocation(ExitStack):
                 self._number = yield from number_in_last_attempt(self._caller)
         input = self._with_updates(input, missing) if missing.updates else input
         return self._with_missing(input, missing.messages) if missing.messages else input
+
+    def _missing_below_root(self, turn: TurnBelowRoot, input: Any, *, converses: bool) -> Missing:
+        """What this pattern is to hand up, of the work of a turn that was cut short."""
+        missing, receiver = Missing(), self._receiver
+        if receiver and converses and receiver.shares("messages"):
+            missing = Missing(turn.missing_from(overwritten(input.get("messages", []))[1]))
+        if receiver and not receiver.is_function:
+            keys = filter(destinations, self.spec.keys.public)
+            missing = missing._replace(updates=turn.take_updates(keys))
+        return missing
 
     def _with_updates(self, writes: dict[str, Any], missing: Missing) -> dict[str, Any]:
         """Make the writes of the tools that finished in a turn that was cut short."""

@@ -17,6 +17,9 @@ from agentpatterns._core.state.message_changes import messages_in
 from agentpatterns._langgraph.graphs import is_langchain_agent
 from agentpatterns._langgraph.tools import tools_of
 
+TEAM = "handoff_team"  # the kind of pattern that follows handoffs
+ACTIVE_AGENT = "active_agent"  # its state key
+
 
 def handoff_tool(to: str, description: str | None = None) -> BaseTool:
     """A tool with which a member of a `make_handoff_team` passes the conversation to another.

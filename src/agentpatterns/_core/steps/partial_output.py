@@ -10,7 +10,6 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.graph import add_messages
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.pregel import Pregel
 
 from agentpatterns._base.flow import Flow, in_event_loop, perform
 from agentpatterns._base.scope import current_config, using
@@ -20,9 +19,8 @@ from agentpatterns._core.limits.stop import Stop, can_be_stopped
 from agentpatterns._core.state.message_changes import identified
 from agentpatterns._core.state.reducers import invert, reduce, reducer_of
 from agentpatterns._core.steps.spec import spec_of
-from agentpatterns._langgraph.graphs import DefaultLimit, may_take_a_thread, overwritten
+from agentpatterns._langgraph.graphs import AnyGraph, DefaultLimit, may_take_a_thread, overwritten
 
-AnyGraph = Pregel[Any, Any, Any, Any]
 Subgraph = CompiledStateGraph[Any, Any, Any, Any]
 
 
@@ -143,7 +141,7 @@ class _SubgraphRun(GraphRun):
 
 
 def run_graph(
-    graph: Pregel[Any, Any, Any, Any],
+    graph: AnyGraph,
     input: Any,
     until: Callable[[Any], bool] | None = None,
     committed: list[Mapping[str, Any]] | None = None,

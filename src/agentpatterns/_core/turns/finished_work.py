@@ -289,10 +289,8 @@ def _as_messages(record: Record) -> list[BaseMessage]:
     id = RECOVERED_ID + record["key"]
     if "words" in record:
         return [AIMessage(record["words"], id=id)]
-    call, result = (
-        record["call"],
-        record.get("result", {"content": MAY_HAVE_RUN, "status": "error"}),
-    )
+    call = record["call"]
+    result = record.get("result", {"content": MAY_HAVE_RUN, "status": "error"})
     if record.get("is_held"):
         said = _result_text(record)
         args = {key: WITHHELD if _may_say(v, said) else v for key, v in call["args"].items()}

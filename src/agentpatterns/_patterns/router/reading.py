@@ -167,9 +167,8 @@ class _Reader:
             if not line or is_title or _FENCE.fullmatch(line):
                 continue
             start, colon = 0, line.find(":") + 1
-            for gap in (
-                () if self._quotes.find(line[colon:]) else _NEXT_ON_LINE.finditer(line, colon)
-            ):
+            is_one_quote = self._quotes.find(line[colon:])
+            for gap in () if is_one_quote else _NEXT_ON_LINE.finditer(line, colon):
                 if self._labels.find(gap[1]):
                     yield line[start : gap.start()]
                     start = gap.end()

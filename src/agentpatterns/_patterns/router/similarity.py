@@ -65,10 +65,8 @@ class Scorer:
         if not self._names:
             return {}
         message = _unit(np.array(vector, dtype=np.float32))
-        to_examples, to_routes = (
-            np.vecdot(self._examples, message),
-            np.vecdot(self._centres, message),
-        )
+        to_examples = np.vecdot(self._examples, message)
+        to_routes = np.vecdot(self._centres, message)
         fitted = self._fitted(to_examples) * self._balance
         for route in np.argsort(-fitted)[:_SHORTLIST]:
             to_routes[route] = self._leaning_centre(route, to_examples) @ message

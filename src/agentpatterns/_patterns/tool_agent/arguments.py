@@ -65,9 +65,7 @@ def _unmangled_schema(tool: StructuredTool) -> type[BaseModel]:
 
 def with_own_runtime(tool: BaseTool, asked: ToolCall, injected: ToolCall) -> ToolCall:
     """`ToolNode` fills in any parameter named `runtime`, even a film's length in minutes."""
-    if "runtime" not in injected["args"] or not _offered(tool).get("runtime", {}).keys() - {
-        "title"
-    }:
+    if "runtime" not in injected["args"] or _offered(tool).get("runtime", {}).keys() <= {"title"}:
         return injected
     args = {name: value for name, value in injected["args"].items() if name != "runtime"}
     if "runtime" in asked["args"]:
