@@ -18,7 +18,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph.message import _messages_delta_reducer, add_messages
 
 from agentpatterns import make_pipeline
-from tests.support import thread
+from tests.support import texts, thread
 
 CHAT = thread()
 EARLIER = [HumanMessage(f"Question {n}", id=f"question-{n}") for n in range(30)]
@@ -139,6 +139,22 @@ def test_the_checkpoint_after_an_input_has_its_additions_and_edits(id):
         given = [HumanMessage("Hello", id=id)]
         graph.invoke({"messages": given}, CHAT, interrupt_before="*")
         assert graph.get_state(CHAT).values["messages"] == add_messages(EARLIER, given)
+
+
+def test_the_checkpoint_after_an_input_has_what_a_reducer_changed_in_place():
+    def redacting(old, new):
+        for message in old:
+            message.content = "***"
+        return add_messages(old, new)
+
+    class Redacted(TypedDict):
+        messages: Annotated[list, redacting]
+
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        graph = make_pipeline({"a": lambda state: None}, state_schema=Redacted, checkpointer=saver)
+        graph.invoke({"messages": [message.model_copy() for message in EARLIER]}, CHAT)
+        graph.invoke({"messages": "Hello"}, CHAT, interrupt_before="*")
+        assert texts(graph.get_state(CHAT).values) == [*["***"] * len(EARLIER), "Hello"]
 
 
 def test_a_private_attribute_is_not_stored():

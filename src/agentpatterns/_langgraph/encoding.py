@@ -67,14 +67,17 @@ class MessageEncoder:
     """Puts the values of one run's checkpoints in a form that `saver` stores the same, sooner.
 
     A node may change a message in place, so each checkpoint is encoded anew. But no node runs
-    between the checkpoint of an input and the next, so those two share the work.
+    between the checkpoint of an input and the next, so those two share the work if `keeps_old` says
+    that the reducer leaves the earlier messages as they are.
     """
 
     def __init__(self, saver: Any) -> None:
         self._saver = saver
         self._of_input = _Encoded()
 
-    def encode(self, values: dict[str, Any], changed: Collection[str]) -> dict[str, Any]:
+    def encode(
+        self, values: dict[str, Any], changed: Collection[str], *, keeps_old: bool
+    ) -> dict[str, Any]:
         saver, known, self._of_input = self._saver, self._of_input, _Encoded()
         if not _is_standard(saver):
             return values
@@ -89,7 +92,7 @@ class MessageEncoder:
             if key != "messages" or type(value) is not list or len(value) <= _LONG:
                 return value
             result = _conversation(value, known)
-            if START in values:
+            if keeps_old and START in values:
                 self._of_input = _Encoded(tuple(value), result)
             return result
 

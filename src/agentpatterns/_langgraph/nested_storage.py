@@ -156,7 +156,9 @@ class NestingSaver(InterceptedSaver):
         values = checkpoint["channel_values"]
         if "messages" in values and (run := NestedRun.making(config)):
             values = {**values, "messages": run.shortened(values["messages"])}
-        checkpoint = {**checkpoint, "channel_values": self._encoder.encode(values, versions)}
+        reducer = None if task_namespace(config) else getattr(self._root_channel, "operator", None)
+        values = self._encoder.encode(values, versions, keeps_old=reducer is add_messages)
+        checkpoint = {**checkpoint, "channel_values": values}
         return (yield from method(self._saver, "put", config, checkpoint, metadata, versions))
 
     def _get_tuple(self, config: RunnableConfig) -> Flow[CheckpointTuple | None]:

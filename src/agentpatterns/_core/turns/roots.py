@@ -42,7 +42,8 @@ class TurnOfPattern(Turn):
     """The turn of a run whose outermost graph is a pattern."""
 
     def __init__(self, graph: Any, config: Any, *, has_messages: bool) -> None:
-        super().__init__(saver_of(graph, config), config, has_messages=has_messages)
+        saver, channel = saver_of(graph, config), graph.channels.get("messages")
+        super().__init__(saver, config, has_messages=has_messages, root_channel=channel)
         self._shown = SHOWN_WORDS.get(config)
         self._lock = threading.Lock()
         self._owns_lease = self._is_finished = False

@@ -56,7 +56,9 @@ class Turn(ABC):
         lease: None under a hand-written root, and if the caller queues the turns.
     """
 
-    def __init__(self, saver: Any, config: Mapping[str, Any], *, has_messages: bool) -> None:
+    def __init__(
+        self, saver: Any, config: Mapping[str, Any], *, has_messages: bool, root_channel: Any = None
+    ) -> None:
         self.lease: Lease | None = None
         self.saver: NestingSaver | None = None
         self.thread: Thread | None = None
@@ -65,7 +67,9 @@ class Turn(ABC):
             self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
             self._work = WorkLog(self.thread) if has_messages else None
             reading = InterceptedSaver(decoding_sooner(saver), READS, self._read)
-            self.saver = NestingSaver(InterceptedSaver(reading, ALL_WRITES, self._write))
+            self.saver = NestingSaver(
+                InterceptedSaver(reading, ALL_WRITES, self._write), root_channel
+            )
         self._replaced = Replaced()
         self._root: RootRun | None = None
         self._asked: str | None = None
