@@ -1,6 +1,7 @@
 """With `LANGGRAPH_STRICT_MSGPACK`, a saver rebuilds only the classes that a graph declares."""
 
 import pytest
+from langchain_core.messages import HumanMessage
 from langgraph._internal import _serde
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -10,6 +11,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 
 import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import Chat, chain
 from tests.support import reply, user
 
@@ -44,3 +46,21 @@ def test_a_filed_action_gets_a_class_that_only_a_nested_graph_declares(storage):
     chat = Chat(chain(MessagesState, shop=steps, **storage))
     chat.send(user("Hi"))
     assert reply(chat.resolve()) == "Order(id=1)"
+
+
+class WebMessage(HumanMessage):
+    page: str = "home"
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_turn_resumes_with_a_message_of_an_undeclared_class(storage, is_nested):
+    def confirm() -> str:
+        """Ask the user."""
+        return interrupt("Sure?")
+
+    model = ScriptedChatModel([tool_call("confirm"), "Done."])
+    agent = ap.make_tool_agent_subgraph(model, [confirm], **({} if is_nested else storage))
+    chat = Chat(chain(MessagesState, desk=agent, **storage) if is_nested else agent)
+    chat.send({"messages": [WebMessage("Hi")]})
+    assert reply(chat.resume("Yes")) == "Done."
+    assert [message.text for message in model.requests[1]] == ["Hi", "", "Yes"]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 from contextlib import nullcontext
 from typing import Any
 
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.errors import GraphInterrupt, ParentCommand
 
@@ -19,7 +20,12 @@ from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.steps.placement import whole_state
-from agentpatterns._langgraph.tasks import checkpointer_of, may_be_resumed
+from agentpatterns._langgraph.tasks import (
+    channels_of_caller,
+    checkpointer_of,
+    may_be_resumed,
+    read_state,
+)
 
 
 class FlowNode(RunnableLambda[Any, Any]):
@@ -65,6 +71,7 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
             if keeper := Keeper.of(ctx):
                 yield from keeper.restore()
             if may_be_resumed(config):
+                _rebuild_messages(config)
                 yield from recall_unchecked(ctx.invocation)
             try:
                 next = body(ctx)
@@ -84,3 +91,11 @@ def pattern_node(name: str, body: Body, graph: Any) -> FlowNode:
         return ctx.conclude(next)
 
     return FlowNode(name, flow, graph)
+
+
+def _rebuild_messages(config: RunnableConfig) -> None:
+    """A strict serializer gives back a message of a class that it does not know as a dict."""
+    keys = channels_of_caller(config).keys() & {"messages"}
+    messages = read_state(config, keys).get("messages", [])
+    if dict in map(type, messages):
+        messages[:] = convert_to_messages(messages)  # in the channel, as later nodes read it too
