@@ -1,6 +1,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import after_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -267,3 +268,9 @@ def test_a_team_in_a_hand_written_member_keeps_its_handoffs_to_itself(agent):
     inner = team(desk=agent([to("billing")], "billing"), billing="inner billing")
     result = team(shop=parent(inner=inner), billing="outer billing").invoke(user("hi"))
     assert (reply(result), result["outcome"]["agents"]) == ("inner billing", ["shop"])
+
+
+def test_a_team_whose_agent_was_cut_off_is_not_ok(run, agent):
+    half = AIMessage("The total is 1", response_metadata={"finish_reason": "length"})
+    ended = run(team(desk=agent([half]), till="Paid."), user("How much?"))["outcome"]
+    assert (ended["status"], ended["reason"]) == ("failed", "cut_off")

@@ -133,7 +133,7 @@ class _Team:
         return self._give_to(active if active in self.nodes else self.start, ctx)
 
     def run(self, name: str, ctx: NodeContext) -> Flow[Next]:
-        result = yield from ctx.run()
+        result = (yield from ctx.run()).failed_if_unfinished()
         ctx.keep(result.without_detail("handoff"))
         target = result.outcome.get("handoff")
         if any(key == ACTIVE_AGENT for key, _ in result.writes):  # a team, which followed its own
