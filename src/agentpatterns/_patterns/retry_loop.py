@@ -74,7 +74,8 @@ def make_retry_loop(
     reply to a pending approval below is validated when that is resolved.
 
     Args:
-        generate: A chat model, `"provider:name"`, or any step. Any other `str` is a fixed reply.
+        generate: A chat model, `"provider:name"`, or any step. A `str` of that form is refused if
+            it gives no model, so that a misspelt provider is never sent as a fixed reply.
             A function may take `problems`: a list of those of the last attempt, at first empty.
         validate: One check or several, which all run on each draft. A check is
             `(text, state) -> None | str | list[str]`, sync or async, and gives the problems that it
