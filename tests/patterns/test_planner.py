@@ -4,9 +4,12 @@ import threading
 from typing import Annotated
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.messages import AIMessage
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel
@@ -222,3 +225,47 @@ def test_the_steps_that_a_replan_gives_up_are_reported_and_those_it_runs_are_not
         return graph.invoke(user("Go"))["outcome"].get("not_run")
 
     assert (not_run(plan()), not_run(plan(step("b")))) == ([step("b", "a")], None)
+
+
+def test_a_step_gets_what_the_step_that_it_needs_put_in_an_output_key(run):
+    count = ap.make_tool_agent_subgraph(ScriptedChatModel(["4 rye"]), [], output_key="title")
+    graph, model, _ = planner([plan(step("a", agent="count"), step("b", "a")), "Hi."], count=count)
+    assert run(graph, user("Go"))["title"] == "4 rye"
+    steps = json.loads(model.requests[-1][-1].text.splitlines()[1])
+    assert (steps[0]["result"], "4 rye" in steps[1]["result"]) == ("4 rye", True)
+
+
+def test_the_model_is_not_given_a_reply_that_was_cut_off_as_a_result(run):
+    half = AIMessage("The total is 1", response_metadata={"finish_reason": "length"})
+    agent = create_agent(ScriptedChatModel([half]))
+    graph, model, _ = planner([plan(step("a", agent="sum")), "No."], {"max_replans": 0}, sum=agent)
+    run(graph, user("Go"))
+    [ran] = json.loads(model.requests[-1][-1].text.splitlines()[1])
+    assert (ran["reason"], ran["result"]) == ("cut_off", "")
+
+
+def test_an_agent_keeps_its_state_from_wave_to_wave_and_from_turn_to_turn(run, saver):
+    model, limit = ScriptedChatModel(lambda _: "Hi."), ModelCallLimitMiddleware(thread_limit=3)
+    steps = plan(step("a", agent="talk"), step("b"), step("c", "a", agent="talk"))
+    agent = create_agent(model, middleware=[limit])
+    graph, _, _ = planner([steps, "Done."] * 2, {"checkpointer": saver}, talk=agent)
+    run(graph, user("Go"), config := thread())
+    run(graph, user("Again"), config)
+    assert len(model.requests) == 3
+
+
+class Booking(BaseModel):
+    guests: int
+    name: str
+
+
+@pytest.mark.parametrize(("ids", "status"), [("a", "ok"), ("ab", "pending")])
+def test_a_form_keeps_its_fields_unless_one_wave_runs_it_twice(run, saver, ids, status):
+    form = ap.make_form(lambda state: json.loads(reply(state)), Booking, then="Booked.")
+    first = plan(step("a", agent="book", task='{"guests": 4}'))
+    second = plan(*(step(id, agent="book", task=json.dumps({"name": id})) for id in ids))
+    options = {"checkpointer": saver, "max_replans": 0}
+    graph, _, _ = planner([first, "Name?", second, "Done."], options, book=form)
+    run(graph, user("Four"), config := thread())
+    steps = run(graph, user("Asha"), config)["outcome"]["steps"]
+    assert [each["status"] for each in steps] == [status] * len(ids)

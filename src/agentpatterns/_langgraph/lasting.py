@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
 from agentpatterns._base.flow import Flow, running_out
-from agentpatterns._base.scope import current_config, setting
+from agentpatterns._base.scope import ScopeKey, current_config, setting
 from agentpatterns._base.stored import LASTING_NAMESPACE
 from agentpatterns._langgraph.levels import Level, enclosing_levels
 from agentpatterns._langgraph.records import RECORD_METADATA, Thread
@@ -24,6 +24,9 @@ from agentpatterns._langgraph.tasks import checkpointer_of, was_sent
 
 _CHANNEL = "version"
 _RENEW_AFTER = 100  # supersteps of the root, which is then as far as a read searches back
+
+# The namespaces of the enclosing `Send`s that are their node's only task in their superstep.
+LONE_TASKS = ScopeKey[tuple[str, ...]](())
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,13 @@ class LastingValues:
 
     @staticmethod
     def of(levels: Sequence[Level], name: str, below: Sequence[str] = ()) -> "LastingValues | None":
-        """None if there is no checkpointer, or in a `Send`, whose tasks cannot be told apart.
+        """None if there is no checkpointer, or among `Send`s that cannot be told apart.
 
         `below` leads on to a graph that is not running, from the graph that the last level calls.
         """
         saver = checkpointer_of(current_config())
-        if not (saver and (levels or below)) or any(was_sent(level._task) for level in levels):
+        sent = (level.namespace for level in levels if was_sent(level._task))
+        if not (saver and (levels or below)) or any(task not in LONE_TASKS.get() for task in sent):
             return None
         path = [*(level.node for level in levels), *below, name]
         place = uuid.uuid5(uuid.NAMESPACE_OID, "|".join(path))

@@ -311,3 +311,10 @@ def test_no_result_does_not_undo_that_of_a_parallel_node(run):
     schema = job_with(lambda old, new: new or old)
     graph = parent(schema, a=agent("Four.", **KEYS)[0], b=agent(REFUSAL, **KEYS)[0])
     assert run(graph, {"question": "?", "answer": "Old."})["answer"] == "Four."
+
+
+def test_a_supervisor_is_told_what_its_agent_put_in_an_output_key(run):
+    reader = ap.make_retry_loop(ScriptedChatModel(['{"item": "rye"}']), Order, output_key="order")
+    model = ScriptedChatModel([tool_call("read", task="Read it."), "Rye."])
+    run(ap.make_supervisor(model, {"read": ap.Route(reader, "Reads orders.")}), user("Go"))
+    assert json.loads(model.requests[1][-1].text) == {"item": "rye", "due": "2030-01-02"}

@@ -1,5 +1,6 @@
 """Running nodes within their declarations, so that a pattern's bound is true whatever they do."""
 
+from collections import Counter
 from collections.abc import Generator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from agentpatterns._core.steps.result import Result, packed, report_of, unpacked
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.calls import begin_call, finish_call
 from agentpatterns._core.turns.idempotency import key_in_task
+from agentpatterns._langgraph.lasting import LONE_TASKS
+from agentpatterns._langgraph.tasks import task_namespace
 
 _MAX_REPORT_CHARS = 50_000
 
@@ -64,7 +67,11 @@ class Enforcement:
         work = ctx.run(overlay, draft=group.drafts)
         if "messages" in overlay:
             work = _delegated(work, ctx.node, overlay)
-        with muted() if len(ctx[STARTED]) > 1 else nullcontext():  # or tokens would interleave
+        lone = (*LONE_TASKS.get(), task_namespace())
+        with (
+            muted() if len(ctx[STARTED]) > 1 else nullcontext(),  # or tokens would interleave
+            LONE_TASKS.set(lone) if task.get("is_alone") else nullcontext(),
+        ):
             result = yield from work
         hold_result(ctx, result, task["key"])
         return None
@@ -116,7 +123,11 @@ def _start(group: Declaration, source: Declaration, ctx: NodeContext) -> Next:
     ctx[_tasks_of(group)] = total = ctx[_tasks_of(group)] + len(nodes)
     if total > group.max_tasks:
         return outcome("exhausted", "max_tasks")
-    tasks = ({"key": key, "overlay": packed(overlay)} for key, (_, overlay) in chosen.items())
+    counts = Counter(names)
+    tasks = (
+        {"key": key, "overlay": packed(overlay), "is_alone": counts[name] == 1}
+        for key, (name, overlay) in chosen.items()
+    )
     return [Send(node, task) for node, task in zip(nodes, tasks, strict=True)] or group.node
 
 

@@ -147,7 +147,10 @@ class NestedPattern(Child):
     def run(self, keys: Keys, state: Mapping[str, Any]) -> Flow[Result]:
         with own_recursion_limit():
             writes = writes_of((yield from invoke(self.step, state)), self.node)
-        return read_writes(writes, keys, state, self.node)
+        result = read_writes(writes, keys, state, self.node)
+        if self.spec.all_data:
+            return replace(result, output_keys=[data.output for data in self.spec.all_data])
+        return result
 
 
 class ForeignGraph(Child):

@@ -1,6 +1,6 @@
 """What a step did, read from what it returned and held back until the pattern keeps it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -37,6 +37,7 @@ from agentpatterns._core.state.message_changes import (
 )
 from agentpatterns._core.state.parsed import from_stored, to_stored
 from agentpatterns._core.state.reducers import Write, invert
+from agentpatterns._core.steps.data_keys import as_text, results_among
 from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.placement import was_only_read
 from agentpatterns._langgraph.graphs import overwritten
@@ -55,12 +56,14 @@ class Result:
         edits: Its changes to earlier messages, for `add_messages`.
         writes: Its writes to every other key, `outcomes` included, in order.
         outcome: How it ended. A step that reports nothing is `ok`, or `exhausted` if stopped.
+        output_keys: Where it was told to put its result, in place of a reply.
     """
 
     messages: list[BaseMessage] = field(default_factory=list)
     edits: list[BaseMessage] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     outcome: Outcome = field(default_factory=lambda: outcome("ok"))
+    output_keys: Sequence[str] = ()
 
     @property
     def status(self) -> Status:
@@ -75,12 +78,15 @@ class Result:
 
     @property
     def text(self) -> str:
-        """The words of `reply`, or else of the tool results that it ended on, if it is `ok`.
+        """Its answer: the words of `reply`, what its `output_key` got, or its last tool results.
 
-        `create_agent` gives a `response_format` or a `return_direct` answer as a tool result.
+        A reply that was cut off or refused is no answer. Tool results count only if the step is
+        `ok`: that is how `create_agent` gives a `response_format` or a `return_direct` answer.
         """
         if self.reply:
-            return reply_text(self.reply)
+            return "" if unfinished(self.reply) else reply_text(self.reply)
+        if results := results_among(self.writes, self.output_keys):
+            return as_text(results[-1], str)
         if self.status != "ok" or handoff_in(self.messages):
             return ""
         last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(self.messages))
@@ -126,8 +132,7 @@ class Result:
 def report_of(call: ToolCall, result: Result) -> ToolMessage:
     """An agent's reply, after a note of how it ended unless that was `ok`."""
     checked = result.failed_if_unfinished()  # a foreign agent may pass on half an answer
-    text = result.text if checked is result else ""
-    status, reason = checked.status, checked.outcome.get("reason")
+    text, status, reason = checked.text, checked.status, checked.outcome.get("reason")
     if status != "ok":
         because = f" ({reason})" if reason else ""
         text = f"[The agent ended with the status {status}{because}.]\n{text}".strip()
