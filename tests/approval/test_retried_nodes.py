@@ -1,14 +1,19 @@
 """A request that is made in a later attempt of a node with LangGraph's own `RetryPolicy`."""
 
+import asyncio
+
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import APPROVE, AT_ONCE, REJECT, Chat, Shop, Till, chain, saved
-from tests.support import reply
+from tests.support import Runner, reply
 
 
 def retried(node):
@@ -88,3 +93,40 @@ def test_it_does_not_run_the_approved_action_of_an_earlier_attempt(run, place, d
     chat.resolve(decision)
     assert till.paid == paid
     assert (chat.request.id, chat.request.decision) == (first, APPROVE)  # its effect is unknown
+
+
+def test_it_reaches_a_pattern_that_the_tool_of_a_retried_tool_node_runs(run):
+    till, tries = Till(), []
+    pattern = after_failures(1, ap.make_approval_gate(lambda state: till.pay(5)), tries)
+
+    @tool
+    def refund() -> str:
+        """Refund."""
+        return reply(pattern.invoke({"messages": "Refund me"}))
+
+    chat = Chat(retried(ToolNode([refund])), run)
+    chat.send({"messages": [AIMessage("", tool_calls=[{"name": "refund", "args": {}, "id": "1"}])]})
+    assert (reply(chat.resolve()), till.paid, len(tries), chat.requests) == ("Paid 5.", [5], 2, [])
+
+
+def test_it_reaches_the_first_of_two_patterns_that_start_together():
+    class Remote(InMemorySaver):
+        async def aput_writes(self, *args, **kwargs):
+            for _ in range(20):  # the other pattern reads meanwhile
+                await asyncio.sleep(0)
+            self.put_writes(*args, **kwargs)
+
+    till, tries = Till(), []
+    patterns = [after_failures(1, till.gate(), tries), ap.make_pipeline({"a": "Hello."})]
+
+    async def both(state):
+        runs = [pattern.ainvoke(state) for pattern in patterns]
+        result, _ = await asyncio.gather(*runs, return_exceptions=True)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    chat = Chat(retried(both).copy({"checkpointer": Remote()}), Runner(True))
+    chat.ask()
+    chat.resolve()
+    assert (till.paid, len(tries), chat.requests) == ([1200], 2, [])

@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import MessagesState
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model, model_validator
@@ -307,14 +307,36 @@ def failing(keys, *, times):
     return then
 
 
-def test_then_keeps_its_key_until_it_finishes_or_a_field_changes(run, saver):
+def exempt(action):
+    return ap.make_approval_gate(action, when=lambda state: False)
+
+
+@pytest.mark.parametrize("around", [lambda step: step, exempt], ids=["bare", "in a gate"])
+def test_then_keeps_its_key_until_it_finishes_or_a_field_changes(run, saver, around):
     keys = []
     graph = ap.with_recovery(
-        form([], then=failing(keys, times=2)), on_error="Oops.", checkpointer=saver
+        form([], then=around(failing(keys, times=2))), on_error="Oops.", checkpointer=saver
     )
     said = [WHOLE, "Again", {"guests": 3}, {**WHOLE, "guests": 3}]
     assert talk(graph, *said, run=run) == ["Oops.", "Oops.", "Booked.", "Booked."]
     assert [keys.index(key) for key in keys] == [0, 0, 2, 3]
+
+
+def test_each_gate_in_then_has_a_key_of_its_own(run):
+    gate = exempt(failing(keys := [], times=0))
+    then = ap.make_pipeline({"a": gate, "b": lambda state: gate.invoke(gate.invoke(state))})
+    talk(form([], then=then, checkpointer=InMemorySaver()), WHOLE, run=run)
+    assert len(set(keys)) == 3
+
+
+def test_a_gate_in_a_retried_node_of_then_keeps_its_key(run):
+    gate, policy = (
+        exempt(failing(keys := [], times=1)),
+        RetryPolicy(initial_interval=0, jitter=False),
+    )
+    then = StateGraph(MessagesState).add_node("pay", gate, retry_policy=policy)
+    graph = form([], then=then.set_entry_point("pay").compile(), checkpointer=InMemorySaver())
+    assert (talk(graph, WHOLE, run=run), keys) == (["Booked."], keys[:1] * 2)
 
 
 @pytest.mark.parametrize("is_saved", [True, False])

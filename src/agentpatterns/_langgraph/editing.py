@@ -89,6 +89,17 @@ def update_in_place(
     return updated
 
 
+def without_replay(thread: Thread, graph: Any, config: RunnableConfig) -> Flow[RunnableConfig]:
+    """Given the config that an update returned, LangGraph would run the finished tasks again."""
+    where = config.get("configurable", {})
+    if (named := where.get("checkpoint_id")) and (latest := (yield from thread.checkpoint(""))):
+        written = {channel for _, channel, _ in latest.pending_writes or ()}
+        is_as_updated = _is_update(latest.metadata) and written <= graph.channels.keys()
+        if written and is_as_updated and latest.checkpoint["id"] == named:
+            return {**config, "configurable": at_latest_checkpoint(where)}
+    return config
+
+
 def waiting_tasks(checkpoint: Checkpoint) -> list[str | Send]:
     """The nodes and `Send`s that run next from a checkpoint."""
     values = checkpoint["channel_values"]

@@ -40,7 +40,7 @@ from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._core.steps.handoff import ACTIVE_AGENT
 from agentpatterns._core.steps.kinds import Step, as_child
 from agentpatterns._core.steps.spec import Var
-from agentpatterns._core.turns.attempts import lasting_identity
+from agentpatterns._core.turns.attempts import key_from_step, lasting_identity
 from agentpatterns._core.turns.idempotency import key_in_task
 from agentpatterns._langgraph.runs import checkpoints_saved
 
@@ -164,7 +164,7 @@ class _Review:
         # Even with no decision in it, the detail keeps a guard from running the action again.
         ctx.pass_up({"approvals": []})
         if (yield from self.is_exempt(ctx)) and self.gate.name not in MUST_ASK.get():
-            ctx[_KEY] = yield from _key(ctx)
+            ctx[_KEY] = key_from_step() or (yield from _key(ctx))
             ctx[_EXEMPTED_BY] = asdict(self.gate)
             return ACTION
         description, args, shown = yield from self._described(ctx, self._state(ctx, Undo()), {})

@@ -99,7 +99,9 @@ def test_a_fork_of_a_finished_step_runs_it_on_the_new_state(run, saver):
     assert reply(run(graph, None, config)) == "MAKE IT TWO."
 
 
-def test_a_fork_of_a_pause_keeps_the_call_that_finished_beside_it(run, saver):
+@pytest.mark.parametrize("is_fork", [False, True])
+@pytest.mark.parametrize("is_addressed", [False, True])
+def test_an_update_keeps_the_call_that_finished_beside_the_pause(run, saver, is_fork, is_addressed):
     charges = []
 
     def charge() -> str:
@@ -111,9 +113,10 @@ def test_a_fork_of_a_pause_keeps_the_call_that_finished_beside_it(run, saver):
     graph = ap.make_tool_agent_subgraph(model, [charge, ask], state_schema=Shop, checkpointer=saver)
     run(graph, user("One rye."), config := thread())
     pause = graph.get_state(config).config
-    run(graph, Command(resume="Yes."), config)
-    graph.update_state(pause, {"customer": "Ravi"})
-    run(graph, None, config)
+    if is_fork:
+        run(graph, Command(resume="Yes."), config)
+    updated = graph.update_state(pause, {"customer": "Ravi"})
+    run(graph, None, updated if is_addressed else config)
     state = run(graph, Command(resume="No."), config)
     assert (texts(state)[-3:], charges) == (["Charged.", "No.", "Done."], [1])
 

@@ -27,6 +27,7 @@ from agentpatterns._core.turns.attempts import number_in_last_attempt
 from agentpatterns._core.turns.calls import CallWatcher
 from agentpatterns._core.turns.roots import Missing, TurnBelowRoot, TurnOfPattern
 from agentpatterns._core.turns.turn import Turn
+from agentpatterns._langgraph.editing import without_replay
 from agentpatterns._langgraph.fan_out import numbered
 from agentpatterns._langgraph.graphs import (
     DEFAULT_RECURSION_LIMIT,
@@ -112,6 +113,8 @@ class Invocation(ExitStack):
         elif self.is_root:
             self.turn = TurnOfPattern(self.graph, self._caller, has_messages=converses)
             missing = yield from self.turn.begin(self.graph, self._caller, is_resumed=is_resumed)
+            if is_resumed and self.turn.thread:
+                self._given = yield from without_replay(self.turn.thread, self.graph, self._given)
         else:
             self.turn = turn = yield from TurnBelowRoot.of(self._caller)
             if not is_resumed:
@@ -125,7 +128,7 @@ class Invocation(ExitStack):
             yield from self.turn.note_start(task_namespace(self._caller))
         if not (self.is_root or self.remembers):  # which needs the same namespace at every turn
             self._number = number_by_call(self._caller)
-            if self._number is None and self._receiver:
+            if self._number is None:
                 self._number = yield from number_in_last_attempt(self._caller)
         input = self._with_updates(input, missing) if missing.updates else input
         return self._with_missing(input, missing.messages) if missing.messages else input

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from langgraph.checkpoint.memory import InMemorySaver
@@ -45,6 +46,11 @@ class _Place(NamedTuple):
     identity: str
     depth: int
     namespace: str
+    key: str | None  # of a step that keeps it on later turns, as a form's `then` does
+
+    def below(self, identity: str) -> str:
+        steps = [(level.step, level.position) for level in enclosing_levels()[self.depth : -1]]
+        return digest(identity, steps, path_below(self.namespace, _GRAPHS))
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,7 @@ class _Tries(Generic[T]):
     def _number_reached(self) -> Flow[int]:
         if not (self._log and may_be_resumed(current_config())):
             return 0
-        return (yield from _last_begun(self._log, 0))
+        return max((yield from _begun(self._log)), default=0)
 
 
 def number_in_last_attempt(caller: Any) -> Flow[int | None]:
@@ -134,10 +140,13 @@ def number_in_last_attempt(caller: Any) -> Flow[int | None]:
     """
     if not (may_be_resumed(caller) and checkpointer_of(caller)):
         return None
-    if not (level := innermost_level(caller)).is_retried:
-        return None
-    log, number = TaskLog(caller), next_graph_number(caller)
-    reached, first_graph = yield from _last_begun(log, [1, 0])
+    level, marked = innermost_level(caller), _ATTEMPTS.get(caller)
+    if not level.is_retried or any(each.series == level.namespace for each in marked):
+        return None  # the tries within a task number their own graphs
+    begun = yield from _begun(log := TaskLog(caller))
+    # Graphs that start together may each have taken itself for the first of its attempt.
+    reached, first_graph = max(sorted(begun), key=itemgetter(0), default=(1, 0))
+    number = next_graph_number(caller)
     if number <= first_graph:
         level.count_as_attempt(reached)
     elif level.attempt > reached:
@@ -147,14 +156,13 @@ def number_in_last_attempt(caller: Any) -> Flow[int | None]:
     return number
 
 
-def _last_begun(log: TaskLog, default: T) -> Flow[T]:
-    begun = (yield from log.read())[ATTEMPTS_CHANNEL]
-    return max((which for task, which in begun if task == log.task), default=default)
+def _begun(log: TaskLog) -> Flow[list[Any]]:
+    return [which for task, which in (yield from log.read())[ATTEMPTS_CHANNEL] if task == log.task]
 
 
-def at_place(identity: str) -> AbstractContextManager[None]:
+def at_place(identity: str, key: str | None = None) -> AbstractContextManager[None]:
     """Have the agents that the block runs go by `identity`, and by their way down from here."""
-    return _PLACE.set(_Place(identity, len(enclosing_levels()), task_namespace()))
+    return _PLACE.set(_Place(identity, len(enclosing_levels()), task_namespace(), key))
 
 
 def has_place() -> bool:
@@ -163,10 +171,15 @@ def has_place() -> bool:
 
 def place_of_graph() -> str | None:
     """What this task's graph is in every try at the work around it. None if there is just one."""
-    if (place := _PLACE.get()) is None:
+    return place.below(place.identity) if (place := _PLACE.get()) else None
+
+
+def key_from_step() -> str | None:
+    """A key for this task's graph that lasts as long as that of the step around it, if any."""
+    if not ((place := _PLACE.get()) and place.key):
         return None
-    steps = [(level.step, level.position) for level in enclosing_levels()[place.depth : -1]]
-    return digest(place.identity, steps, path_below(place.namespace, _GRAPHS))
+    is_retried = any(level.is_retried for level in enclosing_levels()[place.depth :])
+    return None if is_retried else place.below(place.key)  # each attempt has another way down
 
 
 def attempt_at_action(key: str) -> AbstractContextManager[None]:

@@ -180,7 +180,8 @@ def using_key(key: str, tool_call_id: str | None = None, place: str = "") -> Ite
 def with_key(key: str, work: Flow[T]) -> Flow[T]:
     """Run a step under a key that an earlier node stored. The agents in it make their own."""
     yield from checkpoints_saved()
-    with using_key(key, place=digest(place_of_agent(), enclosing_levels()[-1].step, node_path())):
+    place = digest(place_of_agent(), enclosing_levels()[-1].step, node_path())
+    with using_key(key), at_place(place, key):
         return (yield from work)
 
 
