@@ -330,10 +330,8 @@ def test_each_gate_in_then_has_a_key_of_its_own(run):
 
 
 def test_a_gate_in_a_retried_node_of_then_keeps_its_key(run):
-    gate, policy = (
-        exempt(failing(keys := [], times=1)),
-        RetryPolicy(initial_interval=0, jitter=False),
-    )
+    gate = exempt(failing(keys := [], times=1))
+    policy = RetryPolicy(initial_interval=0, jitter=False)
     then = StateGraph(MessagesState).add_node("pay", gate, retry_policy=policy)
     graph = form([], then=then.set_entry_point("pay").compile(), checkpointer=InMemorySaver())
     assert (talk(graph, WHOLE, run=run), keys) == (["Booked."], keys[:1] * 2)
@@ -349,6 +347,19 @@ def test_then_keeps_its_key_in_a_retry(run, saver, waits, is_saved):
     )
     assert talk(graph, WHOLE, WHOLE, run=run) == ["Booked.", "Booked."]
     assert [keys.index(key) for key in keys] == [0, 0, 2]
+
+
+def test_a_retry_after_a_later_step_failed_does_not_find_the_form_empty(run, saver, waits):
+    keys, faults = [], [ConnectionError()]
+
+    def notify(state):
+        if keys and faults:
+            raise faults.pop()
+
+    steps = ap.make_pipeline({"book": form([], then=failing(keys, times=0)), "notify": notify})
+    graph = ap.with_recovery(steps, retry_policy=RetryPolicy(), checkpointer=saver)
+    replies = talk(graph, {"guests": 2}, {"name": "Asha"}, "Thanks", run=run)
+    assert (replies, keys) == ([NAME, "Booked.", GUESTS], keys[:1] * 2)
 
 
 def test_a_key_from_a_function_that_is_no_field_is_refused(run):

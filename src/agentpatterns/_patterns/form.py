@@ -125,6 +125,7 @@ def make_form(
         given=pattern.var(f"fields_of_{schema.__name__}", dict[str, Any](), lasts=True),
         questions=pattern.var("questions", list[str](), lasts=True),
         key=pattern.var("order_key", "", lasts=True),
+        emptied=pattern.var("emptied", dict[str, list[Any]](), lasts=True),
     )
     pattern.needs.update([] if is_function else ["messages"])
     model_calls = 0 if is_function else _READINGS
@@ -252,6 +253,7 @@ class _Form:
         given: The values that the user has given, valid or not.
         questions: The replies that have asked for the others.
         key: The idempotency key of `then`, from the time that the values are valid.
+        emptied: What those three held before the last run emptied them, by that run's key.
     """
 
     model: Runnable[Any, Any] | None
@@ -261,8 +263,13 @@ class _Form:
     given: Var[dict[str, Any]]
     questions: Var[list[str]]
     key: Var[str]
+    emptied: Var[dict[str, list[Any]]]
 
     def fill(self, ctx: NodeContext) -> Flow[Next]:
+        if emptied := ctx[self.emptied]:
+            ctx[self.emptied] = {}
+            if before := emptied.get(ctx.new_key()):  # a later step failed, and this is the retry
+                ctx[self.given], ctx[self.questions], ctx[self.key] = before
         known = {n: v for n, v in ctx[self.given].items() if n in self.fields.schema.model_fields}
         said = yield from self._extract(ctx, known)
         ctx[self.given] = values = self._updated(known, said) if said else known
@@ -334,4 +341,5 @@ class _Form:
         return outcome("pending", "needs_input", missing=missing)
 
     def _empty(self, ctx: NodeContext) -> None:
+        ctx[self.emptied] = {ctx.new_key(): [ctx[self.given], ctx[self.questions], ctx[self.key]]}
         ctx[self.given], ctx[self.questions], ctx[self.key] = {}, [], ""
