@@ -32,7 +32,7 @@ def agent(pay, when=is_large):
 
     policy = {"allowed_decisions": ["approve"], "when": lambda request: when(request.state)}
     options = {"interrupt_on": {"refund": policy}, "on_tool_error": "raise", "state_schema": Shop}
-    model = ScriptedChatModel([tool_call("refund"), "Done."])
+    model = ScriptedChatModel([tool_call("refund"), "Done.", "Done again."])
     return ap.make_tool_agent_subgraph(model, [refund], **options, **saved())
 
 
@@ -98,4 +98,30 @@ def test_so_it_is_by_a_gate_that_starts_after_the_update(run):
     chat = Chat(chain(line=ap.make_pipeline(steps), **saved()), run)
     chat.ask(100)
     chat.send(Command(resume="Yes.", update={"order": "A1"}))
+    assert till.paid == [100]
+
+
+@pytest.mark.parametrize("build", [gate, agent])
+def test_so_it_is_in_a_replay(run, build):
+    till, answers = Till(), iter([False, True])
+    chat = confirming(build, till, run, when=lambda state: next(answers))
+    pause = chat.graph.get_state(chat.config).config
+    chat.resume("Yes.")
+    run(chat.graph, None, pause)
+    chat.resume("Yes.")
+    assert till.paid == [100, 100]
+
+
+@everywhere
+def test_a_replay_cannot_bring_an_amount_that_needs_approval(run, build):
+    till = Till()
+    chat = confirming(build, till, run)
+    pause = chat.graph.get_state(chat.config).config
+    chat.resume("Yes.")
+    with suppress(ap.MisuseError):  # a nested gate starts again, and asks for a review
+        run(chat.graph, Command(update={"amount": 9000}), pause)
+    fork = chat.graph.get_state(chat.config).config
+    for config in (chat.config, fork):
+        with pytest.raises((ap.MisuseError, ap.InvalidDecisionError)):
+            run(chat.graph, Command(resume="Yes."), config)
     assert till.paid == [100]

@@ -6,6 +6,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
@@ -130,3 +131,21 @@ def test_it_reaches_the_first_of_two_patterns_that_start_together():
     chat.ask()
     chat.resolve()
     assert (till.paid, len(tries), chat.requests) == ([1200], 2, [])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(("decision", "paid"), [(APPROVE, [1200]), (REJECT, [])])
+def test_it_reaches_a_gate_in_a_task_that_a_node_calls(is_nested, decision, paid):
+    gate = (till := Till()).gate()
+
+    @task(retry_policy=AT_ONCE)
+    def work(state):
+        return gate.invoke(state)
+
+    def step(state):
+        return work(state).result()
+
+    chat = Chat(chain(step=chain(step=step) if is_nested else step, **saved()))
+    chat.ask()
+    said = reply(chat.resolve(decision))
+    assert (said, till.paid, chat.requests) == ("Paid 1200." if paid else "Refused.", paid, [])

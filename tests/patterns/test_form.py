@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model, mode
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, assert_survives
+from tests.approval.kit import AT_ONCE, chain
 from tests.support import parent, reply, thread, user
 
 GUESTS, NAME = "For how many?", "In whose name?"
@@ -360,6 +361,43 @@ def test_a_retry_after_a_later_step_failed_does_not_find_the_form_empty(run, sav
     graph = ap.with_recovery(steps, retry_policy=RetryPolicy(), checkpointer=saver)
     replies = talk(graph, {"guests": 2}, {"name": "Asha"}, "Thanks", run=run)
     assert (replies, keys) == ([NAME, "Booked.", GUESTS], keys[:1] * 2)
+
+
+@pytest.mark.parametrize("is_own_graph", [False, True])
+def test_nor_does_the_next_attempt_of_a_retried_node(run, saver, is_own_graph):
+    keys, faults = [], [ConnectionError()]
+
+    def notify(state):
+        if keys and faults:
+            raise faults.pop()
+
+    steps = {"book": form([], then=failing(keys, times=0)), "notify": notify}
+    node = chain(MessagesState, **steps) if is_own_graph else ap.make_pipeline(steps)
+    builder = StateGraph(MessagesState).add_node("desk", node, retry_policy=AT_ONCE)
+    graph = builder.set_entry_point("desk").compile(saver)
+    replies = talk(graph, {"guests": 2}, {"name": "Asha"}, "Thanks", WHOLE, run=run)
+    assert replies == [NAME, "Booked.", GUESTS, "Booked."]
+    assert [keys.index(key) for key in keys] == [0, 0, 2]
+
+
+def test_equal_orders_in_one_attempt_have_keys_of_their_own(run):
+    book = form([], lambda state: WHOLE, then=failing(keys := [], times=0))
+    node = chain(MessagesState, a=book, b=lambda state: book.invoke(book.invoke(state)))
+    builder = StateGraph(MessagesState).add_node("desk", node, retry_policy=AT_ONCE)
+    talk(builder.set_entry_point("desk").compile(InMemorySaver()), "Hi", run=run)
+    assert len(set(keys)) == 3
+
+
+@pytest.mark.parametrize("said", [[WHOLE], [{"guests": 2}, {"name": "Asha"}]])
+def test_a_guard_that_rejects_the_reply_of_then_does_not_run_the_form_again(run, said):
+    graph = ap.make_guardrails(
+        form(orders := []),
+        output_checks=lambda text, state: "Say more." if text == "Booked." else None,
+        max_attempts=2,
+        on_blocked="Blocked.",
+        checkpointer=InMemorySaver(),
+    )
+    assert (talk(graph, *said, run=run)[-1], len(orders)) == ("Blocked.", 1)
 
 
 def test_a_key_from_a_function_that_is_no_field_is_refused(run):

@@ -68,14 +68,15 @@ def continuing(gate_path: GatePath) -> AbstractContextManager[None]:
 
 
 def visible_nodes() -> list[str]:
-    """The nodes that lead to this task, as far as x-ray shows them."""
+    """The nodes that lead to this task, as far as x-ray shows them. It shows no `@task`."""
     levels = enclosing_levels()
     nodes = [levels[0].node]
     for outer, inner in pairwise(levels):
         if not inner.is_run_of(outer.shown):
             break
         nodes.append(inner.node)
-    return nodes if all(level.has_keys for level in levels) else []
+    is_all_nodes = all(level.has_keys and level.action is not None for level in levels)
+    return nodes if is_all_nodes else []
 
 
 def graphs_along(nodes: Sequence[str], root: Any) -> list[Any] | None:

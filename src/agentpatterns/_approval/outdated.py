@@ -21,7 +21,7 @@ from agentpatterns._base.stored import ENTRY, UPDATES_SEEN
 from agentpatterns._base.values import same
 from agentpatterns._core.state.keys import READ_ENCLOSING
 from agentpatterns._langgraph.command_updates import CommandUpdates
-from agentpatterns._langgraph.editing import own_state_was_updated
+from agentpatterns._langgraph.editing import is_plain_replay, own_state_was_updated
 from agentpatterns._langgraph.levels import innermost_level
 from agentpatterns._langgraph.records import Claims
 
@@ -69,11 +69,14 @@ def as_shown(
 def refuse_unless_still_exempt(name: str, is_exempt: Callable[[], Flow[bool]]) -> Flow[None]:
     """An action that `when` let through may pause or raise, and go on with an updated state."""
     was_waiting = innermost_level(current_config()).loaded_metadata is not None
-    was_updated = own_state_was_updated() or (was_waiting and CommandUpdates().keys)
-    if was_updated and not (yield from is_exempt()):
+    if own_state_was_updated():
+        may_differ = bool(CommandUpdates().keys) or not (yield from is_plain_replay())
+    else:
+        may_differ = was_waiting and bool(CommandUpdates().keys)
+    if may_differ and not (yield from is_exempt()):
         raise MisuseError(
-            f"{name!r} began without a review, but the state was updated and now it needs "
-            "approval, so it did not go on. Take the change back with update_state, or send a new "
+            f"{name!r} began without a review, but after an update or a replay it now needs "
+            "approval, so it did not go on. Take any change back with update_state, or send a new "
             "message to have it reviewed."
         )
 

@@ -44,7 +44,6 @@ from agentpatterns._base.outcome import Outcome, outcome
 from agentpatterns._base.scope import ScopeKey, setting
 from agentpatterns._base.stored import APPROVAL_PAYLOAD, ENTRY, SET_ASIDE, TERMS, VERDICT
 from agentpatterns._base.validation import require_instance
-from agentpatterns._checks.tool_recorder import report_gate
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.limits.stop import stop_reason
 from agentpatterns._core.messages.names import valid_name
@@ -54,7 +53,7 @@ from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turns.attempts import attempt_at_action, digest, may_start_afresh
 from agentpatterns._core.turns.calls import begin_call, finish_call
-from agentpatterns._core.turns.idempotency import using_key
+from agentpatterns._core.turns.idempotency import report_gate, using_key
 from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.editing import follows_update, nested_checkpoints
 from agentpatterns._langgraph.levels import enclosing_levels

@@ -5,13 +5,12 @@ from contextlib import AbstractContextManager
 from typing import Any, TypedDict
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 
 from agentpatterns._base.flow import Flow
-from agentpatterns._base.scope import ScopeKey, configured, current_config
+from agentpatterns._base.scope import ScopeKey, configured
 from agentpatterns._base.stored import APPROVAL_PAYLOAD, TOOL_RESULTS_MEMO
 from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.messages.calls import UNKNOWN_TOOL, calls_of, pair_results
@@ -21,6 +20,7 @@ from agentpatterns._core.messages.results import safe_result, value_text
 from agentpatterns._core.state.message_changes import messages_in
 from agentpatterns._core.steps.result import Result
 from agentpatterns._core.turns.calls import results_of_tool
+from agentpatterns._core.turns.idempotency import GateListener
 
 _SHOWN: "ScopeKey[tuple[ToolResult, ...]]" = ScopeKey(())
 RESULT_LIMIT = ScopeKey[int | None](None)  # how much of a result the calling agent will keep
@@ -35,19 +35,14 @@ class ToolResult(TypedDict):
     is_error: bool
 
 
-class ToolRecorder(BaseCallbackHandler):
-    """Listens to one run of a step, at any depth and in foreign graphs too.
-
-    Attributes:
-        saw_gate: Whether the step came to an approval gate, the library's or LangChain's.
-    """
+class ToolRecorder(GateListener):
+    """Listens to one run of a step, at any depth and in foreign graphs too."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_retriever = True
 
     def __init__(self) -> None:
         self.results: list[ToolResult] = []
-        self.saw_gate = False
         self._running: dict[UUID, tuple[str, Any, int | None]] = {}
 
     def watch(self, step: Flow[Result]) -> Flow[Result]:
@@ -91,13 +86,6 @@ class ToolRecorder(BaseCallbackHandler):
         # A hand-written graph that keeps no `outcomes` would hide a gate's.
         if isinstance(outputs, dict) and _passed_gate(outputs.get("outcome")):
             self.saw_gate = True
-
-
-def report_gate() -> None:
-    """Tell every recorder above of an action, which leaves no outcome to tell by if it raises."""
-    for handler in getattr(current_config().get("callbacks"), "handlers", ()):
-        if isinstance(handler, ToolRecorder):
-            handler.saw_gate = True
 
 
 def showing(results: Iterable[ToolResult]) -> AbstractContextManager[None]:

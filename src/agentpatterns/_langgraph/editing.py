@@ -204,6 +204,21 @@ def own_state_was_updated() -> bool:
     return next(loops_around()).checkpoint_metadata.get("source") in ("update", "fork")
 
 
+def is_plain_replay() -> Flow[bool]:
+    """True if no graph around this task is at an update, or at a fork that may carry one."""
+    for loop in loops_around():
+        source, parent = loop.checkpoint_metadata.get("source"), loop.prev_checkpoint_config
+        if source == "fork" and parent:
+            saved = yield from storage_call(loop.checkpointer, "get_tuple", parent)
+            before = saved.checkpoint["channel_versions"] if saved else {}
+            changed = dict(loop.checkpoint["channel_versions"].items() - before.items())
+            if saved and not any(key in loop.stream_keys for key in changed):
+                source = saved.metadata.get("source")
+        if source in ("update", "fork"):
+            return False
+    return True
+
+
 def _is_update(metadata: Mapping[str, Any]) -> bool:
     return metadata.get("source") == "update"
 

@@ -114,7 +114,7 @@ def make_guardrails(
             text up to its end has passed. The checks then get the `state` from before the step. The
             first failure stops the step, `on_blocked` replies, and there is no second attempt.
         max_attempts: How often the step may run. It is run again as in `make_retry_loop`: only if
-            it ended `ok` and came to no approval gate.
+            it ended `ok` and came to no approval gate and no form's `then`.
         finalize: `(text, state) -> str`, sync or async. It edits the final reply once, whatever the
             status and `on_blocked`'s too, so a signature appears once. Its result is not checked.
             Earlier messages of the turn are not edited: keep text out of those with a check.

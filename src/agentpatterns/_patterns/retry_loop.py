@@ -69,9 +69,9 @@ def make_retry_loop(
     stream. An agent that is retried keeps its tool results and its updates, so it need not repeat
     their effects. The updates of a rejected attempt that ran no tool are dropped.
 
-    Only a step that ended `ok` and came to no approval gate is run again. A cut-off draft, or a
-    model's empty one, is a rejected attempt. A step that hands off has no draft to validate. The
-    reply to a pending approval below is validated when that is resolved.
+    Only a step that ended `ok` and came to no approval gate and no form's `then` is run again. A
+    cut-off draft, or a model's empty one, is a rejected attempt. A step that hands off has no draft
+    to validate. The reply to a pending approval below is validated when that is resolved.
 
     Args:
         generate: A chat model, `"provider:name"`, or any step. A `str` of that form is refused if
@@ -100,7 +100,7 @@ def make_retry_loop(
         - the step's own, which is `ok` for a model, if the draft passed or the step did not end
           `ok`. Even then, a reply that fails a check is replaced by `on_exhausted`'s;
         - `exhausted`, with the reason `"max_attempts"`, or `"approval"` if the draft failed after
-          an approval gate;
+          an approval gate or a form's `then`;
         - `failed`, with the reason `"refused"`, if the model refused, or `"too_long"`, if the
           message cannot fit its window. It is not asked again.
 

@@ -1,7 +1,7 @@
 """With `LANGGRAPH_STRICT_MSGPACK`, a saver rebuilds only the classes that a graph declares."""
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph._internal import _serde
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -64,3 +64,24 @@ def test_a_turn_resumes_with_a_message_of_an_undeclared_class(storage, is_nested
     chat.send({"messages": [WebMessage("Hi")]})
     assert reply(chat.resume("Yes")) == "Done."
     assert [message.text for message in model.requests[1]] == ["Hi", "", "Yes"]
+
+
+class HouseReply(AIMessage):
+    pass
+
+
+@pytest.mark.parametrize("is_resumed", [True, False])
+def test_a_paused_loop_keeps_a_reply_of_an_undeclared_class(storage, is_resumed):
+    class Model(ScriptedChatModel):
+        def invoke(self, *args, **kwargs):
+            return HouseReply(**dict(super().invoke(*args, **kwargs)))
+
+    def confirm() -> str:
+        """Ask the user."""
+        return interrupt("Sure?")
+
+    model = Model([tool_call("confirm"), "Done."])
+    chat = Chat(ap.make_tool_agent_subgraph(model, [confirm], **storage))
+    chat.send(user("Hi"))
+    assert reply(chat.resume("Yes") if is_resumed else chat.send(user("Stop"))) == "Done."
+    assert [message.type for message in model.requests[1][:3]] == ["human", "ai", "tool"]

@@ -54,7 +54,7 @@ from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
 from agentpatterns._core.steps.route import Route, rule_holds
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import digest
-from agentpatterns._core.turns.idempotency import place_of_agent, with_key
+from agentpatterns._core.turns.idempotency import place_of_pattern, with_key
 from agentpatterns._langgraph.tasks import read_state, was_sent
 
 T = TypeVar("T")
@@ -165,7 +165,7 @@ class NodeContext:
             overlay: The same as `keys`, as a dict.
             draft: Keeps the step's words off every stream, as they may yet be dropped.
             idempotency_key: What `idempotency_key()` gives in the step. Make it with `new_key` in
-                an earlier node, and keep it in a private value.
+                an earlier node, and keep it in a private value. No guard then repeats the step.
             **keys: State keys that the step sees other values of, such as `messages=[task]`.
         """
         overlay = {**(overlay or {}), **keys}
@@ -182,7 +182,7 @@ class NodeContext:
 
     def new_key(self, *intent: object) -> str:
         """A key for an effect. A retry of the pattern gets the same one for an equal `intent`."""
-        return digest(place_of_agent(), intent)
+        return digest(place_of_pattern(), intent)
 
     def _count_run(self, declared: Declaration, overlay: Mapping[str, Any]) -> None:
         if declared.step is None:

@@ -9,10 +9,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from itertools import dropwhile, pairwise
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.pregel import Pregel
 from langgraph.types import RetryPolicy
 
 from agentpatterns._base.flow import Flow
@@ -172,6 +174,20 @@ def has_place() -> bool:
 def place_of_graph() -> str | None:
     """What this task's graph is in every try at the work around it. None if there is just one."""
     return place.below(place.identity) if (place := _PLACE.get()) else None
+
+
+def place_in_retried_node() -> str | None:
+    """What this task's graph is in every attempt of a node around it with a `RetryPolicy`."""
+    levels = list(dropwhile(lambda level: not level.is_retried, enclosing_levels()))
+    if len(levels) < 2 or not isinstance(levels[0].action, Pregel):
+        return None  # a function may call several graphs, so their numbers tell no attempt
+    way: list[object] = []
+    for outer, inner in pairwise(levels):
+        number = inner.namespace.rpartition("|")[0].rpartition("|")[2]
+        counts_calls = number.isdigit() and not isinstance(outer.action, Pregel)
+        position = outer.namespace if outer.action is None else outer.position
+        way.append([outer.step, position, counts_calls and number])
+    return digest(str(setting("thread_id")), levels[0].namespace, way)
 
 
 def key_from_step() -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolCall, ToolMessage, get_notification_metadata
 
 from agentpatterns._base.errors import MisuseError
@@ -18,6 +19,7 @@ from agentpatterns._core.turns.attempts import (
     has_place,
     is_in_action,
     lasting_identity,
+    place_in_retried_node,
     place_of_graph,
 )
 from agentpatterns._core.turns.finished_work import turn_mark
@@ -113,6 +115,11 @@ def place_of_agent() -> str:
     return place_of_graph() or key_in_task()
 
 
+def place_of_pattern() -> str:
+    """The same for a pattern's own keys, which also outlast the attempts of a retried node."""
+    return place_of_graph() or place_in_retried_node() or key_in_task()
+
+
 class Asked(NamedTuple):
     """One reply's calls, and the results that they have so far, by call id."""
 
@@ -177,10 +184,24 @@ def using_key(key: str, tool_call_id: str | None = None, place: str = "") -> Ite
         yield
 
 
+class GateListener(BaseCallbackHandler):
+    """Learns that a step came to an approval gate or a form's `then`, and must not be repeated."""
+
+    saw_gate = False
+
+
+def report_gate() -> None:
+    """Tell every listener above of an action, which may leave no outcome to tell by."""
+    for handler in getattr(current_config().get("callbacks"), "handlers", ()):
+        if isinstance(handler, GateListener):
+            handler.saw_gate = True
+
+
 def with_key(key: str, work: Flow[T]) -> Flow[T]:
     """Run a step under a key that an earlier node stored. The agents in it make their own."""
     yield from checkpoints_saved()
-    place = digest(place_of_agent(), enclosing_levels()[-1].step, node_path())
+    report_gate()
+    place = digest(place_of_pattern(), enclosing_levels()[-1].step, node_path())
     with using_key(key), at_place(place, key):
         return (yield from work)
 

@@ -21,7 +21,13 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Annotated, Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ToolCall,
+    ToolMessage,
+    messages_from_dict,
+)
 from langgraph.channels import DeltaChannel
 
 from agentpatterns._base.flow import Flow
@@ -56,7 +62,14 @@ def write_entries(ctx: NodeContext, *entries: Any) -> None:
 
 
 def entries_in(write: list[Any]) -> list[Any]:
-    return write[1:]
+    return [_revived(entry) for entry in write[1:]]
+
+
+def _revived(entry: Any) -> Any:
+    """A strict saver gives back only the fields of a message whose class it does not know."""
+    if isinstance(entry, dict) and "type" in entry:
+        return messages_from_dict([{"type": entry["type"], "data": entry}])[0]
+    return entry
 
 
 def _extend(entries: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
@@ -136,7 +149,7 @@ class Transcript:
 
     def add(self, entry: Any) -> None:
         self._length += 1
-        if isinstance(entry, dict):
+        if isinstance(entry := _revived(entry), dict):
             self._add_note(entry)
         elif entry.type == "tool":
             self.rounds[-1].results[entry.tool_call_id] = entry
@@ -145,7 +158,7 @@ class Transcript:
 
     def _add_note(self, note: dict[str, Any]) -> None:
         if "draft" in note:
-            self.rounds.append(Round(note["draft"], note["feedback"]))
+            self.rounds.append(Round(_revived(note["draft"]), note["feedback"]))
         elif "call" in note:
             self.rounds[-1].added[note["call"]] = note["added"]
             self.edits.extend(note["edits"])
