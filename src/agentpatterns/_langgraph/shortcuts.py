@@ -38,11 +38,10 @@ _PREPARED = "_agentpatterns_prepared"
 
 
 def take_shortcuts(graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
-    """A pattern has no conditional edges, unless a user added some to its builder."""
-    if graph.builder.branches:
-        return
+    """For each node that has no conditional edge, which would have to run after it."""
     for name, node in graph.nodes.items():
-        vars(node)["node"] = _Task(node, is_start=name == START)
+        if name not in graph.builder.branches:
+            vars(node)["node"] = _Task(node, is_start=name == START)
 
 
 def without_start(graph: GraphT) -> GraphT:

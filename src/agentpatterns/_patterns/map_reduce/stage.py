@@ -28,6 +28,7 @@ from agentpatterns._core.steps.spec import Var
 from agentpatterns._langgraph.fan_out import on_behalf_of
 from agentpatterns._langgraph.runs import is_abandoned
 from agentpatterns._langgraph.savers import TASK_WRITES, InterceptedSaver, using_saver
+from agentpatterns._langgraph.shortcuts import take_shortcuts
 from agentpatterns._langgraph.tasks import checkpointer_of
 from agentpatterns._patterns.map_reduce.batch import Batch, Job
 from agentpatterns._patterns.map_reduce.progress import Tally, joined, stopped
@@ -66,6 +67,7 @@ class Chunks:
         builder.add_node(node, FlowNode(node, self._batch, job.worker.graph))
         builder.add_conditional_edges(START, self._send_batches, [node])
         self.graph = builder.compile(name="chunk")
+        take_shortcuts(self.graph)
 
     def run(self, scheduler: Scheduler, chunk: Stretch) -> Flow[Tally]:
         indices = range(chunk["start"], chunk["start"] + len(chunk["items"]))
