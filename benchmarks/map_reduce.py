@@ -75,7 +75,7 @@ def cpu_by_size(saves, sizes):
         contenders = (
             partial(doubling, b, count, saves=saves, times=times) for b in builds.values()
         )
-        figures = side_by_side(*contenders, repeats=3 if count > 1000 else 5)
+        figures = side_by_side(*contenders, repeats=3 if count > 1000 else 11)
         for label, own in zip(builds, figures, strict=True):
             cpu[label][count] = own.cpu / times
     return cpu
