@@ -298,11 +298,11 @@ def test_then_places_one_order_whatever_fails(place):
     assert_survives(setup, user(json.dumps(WHOLE)))
 
 
-def failing(keys, *, times):
+def failing(keys, *, times, fault=ConnectionError):
     def then(state):
         keys.append(ap.idempotency_key())
         if len(keys) <= times:
-            raise ConnectionError
+            raise fault
         return "Booked."
 
     return then
@@ -312,12 +312,31 @@ def exempt(action):
     return ap.make_approval_gate(action, when=lambda state: False)
 
 
-@pytest.mark.parametrize("around", [lambda step: step, exempt], ids=["bare", "in a gate"])
+def retried(node):
+    builder = StateGraph(MessagesState).add_node("desk", node, retry_policy=AT_ONCE)
+    return builder.set_entry_point("desk").compile()
+
+
+AROUND_THEN = {
+    "bare": lambda step: step,
+    "in a gate": exempt,
+    "in two gates": lambda step: exempt(exempt(step)),
+    "in a gate under recovery": lambda step: ap.with_recovery(exempt(step)),
+    "in a gate in a retried node": lambda step: retried(exempt(step)),
+    "in a gate in a map": lambda step: ap.make_pipeline(
+        {
+            "list": lambda state: {"items": [user("Book")]},
+            "book": ap.make_map_reduce(exempt(step), len),
+            "say": "Booked.",
+        }
+    ),
+}
+
+
+@pytest.mark.parametrize("around", AROUND_THEN.values(), ids=AROUND_THEN)
 def test_then_keeps_its_key_until_it_finishes_or_a_field_changes(run, saver, around):
-    keys = []
-    graph = ap.with_recovery(
-        form([], then=around(failing(keys, times=2))), on_error="Oops.", checkpointer=saver
-    )
+    then = around(failing(keys := [], times=2, fault=ValueError))
+    graph = ap.with_recovery(form([], then=then), on_error="Oops.", checkpointer=saver)
     said = [WHOLE, "Again", {"guests": 3}, {**WHOLE, "guests": 3}]
     assert talk(graph, *said, run=run) == ["Oops.", "Oops.", "Booked.", "Booked."]
     assert [keys.index(key) for key in keys] == [0, 0, 2, 3]
@@ -332,9 +351,7 @@ def test_each_gate_in_then_has_a_key_of_its_own(run):
 
 def test_a_gate_in_a_retried_node_of_then_keeps_its_key(run):
     gate = exempt(failing(keys := [], times=1))
-    policy = RetryPolicy(initial_interval=0, jitter=False)
-    then = StateGraph(MessagesState).add_node("pay", gate, retry_policy=policy)
-    graph = form([], then=then.set_entry_point("pay").compile(), checkpointer=InMemorySaver())
+    graph = form([], then=retried(gate), checkpointer=InMemorySaver())
     assert (talk(graph, WHOLE, run=run), keys) == (["Booked."], keys[:1] * 2)
 
 
@@ -363,18 +380,24 @@ def test_a_retry_after_a_later_step_failed_does_not_find_the_form_empty(run, sav
     assert (replies, keys) == ([NAME, "Booked.", GUESTS], keys[:1] * 2)
 
 
-@pytest.mark.parametrize("is_own_graph", [False, True])
-def test_nor_does_the_next_attempt_of_a_retried_node(run, saver, is_own_graph):
+RETRIED = {
+    "a pipeline": lambda **steps: retried(ap.make_pipeline(steps)),
+    "a graph": lambda **steps: retried(chain(MessagesState, **steps)),
+    "under recovery": lambda **steps: ap.with_recovery(retried(ap.make_pipeline(steps))),
+    "around recovery": lambda **steps: retried(ap.with_recovery(ap.make_pipeline(steps))),
+}
+
+
+@pytest.mark.parametrize("build", RETRIED.values(), ids=RETRIED)
+def test_nor_does_the_next_attempt_of_a_retried_node(run, saver, build):
     keys, faults = [], [ConnectionError()]
 
     def notify(state):
         if keys and faults:
             raise faults.pop()
 
-    steps = {"book": form([], then=failing(keys, times=0)), "notify": notify}
-    node = chain(MessagesState, **steps) if is_own_graph else ap.make_pipeline(steps)
-    builder = StateGraph(MessagesState).add_node("desk", node, retry_policy=AT_ONCE)
-    graph = builder.set_entry_point("desk").compile(saver)
+    node = build(book=form([], then=failing(keys, times=0)), notify=notify)
+    graph = chain(MessagesState, node=node, checkpointer=saver)
     replies = talk(graph, {"guests": 2}, {"name": "Asha"}, "Thanks", WHOLE, run=run)
     assert replies == [NAME, "Booked.", GUESTS, "Booked."]
     assert [keys.index(key) for key in keys] == [0, 0, 2]

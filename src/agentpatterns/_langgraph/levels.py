@@ -42,9 +42,16 @@ class Level:
 
     @property
     def position(self) -> str:
-        """Sorts the tasks of a superstep: nodes by name, and then `Send`s in their order."""
-        kind, which, *_ = self._task["metadata"]["langgraph_path"]
-        return f"{kind} {which:010}" if isinstance(which, int) else f"{kind} {which}"
+        """Sorts the tasks of a superstep: nodes by name, then `Send`s and `@task`s in order."""
+        path = self._task["metadata"]["langgraph_path"][:3]
+        parts = (part for part in path if not isinstance(part, bool))
+        return " ".join(f"{part:010}" if isinstance(part, int) else str(part) for part in parts)
+
+    @property
+    def number(self) -> int:
+        """That of this graph among those that the task around it has started."""
+        last = self.namespace.rpartition("|")[0].rpartition("|")[2]
+        return int(last) if last.isdigit() else 0
 
     @property
     def step(self) -> int:

@@ -124,13 +124,6 @@ def channels_of_caller(config: Mapping[str, Any]) -> Mapping[str, object]:
     return channels
 
 
-def path_below(task: str, modulus: int) -> list[str | int]:
-    """The nodes from the task `task` down to the current graph, and the number of each graph."""
-    below = graph_namespace(current_config())[len(task) :].split("|")
-    parts = (int(part) % modulus if part.isdigit() else part.partition(":")[0] for part in below)
-    return [part for part in parts if part]
-
-
 def is_resume(input: object) -> bool:
     """Whether a graph that is given this carries on from its checkpoint, and starts nothing new."""
     return input is None or isinstance(input, Command)

@@ -72,7 +72,7 @@ from agentpatterns._core.turns.idempotency import (
     key_in_loop,
     key_in_task,
     ordinal_of,
-    place_of_agent,
+    place_of_run,
     using_key,
 )
 
@@ -256,7 +256,7 @@ class Loop:
         if hops == self.max_hops:
             return ctx.close_with(self.closing, outcome("exhausted", "max_hops", hops=hops))
         tasks, errors = read_calls(reply, self.by_tool, self.max_calls_per_reply)
-        place = ctx[HOPS][0].get("place") if ctx[HOPS] else place_of_agent()
+        place = ctx[HOPS][0].get("place") if ctx[HOPS] else place_of_run()
         ctx[OPEN_HOP] = {"reply": reply, "tasks": tasks, "errors": errors, "place": place}
         return [self.nodes[name] for name in tasks] or self.collect
 

@@ -8,12 +8,13 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.approval.kit import AT_ONCE, MODES, Chat, Shop, Till, chain, saved
-from tests.support import thread, user
+from tests.support import reply, thread, user
 
 AGENTS = {
     "tool agent": lambda model, tools, **o: ap.make_tool_agent_subgraph(
@@ -280,3 +281,39 @@ def test_after_a_retry_and_a_resume_each_graph_in_an_item_gives_its_own_result(r
     with pytest.raises(ConnectionError):
         run(graph, {"items": ["a"]}, config)
     assert run(graph, None, config)["result"] == [["Title", "Summary"]]
+
+
+@pytest.mark.parametrize("options", [dict, saved])
+def test_the_tasks_of_a_node_have_keys_of_their_own_that_last(agent, options):
+    till = Till(None, ConnectionError())
+    pays = agent(till, lambda seen: "Done." if seen[-1].type == "tool" else paying())
+
+    @task
+    def pay():
+        return reply(pays.invoke(user("Pay")))
+
+    def pay_twice(state):
+        pay().result(), pay().result()
+
+    Chat(ap.with_recovery(chain(node=pay_twice), retry_policy=AT_ONCE, **options())).ask()
+    assert [till.keys.index(key) for key in till.keys] == [0, 1, 0, 1]
+
+
+def test_a_call_keeps_its_key_in_the_next_attempt_of_a_retried_node(run, agent):
+    pays = agent(till := Till(None, ConnectionError()), paying_twice)
+    chat = Chat(retried_node(ap.make_pipeline({"pay": pays})), run)
+    chat.ask()
+    assert [till.keys.index(key) for key in till.keys] == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_in_a_retried_node_each_item_and_each_turn_has_its_own_key(run, agent, batch_size):
+    till = Till()
+    pays = agent(till, lambda seen: "Done." if seen[-1].type == "tool" else paying())
+    steps = {
+        "list": lambda _: {"items": [user("Pay")] * 3},
+        "pay": ap.make_map_reduce(pays, len, batch_size=batch_size),
+    }
+    chat = Chat(retried_node(ap.make_pipeline(steps)), run)
+    chat.ask(), chat.ask()
+    assert len(set(till.keys)) == 6

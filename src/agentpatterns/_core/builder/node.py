@@ -54,7 +54,7 @@ from agentpatterns._core.steps.result import Result, laid_over, packed, unpacked
 from agentpatterns._core.steps.route import Route, rule_holds
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.attempts import digest
-from agentpatterns._core.turns.idempotency import place_of_pattern, with_key
+from agentpatterns._core.turns.idempotency import place_of_run, with_key
 from agentpatterns._langgraph.tasks import read_state, was_sent
 
 T = TypeVar("T")
@@ -182,7 +182,7 @@ class NodeContext:
 
     def new_key(self, *intent: object) -> str:
         """A key for an effect. A retry of the pattern gets the same one for an equal `intent`."""
-        return digest(place_of_pattern(), intent)
+        return digest(place_of_run(), intent)
 
     def _count_run(self, declared: Declaration, overlay: Mapping[str, Any]) -> None:
         if declared.step is None:

@@ -9,12 +9,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.pregel import Pregel
 from langgraph.types import RetryPolicy
 
 from agentpatterns._base.flow import Flow
@@ -23,13 +22,12 @@ from agentpatterns._base.stored import ATTEMPTS_CHANNEL
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.models.transient import retrying
 from agentpatterns._langgraph.fan_out import next_graph_number, numbering_graphs_from
-from agentpatterns._langgraph.levels import enclosing_levels, innermost_level
+from agentpatterns._langgraph.levels import Level, enclosing_levels, innermost_level
 from agentpatterns._langgraph.records import Claims, TaskLog, Thread
 from agentpatterns._langgraph.tasks import (
     checkpointer_of,
     may_be_resumed,
     node_path,
-    path_below,
     task_namespace,
 )
 
@@ -47,12 +45,20 @@ class _Place(NamedTuple):
 
     identity: str
     depth: int
-    namespace: str
-    key: str | None  # of a step that keeps it on later turns, as a form's `then` does
+    key: str | None = None  # of a step that keeps it on later turns, as a form's `then` does
 
-    def below(self, identity: str) -> str:
-        steps = [(level.step, level.position) for level in enclosing_levels()[self.depth : -1]]
-        return digest(identity, steps, path_below(self.namespace, _GRAPHS))
+    def way_down(self) -> list[object]:
+        """How the current graph is reached from this task, in a way that each try repeats."""
+        way: list[object] = []
+        for outer, inner in pairwise(enclosing_levels()[self.depth - 1 :]):
+            number = 0 if _is_attempt(outer, inner) else inner.number % _GRAPHS
+            way += [(outer.step, outer.position), number]
+        return way[1:]  # the first task may have another superstep in each try
+
+
+def _is_attempt(outer: Level, inner: Level) -> bool:
+    """Whether `inner` is itself a retried node. A function's graphs tell no attempt by number."""
+    return outer.is_retried and inner.is_run_of(outer.action)
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,7 @@ def attempt(series: str, number: int) -> Iterator[None]:
     """
     this = _Attempt(series, number, node_path())
     place = place_of_graph() or digest(str(setting("thread_id")), series)
-    with _ATTEMPTS.set((*_ATTEMPTS.get(), this)), at_place(place):
+    with _ATTEMPTS.set((*_ATTEMPTS.get(), this)), at_place(place, key_from_step()):
         yield
 
 
@@ -164,38 +170,36 @@ def _begun(log: TaskLog) -> Flow[list[Any]]:
 
 def at_place(identity: str, key: str | None = None) -> AbstractContextManager[None]:
     """Have the agents that the block runs go by `identity`, and by their way down from here."""
-    return _PLACE.set(_Place(identity, len(enclosing_levels()), task_namespace(), key))
+    return _PLACE.set(_Place(identity, len(enclosing_levels()), key))
+
+
+def _nearest_place() -> _Place | None:
+    """The one that was set last, or else the outermost graph that a `RetryPolicy` starts afresh."""
+    if place := _PLACE.get():
+        return place
+    for depth, (outer, inner) in enumerate(pairwise(enclosing_levels()), 1):
+        if _is_attempt(outer, inner):
+            return _Place(digest(str(setting("thread_id")), outer.namespace), depth)
+    return None
 
 
 def has_place() -> bool:
-    return _PLACE.get() is not None
+    return _nearest_place() is not None
 
 
 def place_of_graph() -> str | None:
     """What this task's graph is in every try at the work around it. None if there is just one."""
-    return place.below(place.identity) if (place := _PLACE.get()) else None
+    return digest(place.identity, place.way_down()) if (place := _nearest_place()) else None
 
 
-def place_in_retried_node() -> str | None:
-    """What this task's graph is in every attempt of a node around it with a `RetryPolicy`."""
-    levels = list(dropwhile(lambda level: not level.is_retried, enclosing_levels()))
-    if len(levels) < 2 or not isinstance(levels[0].action, Pregel):
-        return None  # a function may call several graphs, so their numbers tell no attempt
-    way: list[object] = []
-    for outer, inner in pairwise(levels):
-        number = inner.namespace.rpartition("|")[0].rpartition("|")[2]
-        counts_calls = number.isdigit() and not isinstance(outer.action, Pregel)
-        position = outer.namespace if outer.action is None else outer.position
-        way.append([outer.step, position, counts_calls and number])
-    return digest(str(setting("thread_id")), levels[0].namespace, way)
-
-
-def key_from_step() -> str | None:
+def key_from_step(*own: object) -> str | None:
     """A key for this task's graph that lasts as long as that of the step around it, if any."""
     if not ((place := _PLACE.get()) and place.key):
         return None
-    is_retried = any(level.is_retried for level in enclosing_levels()[place.depth :])
-    return None if is_retried else place.below(place.key)  # each attempt has another way down
+    levels = pairwise(enclosing_levels()[place.depth :])
+    if any(outer.is_retried and not _is_attempt(outer, inner) for outer, inner in levels):
+        return None  # each attempt has another way down
+    return digest(place.key, place.way_down(), own)
 
 
 def attempt_at_action(key: str) -> AbstractContextManager[None]:

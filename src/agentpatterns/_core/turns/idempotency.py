@@ -18,8 +18,8 @@ from agentpatterns._core.turns.attempts import (
     digest,
     has_place,
     is_in_action,
+    key_from_step,
     lasting_identity,
-    place_in_retried_node,
     place_of_graph,
 )
 from agentpatterns._core.turns.finished_work import turn_mark
@@ -110,14 +110,9 @@ def key_in_task(*call: object) -> str:
     return digest(str(setting("thread_id")), task_namespace(), *call)
 
 
-def place_of_agent() -> str:
-    """What tells this run of an agent from all others. It is to be stored for its later calls."""
+def place_of_run() -> str:
+    """What tells this run of a pattern from all others. An agent stores it for its later calls."""
     return place_of_graph() or key_in_task()
-
-
-def place_of_pattern() -> str:
-    """The same for a pattern's own keys, which also outlast the attempts of a retried node."""
-    return place_of_graph() or place_in_retried_node() or key_in_task()
 
 
 class Asked(NamedTuple):
@@ -180,7 +175,9 @@ def using_key(key: str, tool_call_id: str | None = None, place: str = "") -> Ite
     The keys of the calls below it follow from `place`, which by default is `key` too.
     """
     in_use = _KeyInUse(key, task_namespace(), tool_call_id or running_tool_call())
-    with _KEY.set(in_use), _ITEMS.set(()), at_place(place or key):
+    # A call that a model asked for is new in each turn, but an action is part of its step.
+    lasting = None if tool_call_id or place else key_from_step() and key
+    with _KEY.set(in_use), _ITEMS.set(()), at_place(place or key, lasting):
         yield
 
 
@@ -201,7 +198,7 @@ def with_key(key: str, work: Flow[T]) -> Flow[T]:
     """Run a step under a key that an earlier node stored. The agents in it make their own."""
     yield from checkpoints_saved()
     report_gate()
-    place = digest(place_of_pattern(), enclosing_levels()[-1].step, node_path())
+    place = digest(place_of_run(), enclosing_levels()[-1].step, node_path())
     with using_key(key), at_place(place, key):
         return (yield from work)
 
@@ -212,11 +209,11 @@ def has_key() -> bool:
 
 def as_item(index: int, work: Flow[T]) -> Flow[T]:
     """Give one item of a map a key of its own, or a service would take them all for the first."""
-    place = digest(place_of_agent(), enclosing_levels()[-1].step, index)
+    step = enclosing_levels()[-1].step
     # Items that share a task start their graphs in no fixed order, and save none of them.
     with (
         _ITEMS.set((*_ITEMS.get(), (node_path(), index))),
-        at_place(place),
+        at_place(digest(place_of_run(), step, index), key_from_step(step, index)),
         nullcontext() if checkpointer_of(current_config()) else numbering_graphs_from(0),
     ):
         return (yield from work)

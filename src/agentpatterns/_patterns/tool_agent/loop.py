@@ -36,7 +36,7 @@ from agentpatterns._core.steps.handoff import handoff_in, with_one_handoff
 from agentpatterns._core.steps.kinds import NOT_RUN
 from agentpatterns._core.steps.spec import Var
 from agentpatterns._core.turns.calls import begin_call, finish_call, updates_to_keep
-from agentpatterns._core.turns.idempotency import place_of_agent, using_key
+from agentpatterns._core.turns.idempotency import place_of_run, using_key
 from agentpatterns._patterns.tool_agent.offer import Offers
 from agentpatterns._patterns.tool_agent.prompt import Prompt
 from agentpatterns._patterns.tool_agent.toolbox import Toolbox, read_output
@@ -241,7 +241,7 @@ class Loop:
             return ctx.keys.view(transcript.laid_over(ctx.state))
 
         if "place" not in transcript.notes:
-            transcript.record(ctx, {"place": place_of_agent()})
+            transcript.record(ctx, {"place": place_of_run()})
         sends = []
         for call in transcript.open_calls()[: None if self.parallel_tools else 1]:
             plan = yield from self.review.plan(call, transcript.key_of(call), view)
