@@ -30,7 +30,7 @@ from agentpatterns._langgraph.fan_out import (
     place_of,
     taking_over,
 )
-from agentpatterns._langgraph.tasks import checkpointer_of
+from agentpatterns._langgraph.tasks import checkpointer_of, passed_on_to_tasks
 from tests.support import parent, thread, user
 
 
@@ -93,7 +93,7 @@ def test_work_that_is_never_resumed_finds_no_saver_answer_or_task_result():
     calls = []
 
     def node(state, config):
-        with using(own := never_resumed(config)):
+        with using(own := never_resumed(passed_on_to_tasks(config))):
             task(lambda: calls.append(checkpointer_of(own)))().result()
             interrupt("go on?")
 

@@ -63,13 +63,7 @@ def never_resumed(config: RunnableConfig) -> RunnableConfig:
         get_null_resume=lambda consume=False: None,
         call_counter=itertools.count(secrets.randbits(48)).__next__,
     )
-    own = {**conf, CHECKPOINTER: None, SCRATCHPAD: scratchpad}
-    # A `@task` is numbered by the scratchpad in the config of the task that its caller is bound to.
-    caller = conf[CALL]
-    task = caller.args[0]()
-    stand_in = dataclasses.replace(task, config={**task.config, "configurable": own})
-    bound = partial(caller.func, lambda: stand_in, **caller.keywords)
-    return {**config, "configurable": {**own, CALL: bound}}
+    return {**config, "configurable": {**conf, CHECKPOINTER: None, SCRATCHPAD: scratchpad}}
 
 
 def asking_again(config: RunnableConfig) -> RunnableConfig:

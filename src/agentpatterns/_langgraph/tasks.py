@@ -1,6 +1,8 @@
 """How LangGraph addresses a task, and what the config of one holds."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
@@ -41,6 +43,19 @@ def effective_config(*configs: RunnableConfig | None) -> dict[str, Any]:
             elif value is not None:
                 merged[key] = value
     return merged
+
+
+def passed_on_to_tasks(config: RunnableConfig) -> RunnableConfig:
+    """A copy of a node's config, under which a `@task` gets the config of the code that calls it.
+
+    LangGraph gives it the one that the node began with, which has none of what a pattern has set.
+    """
+    conf = config["configurable"]
+    call, node = conf[CALL], conf[CALL].args[0]
+    own = partial(
+        call.func, lambda: dataclasses.replace(node(), config=current_config()), **call.keywords
+    )
+    return {**config, "configurable": {**conf, CALL: own}}
 
 
 def calling_node(config: Mapping[str, Any] | None) -> str | None:

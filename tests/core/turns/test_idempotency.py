@@ -284,7 +284,8 @@ def test_after_a_retry_and_a_resume_each_graph_in_an_item_gives_its_own_result(r
 
 
 @pytest.mark.parametrize("options", [dict, saved])
-def test_the_tasks_of_a_node_have_keys_of_their_own_that_last(agent, options):
+@pytest.mark.parametrize("as_step", [lambda node: node, lambda node: chain(node=node)])
+def test_the_tasks_of_a_node_have_keys_of_their_own_that_last(agent, as_step, options):
     till = Till(None, ConnectionError())
     pays = agent(till, lambda seen: "Done." if seen[-1].type == "tool" else paying())
 
@@ -295,7 +296,7 @@ def test_the_tasks_of_a_node_have_keys_of_their_own_that_last(agent, options):
     def pay_twice(state):
         pay().result(), pay().result()
 
-    Chat(ap.with_recovery(chain(node=pay_twice), retry_policy=AT_ONCE, **options())).ask()
+    Chat(ap.with_recovery(as_step(pay_twice), retry_policy=AT_ONCE, **options())).ask()
     assert [till.keys.index(key) for key in till.keys] == [0, 1, 0, 1]
 
 

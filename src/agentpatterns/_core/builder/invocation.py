@@ -36,7 +36,13 @@ from agentpatterns._langgraph.graphs import (
     overwritten,
 )
 from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
-from agentpatterns._langgraph.tasks import calling_node, effective_config, is_resume, task_namespace
+from agentpatterns._langgraph.tasks import (
+    calling_node,
+    effective_config,
+    is_resume,
+    passed_on_to_tasks,
+    task_namespace,
+)
 from agentpatterns._langgraph.tools import number_by_call
 
 T = TypeVar("T")
@@ -218,7 +224,7 @@ class Invocation(ExitStack):
 
     def config_for_children(self, task_config: RunnableConfig) -> RunnableConfig:
         """A task's config with the caller's limits put back."""
-        config = task_config.copy()
+        config = passed_on_to_tasks(task_config)
         config["recursion_limit"] = self._recursion_limit
         config.pop("max_concurrency", None)
         if limit := self._caller.get("max_concurrency"):

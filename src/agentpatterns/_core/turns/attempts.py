@@ -49,11 +49,12 @@ class _Place(NamedTuple):
 
     def way_down(self) -> list[object]:
         """How the current graph is reached from this task, in a way that each try repeats."""
-        way: list[object] = []
-        for outer, inner in pairwise(enclosing_levels()[self.depth - 1 :]):
-            number = 0 if _is_attempt(outer, inner) else inner.number % _GRAPHS
-            way += [(outer.step, outer.position), number]
-        return way[1:]  # the first task may have another superstep in each try
+        levels = enclosing_levels()[self.depth - 1 :]
+        # This task has another superstep in each try. A `@task` that it calls takes its level.
+        way: list[object] = [levels[0].position if levels[0].action is None else None]
+        for outer, inner in pairwise(levels):
+            way.append(0 if _is_attempt(outer, inner) else inner.number % _GRAPHS)
+        return [*way, *((level.step, level.position) for level in levels[1:-1])]
 
 
 def _is_attempt(outer: Level, inner: Level) -> bool:

@@ -45,7 +45,7 @@ _ITEMS = ScopeKey[tuple[tuple[list[str], int], ...]](())
 @dataclass(frozen=True)
 class _KeyInUse:
     key: str
-    namespace: str
+    depth: int  # in graphs, so a `@task` has that of the node that calls it
     tool_call_id: str | None
 
 
@@ -102,7 +102,9 @@ def _key_of_call() -> str:
 def is_own_call(call_id: str) -> bool:
     """Whether the library is making this call, and not a `ToolNode` somewhere below."""
     in_use = _KEY.get()
-    return bool(in_use and (in_use.namespace, in_use.tool_call_id) == (task_namespace(), call_id))
+    return bool(
+        in_use and in_use.tool_call_id == call_id and in_use.depth == len(enclosing_levels())
+    )
 
 
 def key_in_task(*call: object) -> str:
@@ -174,7 +176,7 @@ def using_key(key: str, tool_call_id: str | None = None, place: str = "") -> Ite
 
     The keys of the calls below it follow from `place`, which by default is `key` too.
     """
-    in_use = _KeyInUse(key, task_namespace(), tool_call_id or running_tool_call())
+    in_use = _KeyInUse(key, len(enclosing_levels()), tool_call_id or running_tool_call())
     # A call that a model asked for is new in each turn, but an action is part of its step.
     lasting = None if tool_call_id or place else key_from_step() and key
     with _KEY.set(in_use), _ITEMS.set(()), at_place(place or key, lasting):
