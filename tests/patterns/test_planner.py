@@ -269,3 +269,11 @@ def test_a_form_keeps_its_fields_unless_one_wave_runs_it_twice(run, saver, ids, 
     run(graph, user("Four"), config := thread())
     steps = run(graph, user("Asha"), config)["outcome"]["steps"]
     assert [each["status"] for each in steps] == [status] * len(ids)
+
+
+def test_the_model_is_given_the_result_of_a_map_even_if_it_is_the_same_as_before(run):
+    steps, count = plan(step("a", agent="count")), ap.make_map_reduce(len, sum)
+    graph, model, _ = planner([steps, "Eight."], count=count)
+    run(graph, user("Go", items=["rye", "spelt"], result=8))
+    [ran] = json.loads(model.requests[-1][-1].text.splitlines()[1])
+    assert ran["result"] == "8"

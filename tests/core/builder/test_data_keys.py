@@ -6,7 +6,9 @@ from datetime import date
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
@@ -318,3 +320,28 @@ def test_a_supervisor_is_told_what_its_agent_put_in_an_output_key(run):
     model = ScriptedChatModel([tool_call("read", task="Read it."), "Rye."])
     run(ap.make_supervisor(model, {"read": ap.Route(reader, "Reads orders.")}), user("Go"))
     assert json.loads(model.requests[1][-1].text) == {"item": "rye", "due": "2030-01-02"}
+
+
+def listing(step):
+    return ap.make_pipeline({"list": lambda state: {"items": ["rye", "spelt"]}, "map": step})
+
+
+@pytest.mark.parametrize("around", [lambda step: step, listing], ids=["alone", "in a pipeline"])
+def test_a_supervisor_is_told_the_result_of_a_map(run, around):
+    model = ScriptedChatModel([tool_call("count", task="Count."), "Done."])
+    graph = ap.make_supervisor(
+        model, {"count": ap.Route(around(ap.make_map_reduce(len)), "Counts.")}
+    )
+    run(graph, user("Go", items=["rye", "spelt"]))
+    assert model.requests[1][-1].text == "[3, 5]"
+
+
+def test_a_supervisor_is_told_a_tools_direct_answer_and_not_an_earlier_steps_result(run):
+    direct = tool(stock, return_direct=True)
+    reader = create_agent(ScriptedChatModel([tool_call("stock", item="rye")]), [direct])
+    steps = {"note": agent("Notes.", output_key="notes")[0], "read": reader}
+    model = ScriptedChatModel([tool_call("read", task="Read it."), "Rye."])
+    run(
+        ap.make_supervisor(model, {"read": ap.Route(ap.make_pipeline(steps), "Reads.")}), user("Go")
+    )
+    assert model.requests[1][-1].text == "4 left"

@@ -148,9 +148,8 @@ class NestedPattern(Child):
         with own_recursion_limit():
             writes = writes_of((yield from invoke(self.step, state)), self.node)
         result = read_writes(writes, keys, state, self.node)
-        if self.spec.all_data:
-            return replace(result, output_keys=[data.output for data in self.spec.all_data])
-        return result
+        outputs = sorted(self.spec.answer_keys)
+        return replace(result, output_keys=outputs) if outputs else result
 
 
 class ForeignGraph(Child):

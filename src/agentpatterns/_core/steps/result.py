@@ -78,19 +78,18 @@ class Result:
 
     @property
     def text(self) -> str:
-        """Its answer: the words of `reply`, what its `output_key` got, or its last tool results.
+        """Its answer: the words of `reply`, its last tool results, or what its `output_key` got.
 
         A reply that was cut off or refused is no answer. Tool results count only if the step is
         `ok`: that is how `create_agent` gives a `response_format` or a `return_direct` answer.
         """
         if self.reply:
             return "" if unfinished(self.reply) else reply_text(self.reply)
-        if results := results_among(self.writes, self.output_keys):
-            return as_text(results[-1], str)
-        if self.status != "ok" or handoff_in(self.messages):
-            return ""
-        last_first = takewhile(lambda m: isinstance(m, ToolMessage), reversed(self.messages))
-        return "\n\n".join(reversed([text_of(message) for message in last_first]))
+        last_first = [*takewhile(lambda m: isinstance(m, ToolMessage), reversed(self.messages))]
+        if last_first and self.status == "ok" and not handoff_in(self.messages):
+            return "\n\n".join(map(text_of, reversed(last_first)))
+        results = results_among(self.writes, self.output_keys)
+        return as_text(results[-1], str) if results else ""
 
     def failed_if_unfinished(self) -> Self:
         """This result, unless it passes off a cut-off or refused reply as `ok`."""

@@ -95,6 +95,12 @@ class PatternSpec:
             outputs |= self.gives
         return frozenset(outputs & self.keys.hints.keys()) - {"messages", "structured_response"}
 
+    @cached_property
+    def answer_keys(self) -> frozenset[str]:
+        """The `output_key` of it and of each pattern in it, maps among them."""
+        below = (child.spec.answer_keys for child in self.children.values() if child.spec)
+        return self.result_keys.union([self.data.output] if self.data else (), *below)
+
 
 def spec_of(graph: object) -> PatternSpec | None:
     # On the builder, which survives `with_config` and the copies that a graph server makes.
