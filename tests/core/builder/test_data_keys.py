@@ -336,6 +336,14 @@ def test_a_supervisor_is_told_the_result_of_a_map(run, around):
     assert model.requests[1][-1].text == "[3, 5]"
 
 
+@pytest.mark.parametrize("more", [{}, {"log": lambda state: None}], ids=["one step", "two"])
+def test_a_pipeline_that_runs_out_of_rounds_keeps_its_steps_last_result(run, more):
+    steps = {"write": agent("One.", "Two.", **KEYS)[0], **more}
+    graph = ap.make_pipeline(steps, until=lambda state: False, max_rounds=2)
+    state = run(graph, {"question": "Rye?", "answer": "old"})
+    assert (state["outcome"]["reason"], state["answer"]) == ("max_rounds", "Two.")
+
+
 def test_a_supervisor_is_told_a_tools_direct_answer_and_not_an_earlier_steps_result(run):
     direct = tool(stock, return_direct=True)
     reader = create_agent(ScriptedChatModel([tool_call("stock", item="rye")]), [direct])

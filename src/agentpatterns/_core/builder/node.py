@@ -439,7 +439,9 @@ class NodeContext:
         """An `output_key` gets the result or None: never an apology or an earlier turn's value."""
         spec = self.invocation.spec
         gave_up = ending["status"] in STATUSES_WITHOUT_RESULT or self[ENDING] is not None
-        results: dict[str, Any] = dict.fromkeys(spec.outputs if gave_up else ())
+        results: dict[str, Any] = dict.fromkeys(
+            spec.outputs if gave_up and not spec.has_routes else ()
+        )
         if (data := spec.data) and not data.publishes:
             results[data.output] = None if gave_up else data.result_in(self._writes, self._history)
             if gave_up:

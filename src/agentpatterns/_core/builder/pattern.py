@@ -118,6 +118,7 @@ class Pattern:
         self._kind = kind
         self._options = options
         self._parses = False
+        self._has_routes = False
         self._children: dict[str, Child] = {}
         self._nodes: dict[str, _Node] = {}
         self._declared: dict[str, Declaration] = {}
@@ -295,6 +296,7 @@ class Pattern:
         for name, route in checked.items():
             as_child(name, route.step, f"{argument}[{name!r}]")
         self._reserved.update(nodes.values())
+        self._has_routes = True
         return {nodes[name]: route for name, route in checked.items()}
 
     def free_name(self, name: str) -> str:
@@ -410,6 +412,7 @@ class Pattern:
             rewrap=self._with_data_keys(rewrap or {}),
             data=self._data,
             outputs=self._outputs(wrapped),
+            has_routes=self._has_routes,
             needs=self._needs(wrapped),
             gives=self._gives(),
             handle=handle,

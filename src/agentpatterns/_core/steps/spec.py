@@ -57,6 +57,7 @@ class PatternSpec:
         rewrap: By the node that it wraps, what builds the same wrapper around another step.
         data: Its `input_key` and `output_key`, if either is not `messages`.
         outputs: The `output_key` that it has, or that the step which it wraps has.
+        has_routes: Whether it takes any number of steps, and so is no wrapper even if it has one.
         needs: The keys that a parent must have for it to have something to answer.
         gives: The keys that its result can go to. None are listed if a step can write any.
         handle: Whatever else the factory wants to reach from the compiled graph.
@@ -77,6 +78,7 @@ class PatternSpec:
     rewrap: Mapping[str, Callable[[Any], Any]]
     data: DataKeys | None
     outputs: frozenset[str]
+    has_routes: bool
     needs: frozenset[str]
     gives: frozenset[str]
     handle: Any
