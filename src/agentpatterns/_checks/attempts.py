@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from agentpatterns._base.bounds import Bound, in_sequence, repeated
 from agentpatterns._base.flow import Flow
-from agentpatterns._base.outcome import Outcome, Status, outcome
+from agentpatterns._base.outcome import Outcome, Status, amended, outcome
 from agentpatterns._base.stored import FEEDBACK_ID
 from agentpatterns._checks.kinds import Checks, Findings, secrets_in, without_secrets
 from agentpatterns._checks.said import ANSWERED, closing_results, records_of, reply_keys
@@ -126,6 +126,10 @@ class Attempts:
 
     def hold(self, ctx: NodeContext, result: Result, recorder: ToolRecorder | None = None) -> Next:
         """Hand a result to `CHECK`, a node of its own so that no check makes a step run twice."""
+        fault = result.reply and unfinished(result.reply)
+        if fault and result.ending() == outcome("failed", fault):
+            # `review` rejects such a reply, whether or not a pattern in between has noticed it.
+            result = replace(result, outcome=amended(result.outcome, status="ok", reason=None))
         data = without_inline_thinking(result).to_data()
         seen = not_among(results_in(result.messages), recorder.results) if recorder else []
         saw_gate = bool(recorder and recorder.saw_gate)

@@ -156,7 +156,7 @@ def _spend(ctx: NodeContext, terms: Terms) -> Flow[Next]:
     if meter.ran_out:
         ending = outcome("exhausted", meter.ran_out, usage=meter.usage())
         return ctx.close_with("on_exhausted", ending)
-    return result.ending(usage=meter.usage())
+    return result.failed_if_unfinished().ending(usage=meter.usage())
 
 
 def _run_step(ctx: NodeContext, meter: Meter, watcher: BudgetWatcher) -> Flow[Result]:

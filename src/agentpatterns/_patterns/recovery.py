@@ -162,7 +162,7 @@ class _Recovery:
             logger.info("Attempt %d failed with %r. Next in %.1f s.", number, error, delay)
         else:
             ctx.keep(result)
-            return result.ending(attempts=number)
+            return result.failed_if_unfinished().ending(attempts=number)
         raise_if_stopped()
         yield from sleep(delay)
         seconds = time.monotonic() - began

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, cast
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
 from langgraph.graph import StateGraph
@@ -21,6 +22,7 @@ from agentpatterns._core.builder.options import GraphOptions
 from agentpatterns._core.builder.pattern import Pattern
 from agentpatterns._core.limits.stop import stop_reason
 from agentpatterns._core.limits.visibility import muted
+from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.state.keys import Keys
 from agentpatterns._core.state.message_changes import (
     change_from_write,
@@ -80,7 +82,8 @@ def wrap_foreign_subgraph(
         **options: See `GraphOptions`.
 
     Returns:
-        A graph that ends as the child does if that is a pattern, and otherwise `ok`.
+        A graph that ends as the child does if that is a pattern, and otherwise `ok`. It is `failed`
+        if the child's `messages` end on a reply that was cut off or refused.
 
     Raises:
         ValueError: If a mapping names a key that the child does not take or give.
@@ -175,6 +178,8 @@ class Wrapped(Child):
         read = self._translation.unfinished_result if stopped else self._translation.result
         result = yield from read(output, keys, state, NODE)
         ended = amended(result.outcome, **details) | ended
+        if ended["status"] == "ok" and (fault := _unfinished_in(output, input)):
+            ended = amended(ended, status="failed", reason=fault)
         return replace(result, writes=[*result.writes, *writes], outcome=ended)
 
     def _run_agent(
@@ -188,6 +193,15 @@ class Wrapped(Child):
         ran = yield from _run_foreign(graph, {**own, **input}, state)
         yield from agent.remember(recalled, fields_of(ran[0]) or {}, messages)
         return ran
+
+
+def _unfinished_in(output: Any, input: Any) -> str | None:
+    """Why the child's own reply is no answer. `from_child` may pass on only its text."""
+    given, after = ((fields_of(side) or {}).get("messages") for side in (input, output))
+    last = after[-1] if isinstance(after, list) and after else None
+    if not isinstance(last, AIMessage) or (isinstance(given, list) and last in given):
+        return None
+    return unfinished(last)
 
 
 def _run_foreign(

@@ -60,7 +60,7 @@ def call_remote(graph: Any, translation: Translation, ctx: NodeContext) -> Flow[
     result = yield from translation.result(run.output, ctx.keys, ctx.state, ctx.node)
     result = replace(result, writes=[*result.writes, *writes], outcome={**result.outcome, **ended})
     ctx.keep(result)
-    return result.ending(remote_thread_id=thread_id)
+    return result.failed_if_unfinished().ending(remote_thread_id=thread_id)
 
 
 def named_thread(graph: RemoteGraph) -> str | None:
