@@ -277,3 +277,9 @@ def test_the_model_is_given_the_result_of_a_map_even_if_it_is_the_same_as_before
     run(graph, user("Go", items=["rye", "spelt"], result=8))
     [ran] = json.loads(model.requests[-1][-1].text.splitlines()[1])
     assert ran["result"] == "8"
+
+
+def test_a_result_that_json_cannot_hold_does_not_end_the_run(run):
+    scan = ap.make_map_reduce(bytes.fromhex)
+    graph, _, _ = planner([plan(step("a", agent="scan")), "Scanned."], scan=scan)
+    assert run(graph, user("Go", items=["ff"]))["result"] == [b"\xff"]

@@ -116,7 +116,12 @@ def as_text(value: Any, fallback: Callable[[Any], str] | None = None) -> str:
     """Text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    return json.dumps(to_jsonable_python(value, fallback=fallback), ensure_ascii=False)
+    try:
+        return json.dumps(to_jsonable_python(value, fallback=fallback), ensure_ascii=False)
+    except ValueError:  # Pydantic has no fallback for binary data
+        if fallback is None:
+            raise
+        return fallback(value)
 
 
 def results_among(writes: Iterable[Write], result_keys: Collection[str]) -> list[Any]:
