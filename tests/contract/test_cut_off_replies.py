@@ -37,6 +37,13 @@ def test_a_retry_loop_around_the_pattern_tries_again(run, around):
     assert (reply(state), state["outcome"]["status"]) == ("It is 12.", "ok")
 
 
+@each_pattern
+def test_a_map_does_not_take_the_patterns_state_for_a_value(run, around):
+    job = ap.make_map_reduce(around(agent(HALF)), on_error="collect")
+    [error] = run(job, {"items": [user("How much?")]})["outcome"]["errors"]
+    assert "cut off" in error["message"]
+
+
 def test_a_wrapper_fails_though_it_takes_only_the_text_of_the_reply(run):
     graph = ap.wrap_foreign_subgraph(agent(HALF), to_child=SAME, from_child=reply)
     ended = run(graph, user("How much?"))["outcome"]

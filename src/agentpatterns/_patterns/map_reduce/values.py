@@ -38,7 +38,7 @@ def checked(value: Any, *, is_state: bool = False) -> Any:
         if status_of(value) == "exhausted":
             raise_if_stopped()  # a pattern that an enclosing limit stopped still returns its state
         reply = value.get("raw")  # from `with_structured_output(include_raw=True)`
-        if is_state and status_of(value) == "ok" and isinstance(value.get("messages"), list):
+        if is_state and isinstance(value.get("messages"), list):
             reply = next(reversed(value["messages"]), None)
     require_finished(reply)
     return value
