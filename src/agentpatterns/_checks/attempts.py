@@ -15,7 +15,13 @@ from agentpatterns._base.flow import Flow
 from agentpatterns._base.outcome import Outcome, Status, amended, outcome
 from agentpatterns._base.stored import FEEDBACK_ID
 from agentpatterns._checks.kinds import Checks, Findings, secrets_in, without_secrets
-from agentpatterns._checks.said import ANSWERED, closing_results, records_of, reply_keys
+from agentpatterns._checks.said import (
+    ANSWERED,
+    closing_results,
+    output_keys,
+    records_of,
+    reply_keys,
+)
 from agentpatterns._checks.tool_recorder import (
     ToolRecorder,
     ToolResult,
@@ -186,7 +192,7 @@ class Attempts:
 
 def results_as_text(ctx: NodeContext, result: Result) -> list[str]:
     """What a step put in an `output_key`, which is checked as a reply is."""
-    results = results_among(result.writes, ctx.invocation.spec.result_keys)
+    results = results_among(result.writes, output_keys(ctx.invocation.spec, result))
     return [as_text(value, str) for value in results]
 
 
@@ -207,7 +213,7 @@ def withhold(ctx: NodeContext, attempt: Attempt, *, keep_writes: bool) -> None:
     result = attempt.result
     rewrites_replies = words_in(Result(edits=result.edits), ctx.messages)
     edits = result.edits if keep_writes and not rewrites_replies else []
-    said = reply_keys(ctx.invocation.spec)
+    said = reply_keys(ctx.invocation.spec, result)
     writes = [w for w in result.writes if w[0] == "outcomes" or (keep_writes and w[0] not in said)]
     ctx.keep(Result(records_of(result), edits, writes, result.outcome))
 

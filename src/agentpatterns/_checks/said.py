@@ -85,9 +85,14 @@ def closing_words(result: Result) -> str:
     return "\n\n".join(map(text_of, [result.reply] if result.reply else closing_results(result)))
 
 
-def reply_keys(spec: PatternSpec) -> set[str]:
+def output_keys(spec: PatternSpec, result: Result) -> frozenset[str]:
+    """The keys with a step's results. That of any map in it counts if the step says nothing."""
+    return spec.result_keys if result.reply or closing_results(result) else spec.answer_keys
+
+
+def reply_keys(spec: PatternSpec, result: Result) -> set[str]:
     """The keys that hold a step's reply in another form."""
-    return {_PARSED, *spec.result_keys}
+    return {_PARSED, *output_keys(spec, result)}
 
 
 def rewritten(message: BaseMessage, rewrite: Rewrite) -> Flow[BaseMessage]:

@@ -29,6 +29,7 @@ from agentpatterns._checks.said import (
     Rewrite,
     closing_words,
     each_string,
+    output_keys,
     readings,
     records_of,
     redacted,
@@ -301,9 +302,8 @@ class _Exit:
         if self.redact:
             redact = partial(self.redact, state=state_before_reply(ctx, attempt.result))
             with _keeping_records(ctx, attempt.result):
-                result = yield from redacted(
-                    attempt.result, ctx.messages, reply_keys(ctx.invocation.spec), redact
-                )
+                keys = reply_keys(ctx.invocation.spec, attempt.result)
+                result = yield from redacted(attempt.result, ctx.messages, keys, redact)
             attempt = replace(attempt, result=result)
         texts = [*texts_in(attempt.result, ctx.messages), *results_as_text(ctx, attempt.result)]
         attempt = yield from self.attempts.review(ctx, attempt, texts)
@@ -373,7 +373,7 @@ class _Exit:
 
 def _with_final_result(ctx: NodeContext, result: Result, finalize: _Editor) -> Flow[Result]:
     """The last text that went to an `output_key` is the final reply of a step that has none."""
-    keys = ctx.invocation.spec.result_keys
+    keys = output_keys(ctx.invocation.spec, result)
     match results_among(result.writes, keys):
         case [*_, str(text)]:
             with _keeping_records(ctx, result):
@@ -389,6 +389,6 @@ def _keeping_records(ctx: NodeContext, result: Result) -> Iterator[None]:
     try:
         yield
     except Stop:
-        writes = [w for w in result.writes if w[0] not in reply_keys(ctx.invocation.spec)]
+        writes = [w for w in result.writes if w[0] not in reply_keys(ctx.invocation.spec, result)]
         ctx.keep(Result(records_of(result), [], writes, result.outcome))
         raise

@@ -212,6 +212,25 @@ def test_a_blocked_result_is_never_in_the_state(build, input, key):
     assert [*dict.fromkeys(state[key] for state in states)] == ["old", None]
 
 
+def listing_and_lowering(**more):
+    steps = {"list": lambda state: {"items": ["SECRET"]}, "lower": ap.make_map_reduce(str.lower)}
+    return ap.make_pipeline({**steps, **more})
+
+
+def test_a_maps_result_is_checked_and_redacted_whatever_ran_before_it(run):
+    guard = ap.make_guardrails(listing_and_lowering(), output_checks=ap.checks.forbid("secret"))
+    state = run(guard, user("Go"))
+    assert (state["outcome"]["status"], state.get("result")) == ("rejected", None)
+    guard = ap.make_guardrails(listing_and_lowering(), redact_output=lambda text, state: text[:3])
+    assert run(guard, user("Go"))["result"] == ["sec"]
+
+
+def test_a_maps_result_is_not_checked_if_a_later_step_replies(run):
+    step = listing_and_lowering(say="Done.")
+    state = run(ap.make_guardrails(step, output_checks=ap.checks.forbid("secret")), user("Go"))
+    assert (state["outcome"]["status"], state["result"]) == ("ok", ["secret"])
+
+
 def test_a_retried_step_with_its_own_keys_sees_its_draft_and_the_problems(run):
     step, model = agent("Rye", '{"item": "rye"}', **KEYS)
     loop = ap.make_retry_loop(step, Order, input_key="question", output_key="order")

@@ -64,9 +64,8 @@ def test_a_task_of_a_tool_has_its_key(run):
         """Pay."""
         return till.pay(5) + task(till.pay)(5).result()
 
-    run(
-        ap.make_tool_agent_subgraph(ScriptedChatModel([tool_call("pay"), "Done."]), [pay]), user("")
-    )
+    model = ScriptedChatModel([tool_call("pay"), "Done."])
+    run(ap.make_tool_agent_subgraph(model, [pay]), user("Pay"))
     assert till.keys == [till.keys[0]] * 2
 
 
