@@ -10,7 +10,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.pregel._write import ChannelWrite
 
 from agentpatterns._base.scope import current_config
-from agentpatterns._langgraph.tasks import CALL, READ, RUNTIME, TASK_ID, read_state
+from agentpatterns._langgraph.tasks import CALL, READ, RUNTIME, TASK_ID, read_state, task_namespace
 
 _FIRST_STEP = "seq:step:1"
 _EARLIER_ATTEMPTS = "_agentpatterns_earlier_attempts"
@@ -29,6 +29,12 @@ class Level:
     shown: Any
     _task: RunnableConfig  # of that node, or of the graph that it called, which inherits it
     _loop: Any
+
+    @property
+    def _node(self) -> Any:
+        """None for a `@task`, whose path ends in True. It may have the name of a node."""
+        is_call = self._task["metadata"]["langgraph_path"][-1] is True
+        return None if is_call else self._loop.nodes.get(self.node)
 
     @property
     def config(self) -> RunnableConfig:
@@ -50,7 +56,7 @@ class Level:
     @property
     def number(self) -> int:
         """That of this graph among those that the task around it has started."""
-        last = self.namespace.rpartition("|")[0].rpartition("|")[2]
+        last = task_namespace(self.config).rpartition("|")[2]
         return int(last) if last.isdigit() else 0
 
     @property
@@ -67,7 +73,7 @@ class Level:
     @property
     def is_retried(self) -> bool:
         """Whether the node has a `RetryPolicy`, under which its subgraphs start afresh."""
-        node = self._loop.nodes.get(self.node)
+        node = self._node
         return bool(self._loop.retry_policy or (node and node.retry_policy))
 
     @property
@@ -93,13 +99,13 @@ class Level:
     @property
     def action(self) -> Any:
         """What the node was given to run; None for a `@task`."""
-        node = self._loop.nodes.get(self.node)
+        node = self._node
         return node and node.bound
 
     @property
     def is_choosing_an_edge(self) -> bool:
         """Whether the caller is the node's conditional edge, which runs in the same task."""
-        node = self._loop.nodes.get(self.node)
+        node = self._node
         has_condition = node and any(not isinstance(w, ChannelWrite) for w in node.writers)
         tags = getattr(current_config().get("callbacks"), "tags", ())
         if not has_condition or _FIRST_STEP in tags:  # only the node's own function has that tag

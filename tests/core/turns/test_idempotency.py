@@ -318,3 +318,27 @@ def test_in_a_retried_node_each_item_and_each_turn_has_its_own_key(run, agent, b
     chat = Chat(retried_node(ap.make_pipeline(steps)), run)
     chat.ask(), chat.ask()
     assert len(set(till.keys)) == 6
+
+
+def paying_in_a_task(agent, till, name="pay"):
+    pays = agent(till, lambda seen: "Done." if seen[-1].type == "tool" else paying())
+    return task(name=name)(lambda: reply(pays.invoke(user("Pay"))))
+
+
+def test_the_tasks_of_two_runs_of_a_graph_have_keys_of_their_own(run, agent):
+    pay = paying_in_a_task(agent, till := Till())
+    graph = ap.make_pipeline({"a": lambda _: pay().result()})
+
+    def twice(state):
+        graph.invoke(user("One")), graph.invoke(user("Two"))
+
+    run(ap.with_recovery(twice, retry_policy=AT_ONCE), user("Pay"))
+    assert len(set(till.keys)) == 2
+
+
+def test_tasks_with_the_name_of_a_node_have_keys_of_their_own(run, agent):
+    pay = paying_in_a_task(agent, till := Till(), name="step")
+    graph = ap.with_recovery(lambda _: pay().result() + pay().result(), retry_policy=AT_ONCE)
+    assert "step" in graph.nodes
+    run(graph, user("Pay"))
+    assert len(set(till.keys)) == 2
