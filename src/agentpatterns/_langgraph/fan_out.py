@@ -13,8 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.cache.base import BaseCache
 from langgraph.types import Durability
 
-from agentpatterns._base.scope import configured, setting
-from agentpatterns._langgraph.levels import enclosing_levels, loops_around
+from agentpatterns._base.scope import configured, current_config, setting
+from agentpatterns._langgraph.levels import TASKS_PER_TRY, enclosing_levels, loops_around
 from agentpatterns._langgraph.pauses import INVALID_RESUME
 from agentpatterns._langgraph.tasks import (
     CALL,
@@ -25,6 +25,7 @@ from agentpatterns._langgraph.tasks import (
     checkpointer_of,
 )
 
+GRAPHS_PER_TRY = 10**9  # more than one try will start
 _CACHED_WRITES = "__pregel_ns_writes"
 _DURABILITY = "__pregel_durability"
 _MEMORY = "_agentpatterns_memory"
@@ -130,10 +131,18 @@ def numbered(number: int, caller: Mapping[str, Any]) -> dict[str, Any]:
     return {SCRATCHPAD: dataclasses.replace(own, subgraph_counter=lambda: number)}
 
 
-def numbering_graphs_from(first: int) -> AbstractContextManager[None]:
-    """Number the graphs that the block starts from `first` on, which gives each its namespace."""
+def numbering_afresh(attempt: int = 0) -> AbstractContextManager[None]:
+    """Count the block's graphs and `@task`s from the start, in a range that is this attempt's own.
+
+    LangGraph finds a checkpoint or a result by that number, and keys go by its place in the range.
+    """
+    own = setting(SCRATCHPAD)
+    # Work that is not saved may share its task, where an equal number would get another's result.
+    tasks = attempt if checkpointer_of(current_config()) else secrets.randbits(43)
     scratchpad = dataclasses.replace(
-        setting(SCRATCHPAD), subgraph_counter=itertools.count(first).__next__
+        own,
+        subgraph_counter=itertools.count(attempt * GRAPHS_PER_TRY).__next__,
+        call_counter=itertools.count(tasks * TASKS_PER_TRY).__next__ if tasks else own.call_counter,
     )
     return configured(configurable={SCRATCHPAD: scratchpad})
 

@@ -12,6 +12,7 @@ from langgraph.pregel._write import ChannelWrite
 from agentpatterns._base.scope import current_config
 from agentpatterns._langgraph.tasks import CALL, READ, RUNTIME, TASK_ID, read_state, task_namespace
 
+TASKS_PER_TRY = 10**6  # more than one try will call
 _FIRST_STEP = "seq:step:1"
 _EARLIER_ATTEMPTS = "_agentpatterns_earlier_attempts"
 
@@ -49,9 +50,7 @@ class Level:
     @property
     def position(self) -> str:
         """Sorts the tasks of a superstep: nodes by name, then `Send`s and `@task`s in order."""
-        path = self._task["metadata"]["langgraph_path"][:3]
-        parts = (part for part in path if not isinstance(part, bool))
-        return " ".join(f"{part:010}" if isinstance(part, int) else str(part) for part in parts)
+        return _position(self._task["metadata"]["langgraph_path"])
 
     @property
     def number(self) -> int:
@@ -183,6 +182,13 @@ def loops_around(config: Any = None) -> Iterator[Any]:
 def outermost_loop(config: Any = None) -> Any:
     *_, root = loops_around(config)
     return root
+
+
+def _position(path: Sequence[Any]) -> str:
+    kind, which, *more = path
+    if isinstance(which, tuple | list):  # a `@task`: the path of its caller, and its number there
+        return f"{kind} {_position(which)} {more[0] % TASKS_PER_TRY:010}"
+    return f"{kind} {which:010}" if isinstance(which, int) else f"{kind} {which}"
 
 
 def _loop_behind(call: Any) -> Any:

@@ -21,7 +21,7 @@ from agentpatterns._base.scope import ScopeKey, current_config, setting
 from agentpatterns._base.stored import ATTEMPTS_CHANNEL
 from agentpatterns._base.values import fields_of
 from agentpatterns._core.models.transient import retrying
-from agentpatterns._langgraph.fan_out import next_graph_number, numbering_graphs_from
+from agentpatterns._langgraph.fan_out import GRAPHS_PER_TRY, next_graph_number, numbering_afresh
 from agentpatterns._langgraph.levels import Level, enclosing_levels, innermost_level
 from agentpatterns._langgraph.records import Claims, TaskLog, Thread
 from agentpatterns._langgraph.tasks import (
@@ -37,7 +37,6 @@ _ATTEMPTS: "ScopeKey[tuple[_Attempt, ...]]" = ScopeKey(())
 
 
 _PLACE: "ScopeKey[_Place | None]" = ScopeKey(None)
-_GRAPHS = 10**9  # more than one try will start
 
 
 class _Place(NamedTuple):
@@ -53,7 +52,7 @@ class _Place(NamedTuple):
         # This task has another superstep in each try. A `@task` that it calls takes its level.
         way: list[object] = [levels[0].position if levels[0].action is None else None]
         for outer, inner in pairwise(levels):
-            way.append(0 if _is_attempt(outer, inner) else inner.number % _GRAPHS)
+            way.append(0 if _is_attempt(outer, inner) else inner.number % GRAPHS_PER_TRY)
         return [*way, *((level.step, level.position) for level in levels[1:-1])]
 
 
@@ -115,8 +114,8 @@ def in_attempts(policy: RetryPolicy | None, work: Callable[[], Flow[T]]) -> Flow
 class _Tries(Generic[T]):
     """The tries at some work within one task.
 
-    Each numbers its graphs apart from the others', so that none is handed another's checkpoint. A
-    resume carries on with the try that was running.
+    Each numbers its graphs and tasks apart from the others', so that none is handed another's
+    checkpoint or result. A resume carries on with the try that was running.
     """
 
     def __init__(self, work: Callable[[], Flow[T]]) -> None:
@@ -132,7 +131,7 @@ class _Tries(Generic[T]):
             self._number += 1
             if self._log:
                 yield from self._log.append(ATTEMPTS_CHANNEL, [self._log.task, self._number])
-        with attempt(self._series, self._number), numbering_graphs_from(self._number * _GRAPHS):
+        with attempt(self._series, self._number), numbering_afresh(self._number):
             return (yield from self._work())
 
     def _number_reached(self) -> Flow[int]:

@@ -23,7 +23,7 @@ from agentpatterns._core.turns.attempts import (
     place_of_graph,
 )
 from agentpatterns._core.turns.finished_work import turn_mark
-from agentpatterns._langgraph.fan_out import numbering_graphs_from
+from agentpatterns._langgraph.fan_out import numbering_afresh
 from agentpatterns._langgraph.levels import Level, enclosing_levels
 from agentpatterns._langgraph.runs import checkpoints_saved
 from agentpatterns._langgraph.tasks import (
@@ -216,7 +216,7 @@ def as_item(index: int, work: Flow[T]) -> Flow[T]:
     with (
         _ITEMS.set((*_ITEMS.get(), (node_path(), index))),
         at_place(digest(place_of_run(), step, index), key_from_step(step, index)),
-        nullcontext() if checkpointer_of(current_config()) else numbering_graphs_from(0),
+        nullcontext() if checkpointer_of(current_config()) else numbering_afresh(),
     ):
         return (yield from work)
 
