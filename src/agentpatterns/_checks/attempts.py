@@ -218,6 +218,13 @@ def withhold(ctx: NodeContext, attempt: Attempt, *, keep_writes: bool) -> None:
     ctx.keep(Result(records_of(result), edits, writes, result.outcome))
 
 
+def give_up(ctx: NodeContext, attempt: Attempt, *, keep_writes: bool) -> None:
+    """Withhold the last attempt, and leave no older result where its own would have gone."""
+    withhold(ctx, attempt, keep_writes=keep_writes)
+    result = attempt.result
+    ctx.clear_results(also=output_keys(ctx.invocation.spec, result) & dict(result.writes).keys())
+
+
 def _feedback(ctx: NodeContext, attempt: Attempt) -> list[BaseMessage]:
     lines = [FEEDBACK_OPENING]
     lines += (f"- {problem}" for problem in dict.fromkeys(attempt.problems))

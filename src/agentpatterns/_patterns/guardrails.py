@@ -20,9 +20,9 @@ from agentpatterns._checks.attempts import (
     CHECK,
     Attempt,
     Attempts,
+    give_up,
     results_as_text,
     state_before_reply,
-    withhold,
 )
 from agentpatterns._checks.kinds import Check, Checks, without_secrets
 from agentpatterns._checks.said import (
@@ -348,8 +348,7 @@ class _Exit:
         return Verdict(spoken_text(reply), found.problems)
 
     def _reject(self, ctx: NodeContext, attempt: Attempt, shown: Mapping[str, str]) -> Next:
-        withhold(ctx, attempt, keep_writes=True)
-        ctx.clear_results()
+        give_up(ctx, attempt, keep_writes=True)
         seen = [with_id(AIMessage(text)) for text in shown.values()]
         mark_spoken(seen)
         ctx.publish(seen)

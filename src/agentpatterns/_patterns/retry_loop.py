@@ -16,7 +16,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._base.outcome import outcome
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.validation import require_count
-from agentpatterns._checks.attempts import CHECK, Attempts, results_as_text, withhold
+from agentpatterns._checks.attempts import CHECK, Attempts, give_up, results_as_text
 from agentpatterns._checks.kinds import Check, Checks
 from agentpatterns._core.builder.fitting import send_fitted
 from agentpatterns._core.builder.flow_node import FlowNode
@@ -223,8 +223,7 @@ def _check(attempts: Attempts, ctx: NodeContext, *, needs_words: bool) -> Flow[N
     if attempts.may_repeat(attempt):
         ctx[_PROBLEMS] = list(map(str, attempt.problems))
         return attempts.repeat(ctx, attempt)
-    withhold(ctx, attempt, keep_writes=attempt.had_effects)
-    ctx.clear_results()
+    give_up(ctx, attempt, keep_writes=attempt.had_effects)
     if result.status != "ok":
         return ctx.close_with("on_exhausted", attempt.ending())
     reason = "approval" if attempt.saw_gate else "max_attempts"

@@ -225,6 +225,11 @@ def test_a_maps_result_is_checked_and_redacted_whatever_ran_before_it(run):
     assert run(guard, user("Go"))["result"] == ["sec"]
 
 
+def test_a_maps_blocked_result_leaves_no_older_one_in_its_place(run):
+    guard = ap.make_guardrails(listing_and_lowering(), output_checks=ap.checks.forbid("secret"))
+    assert run(guard, user("Go", result=["old"]))["result"] is None
+
+
 def test_a_maps_result_is_not_checked_if_a_later_step_replies(run):
     step = listing_and_lowering(say="Done.")
     state = run(ap.make_guardrails(step, output_checks=ap.checks.forbid("secret")), user("Go"))

@@ -372,14 +372,17 @@ class NodeContext:
         """Put a private value back to its initial one."""
         self.write(var.key, self.invocation.reset(var))
 
-    def clear_results(self, nodes: Collection[str] | None = None) -> None:
+    def clear_results(
+        self, nodes: Collection[str] | None = None, *, also: Collection[str] = ()
+    ) -> None:
         """Put None in the `output_key` of steps that gave no result, so that no old one stays.
 
         Args:
             nodes: The nodes of those steps, by default all. A key that another step has too stays.
+            also: More keys to clear, such as that of a map whose result was withheld.
         """
         spec = self.invocation.spec
-        stale = spec.result_keys - spec.needs
+        stale = spec.result_keys.union(also) - spec.needs
         for node, child in spec.children.items():
             if child.spec and nodes is not None and node not in nodes:
                 stale -= child.spec.result_keys
