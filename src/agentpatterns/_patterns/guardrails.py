@@ -388,6 +388,7 @@ def _keeping_records(ctx: NodeContext, result: Result) -> Iterator[None]:
     try:
         yield
     except Stop:
-        writes = [w for w in result.writes if w[0] not in reply_keys(ctx.invocation.spec, result)]
+        said = reply_keys(ctx.invocation.spec, result)
+        writes = [w for w in result.writes if w[0] not in said]
         ctx.keep(Result(records_of(result), [], writes, result.outcome))
         raise

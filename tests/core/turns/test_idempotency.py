@@ -287,11 +287,7 @@ def test_after_a_retry_and_a_resume_each_graph_in_an_item_gives_its_own_result(r
 @pytest.mark.parametrize("as_step", [lambda node: node, lambda node: chain(node=node)])
 def test_the_tasks_of_a_node_have_keys_of_their_own_that_last(agent, as_step, options):
     till = Till(None, ConnectionError())
-    pays = agent(till, lambda seen: "Done." if seen[-1].type == "tool" else paying())
-
-    @task
-    def pay():
-        return reply(pays.invoke(user("Pay")))
+    pay = paying_in_a_task(agent, till)
 
     def pay_twice(state):
         pay().result(), pay().result()

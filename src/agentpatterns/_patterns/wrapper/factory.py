@@ -199,9 +199,8 @@ def _unfinished_in(output: Any, input: Any) -> str | None:
     """Why the child's own reply is no answer. `from_child` may pass on only its text."""
     given, after = ((fields_of(side) or {}).get("messages") for side in (input, output))
     last = after[-1] if isinstance(after, list) and after else None
-    if not isinstance(last, AIMessage) or (isinstance(given, list) and last in given):
-        return None
-    return unfinished(last)
+    fault = unfinished(last) if isinstance(last, AIMessage) else None
+    return None if fault and isinstance(given, list) and last in given else fault
 
 
 def _run_foreign(
