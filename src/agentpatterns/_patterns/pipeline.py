@@ -117,7 +117,7 @@ def make_pipeline(
                 "gate's action, so the steps after it would never run. Move the later steps into "
                 "the action: make_approval_gate(make_pipeline({...}), ...)."
             )
-    return pattern.compile()
+    return pattern.compile(last_step=list(routes)[-1])
 
 
 @dataclass(frozen=True)

@@ -230,6 +230,13 @@ def test_a_maps_blocked_result_leaves_no_older_one_in_its_place(run):
     assert run(guard, user("Go", result=["old"]))["result"] is None
 
 
+@pytest.mark.parametrize("around", [lambda step: step, ap.with_recovery], ids=["bare", "wrapped"])
+def test_the_map_that_a_pipeline_ends_on_is_checked_though_an_earlier_step_replied(run, around):
+    step = around(ap.make_pipeline({"say": "On it.", "work": listing_and_lowering()}))
+    state = run(ap.make_guardrails(step, output_checks=ap.checks.forbid("secret")), user("Go"))
+    assert (state["outcome"]["status"], state["result"]) == ("rejected", None)
+
+
 def test_a_maps_result_is_not_checked_if_a_later_step_replies(run):
     step = listing_and_lowering(say="Done.")
     state = run(ap.make_guardrails(step, output_checks=ap.checks.forbid("secret")), user("Go"))

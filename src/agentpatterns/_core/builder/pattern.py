@@ -367,6 +367,7 @@ class Pattern:
     def compile(
         self,
         *,
+        last_step: str | None = None,
         bound: Bound | None = None,
         supersteps: int = 0,
         max_concurrency: int | None = None,
@@ -374,9 +375,9 @@ class Pattern:
         rewrap: Mapping[str, Rewrap] | None = None,
         handle: Any = None,
     ) -> Graph:
-        """Build the graph. Call it with no arguments."""
-        # The arguments are those of `PatternSpec`, for the library's own patterns. One that gives
-        # its `bound` answers for it, so its declarations are not enforced.
+        """Build the graph. If its steps run in a line, give the node of the `last_step`."""
+        # The other arguments are those of `PatternSpec`, for the library's own patterns. One that
+        # gives its `bound` answers for it, so its declarations are not enforced.
         if not self._nodes:
             raise ValueError(f"The {self._kind} has no nodes. Add one with pattern.node(...).")
         if bound is None:
@@ -395,6 +396,7 @@ class Pattern:
         context_schema = self._options.get("context_schema") or self._context_schema_of_steps()
         builder = state_graph(self.keys, self._vars, context_schema)
         wrapped = self._spec_at(*self._working) if len(self._working) == 1 else None
+        last = None if self._has_routes else wrapped
         builder.spec = PatternSpec(
             kind=self._kind,
             keys=self.keys,
@@ -413,6 +415,7 @@ class Pattern:
             data=self._data,
             outputs=self._outputs(wrapped),
             has_routes=self._has_routes,
+            last_step=self._spec_at(last_step) if last_step else last,
             needs=self._needs(wrapped),
             gives=self._gives(),
             handle=handle,

@@ -58,6 +58,7 @@ class PatternSpec:
         data: Its `input_key` and `output_key`, if either is not `messages`.
         outputs: The `output_key` that it has, or that the step which it wraps has.
         has_routes: Whether it takes any number of steps, and so is no wrapper even if it has one.
+        last_step: The pattern that it wraps or that ends its line of steps, if there is one.
         needs: The keys that a parent must have for it to have something to answer.
         gives: The keys that its result can go to. None are listed if a step can write any.
         handle: Whatever else the factory wants to reach from the compiled graph.
@@ -79,6 +80,7 @@ class PatternSpec:
     data: DataKeys | None
     outputs: frozenset[str]
     has_routes: bool
+    last_step: "PatternSpec | None"
     needs: frozenset[str]
     gives: frozenset[str]
     handle: Any
@@ -95,6 +97,8 @@ class PatternSpec:
         outputs = {data.output for data in self.all_data}
         if self.readers and "messages" not in self.gives:  # a map's result, which nothing follows
             outputs |= self.gives
+        if self.last_step:
+            outputs |= self.last_step.result_keys
         return frozenset(outputs & self.keys.hints.keys()) - {"messages", "structured_response"}
 
     @cached_property
