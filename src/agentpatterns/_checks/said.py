@@ -86,8 +86,9 @@ def closing_words(result: Result) -> str:
 
 
 def output_keys(spec: PatternSpec, result: Result) -> frozenset[str]:
-    """The keys with a step's results. That of any map in it counts if the step says nothing."""
-    return spec.result_keys if result.reply or closing_results(result) else spec.answer_keys
+    """The keys with a step's results. That of any map in it counts unless a reply follows it."""
+    has_reply = result.reply or closing_results(result)
+    return spec.result_keys.union(result.late_keys) if has_reply else spec.answer_keys
 
 
 def reply_keys(spec: PatternSpec, result: Result) -> set[str]:

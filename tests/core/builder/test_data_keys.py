@@ -7,9 +7,9 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Overwrite, interrupt
 from pydantic import BaseModel
 
 import agentpatterns as ap
@@ -234,6 +234,74 @@ def test_a_maps_blocked_result_leaves_no_older_one_in_its_place(run):
 def test_the_map_that_a_pipeline_ends_on_is_checked_though_an_earlier_step_replied(run, around):
     step = around(ap.make_pipeline({"say": "On it.", "work": listing_and_lowering()}))
     state = run(ap.make_guardrails(step, output_checks=ap.checks.forbid("secret")), user("Go"))
+    assert (state["outcome"]["status"], state["result"]) == ("rejected", None)
+
+
+def replying_before_a_map(**more):
+    return ap.make_pipeline({"say": "On it.", "work": listing_and_lowering(), **more})
+
+
+def dropping_the_request(state):
+    return {"messages": [RemoveMessage(id=state["messages"][0].id)]}
+
+
+def taking_turns():
+    speaker = ap.Route("On it.", when=lambda state: len(state["messages"]) == 1)
+    worker = ap.Route(
+        listing_and_lowering(),
+        when=lambda state: len(state["messages"]) > 1 and "result" not in state,
+    )
+    return ap.make_blackboard({"say": speaker, "work": worker})
+
+
+AROUND = {
+    "bare": lambda step: step,
+    "recovery": ap.with_recovery,
+    "budget": lambda step: ap.with_budget(step, ap.Budget(model_calls=1)),
+    "guardrails": lambda step: ap.make_guardrails(step, finalize=lambda text, state: f"{text}!"),
+    "router": lambda step: ap.make_router(None, {"a": ap.Route(step, when=".")}, fallback="?"),
+}
+
+
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: replying_before_a_map(log=lambda state: None),
+        lambda: replying_before_a_map(sum_up=ap.Route("Done.", when=lambda state: False)),
+        lambda: replying_before_a_map(trim=dropping_the_request),
+        taking_turns,
+    ],
+    ids=["silent step", "skipped step", "editing step", "blackboard"],
+)
+def test_a_maps_result_is_checked_if_no_reply_follows_it(run, build, around):
+    guard = ap.make_guardrails(around(build()), output_checks=ap.checks.forbid("secret"))
+    state = run(guard, user("Go"))
+    assert (state["outcome"]["status"], state["result"]) == ("rejected", None)
+    guard = ap.make_guardrails(around(build()), redact_output=lambda text, state: text[:3])
+    assert run(guard, user("Go"))["result"] == ["sec"]
+
+
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Done.",
+        lambda state: {"messages": [*dropping_the_request(state)["messages"], ("ai", "Done.")]},
+    ],
+    ids=["adding", "editing too"],
+)
+def test_a_maps_result_between_two_replies_is_not_checked(run, around, last):
+    step = around(replying_before_a_map(sum_up=last, log=lambda state: None))
+    state = run(ap.make_guardrails(step, output_checks=ap.checks.forbid("secret")), user("Go"))
+    assert (state["outcome"]["status"], state["result"]) == ("ok", ["secret"])
+
+
+def test_a_map_after_a_reply_is_checked_though_a_pause_comes_between(run, saver):
+    step = replying_before_a_map(wait=lambda state: interrupt("Go on?") and None)
+    guard = ap.make_guardrails(step, output_checks=ap.checks.forbid("secret"), checkpointer=saver)
+    run(guard, user("Go"), config := thread())
+    state = run(guard, Command(resume="Yes"), config)
     assert (state["outcome"]["status"], state["result"]) == ("rejected", None)
 
 

@@ -315,13 +315,15 @@ class NodeContext:
             )
         if self.results:
             self._refuse_conflicts(results, messages)
+        late = {key for result in results for key in result.late_keys}
         # Edits go first: one that writes the history anew must not undo another step's reply.
         for result in results:
             if result.edits and messages:
                 self.write("messages", result.edits)
-            self._writes.extend(result.writes)
+            self._writes.extend(write for write in result.writes if write[0] not in late)
             self.pass_up((result if messages else result.without_detail("handoff")).outcome)
         self.publish(message for result in results for message in result.messages if messages)
+        self._writes.extend(w for result in results for w in result.writes if w[0] in late)
         self._forget_state()
 
     def _refuse_conflicts(self, results: Sequence[Result], messages: bool) -> None:

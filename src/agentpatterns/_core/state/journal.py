@@ -113,10 +113,15 @@ class Receiver:
 
 
 def hand_back(entries: Iterable[Any], keys: Keys, final: Mapping[str, Any], to: Receiver) -> Any:
-    """The update that repeats the run's changes in the receiving graph."""
+    """The update that repeats the run's changes in the receiving graph.
+
+    Keys come in the order of their last change, which tells a caller what followed the reply.
+    """
     by_key: defaultdict[str, list[Any]] = defaultdict(list)
     for key, entry in entries:
         by_key[key].append(entry)
+        if key != "messages" or not all(entry.values()):  # an edit is no new reply
+            by_key[key] = by_key.pop(key)
     writes: list[Write] = [(key, value) for key, value in final.items() if not to.shares(key)]
     to.only_read.update(key for key, _ in writes if key not in by_key)
     for key, recorded in by_key.items():

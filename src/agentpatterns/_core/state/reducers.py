@@ -117,6 +117,7 @@ def settle(writes: Iterable[Write], channels: Mapping[str, object]) -> list[Writ
     by_key: dict[str, list[Any]] = {}
     for key, write in writes:
         by_key.setdefault(key, []).append(write)
+        by_key[key] = by_key.pop(key)  # in the order of their last writes, for `hand_back`
     return [(key, w) for key, many in by_key.items() for w in _settled(channels[key], many)]
 
 

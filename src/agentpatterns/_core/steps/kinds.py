@@ -148,8 +148,11 @@ class NestedPattern(Child):
         with own_recursion_limit():
             writes = writes_of((yield from invoke(self.step, state)), self.node)
         result = read_writes(writes, keys, state, self.node)
-        outputs = sorted(self.spec.answer_keys)
-        return replace(result, output_keys=outputs) if outputs else result
+        if not (outputs := sorted(self.spec.answer_keys)):
+            return result
+        written = list(dict(writes))
+        late = written[written.index("messages") :] if result.messages else written
+        return replace(result, output_keys=outputs, late_keys=[k for k in late if k in outputs])
 
 
 class ForeignGraph(Child):

@@ -57,6 +57,7 @@ class Result:
         writes: Its writes to every other key, `outcomes` included, in order.
         outcome: How it ended. A step that reports nothing is `ok`, or `exhausted` if stopped.
         output_keys: Where it was told to put its result, in place of a reply.
+        late_keys: Those of them that it wrote after the last message that it added.
     """
 
     messages: list[BaseMessage] = field(default_factory=list)
@@ -64,6 +65,7 @@ class Result:
     writes: list[Write] = field(default_factory=list)
     outcome: Outcome = field(default_factory=lambda: outcome("ok"))
     output_keys: Sequence[str] = ()
+    late_keys: Sequence[str] = ()
 
     @property
     def status(self) -> Status:
