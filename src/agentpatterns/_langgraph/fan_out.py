@@ -138,6 +138,7 @@ def numbering_afresh(attempt: int = 0) -> AbstractContextManager[None]:
     """
     own = setting(SCRATCHPAD)
     # Work that is not saved may share its task, where an equal number would get another's result.
+    # With 43 bits, the first number of the range still fits in 64.
     tasks = attempt if checkpointer_of(current_config()) else secrets.randbits(43)
     scratchpad = dataclasses.replace(
         own,

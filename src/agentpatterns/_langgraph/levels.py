@@ -23,11 +23,9 @@ class Level:
 
     Attributes:
         node: Its node that the task is in.
-        shown: The graph that x-ray shows for that node, if any.
     """
 
     node: str
-    shown: Any
     _task: RunnableConfig  # of that node, or of the graph that it called, which inherits it
     _loop: Any
 
@@ -36,6 +34,12 @@ class Level:
         """None for a `@task`, whose path ends in True. It may have the name of a node."""
         is_call = self._task["metadata"]["langgraph_path"][-1] is True
         return None if is_call else self._loop.nodes.get(self.node)
+
+    @property
+    def shown(self) -> Any:
+        """The graph that x-ray shows for the node, if any."""
+        node = self._node
+        return node and next(iter(node.subgraphs), None)
 
     @property
     def config(self) -> RunnableConfig:
@@ -156,9 +160,7 @@ def enclosing_levels() -> list[Level]:
 def innermost_level(config: Any) -> Level:
     """The graph whose task this config belongs to."""
     loop = _loop_behind(config["configurable"][CALL])
-    name = config["metadata"]["langgraph_node"]
-    subgraphs = loop.nodes[name].subgraphs if name in loop.nodes else ()
-    return Level(name, next(iter(subgraphs), None), config, loop)
+    return Level(config["metadata"]["langgraph_node"], config, loop)
 
 
 def channel_below(nodes: Mapping[str, Any], path: Sequence[str]) -> object:
