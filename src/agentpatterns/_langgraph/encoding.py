@@ -119,14 +119,21 @@ def _message(message: Any) -> Any:
         return message
 
 
-def decoding_sooner(saver: Any) -> Any:
-    """A shallow copy of `saver`, as its `with_allowlist` makes, that reads the same sooner."""
+def with_quicker_serializer(saver: Any) -> Any:
+    """A shallow copy of `saver`, as its `with_allowlist` makes, that stores and reads the same."""
     if issubclass(type(saver), InterceptedSaver) or not _is_standard(saver):
         return saver
     twin = copy.copy(saver)
     twin.serde = copy.copy(saver.serde)
     twin.serde._unpack_ext_hook = partial(_decoded, saver.serde._unpack_ext_hook)
+    twin.serde.dumps_typed = partial(_dumped, saver.serde.dumps_typed)
     return twin
+
+
+def _dumped(usual: Callable[[Any], Any], value: Any) -> Any:
+    """For the messages that a task writes."""
+    has_messages = type(value) is list and not _KINDS.keys().isdisjoint(map(type, value))
+    return usual([*map(_message, value)] if has_messages else value)
 
 
 def _decoded(usual: Callable[[int, bytes], Any], code: int, data: bytes) -> Any:

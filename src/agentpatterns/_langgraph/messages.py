@@ -22,3 +22,22 @@ def assembled(kind: type[MessageT], fields: dict[str, Any], given: set[str]) -> 
     _set_extra(message, {})
     _set_private(message, None)
     return message
+
+
+def saying(message: MessageT, content: Any) -> MessageT:
+    """`message` with other content, for a request. All else is shared, so it must not be kept."""
+    twin, fields = object.__new__(type(message)), message.__dict__.copy()
+    fields["content"] = content
+    _set_fields(twin, fields)
+    _set_given(twin, message.__pydantic_fields_set__)
+    _set_extra(twin, message.__pydantic_extra__)
+    _set_private(twin, message.__pydantic_private__)
+    return twin
+
+
+def copied(message: MessageT, **changes: Any) -> MessageT:
+    """What `model_copy` gives, for changes to the fields that the message's class has."""
+    if message.__pydantic_extra__ or message.__pydantic_private__ is not None:
+        return message.model_copy(update=changes)
+    given = {*message.__pydantic_fields_set__, *changes}
+    return assembled(type(message), message.__dict__ | changes, given)

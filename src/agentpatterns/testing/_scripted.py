@@ -17,7 +17,6 @@ from langchain_core.messages import (
     AIMessageChunk,
     BaseMessage,
     InvalidToolCall,
-    ToolMessage,
     UsageMetadata,
 )
 from langchain_core.messages.tool import tool_call_chunk
@@ -310,7 +309,7 @@ def _renew_call_ids(reply: AIMessage, request: list[BaseMessage], used: set[str 
     """Replace ids made by `tool_call` that were used before. Ids written by hand are kept."""
     generated = [call for call in reply.tool_calls if (call["id"] or "").startswith(_GENERATED_ID)]
     if generated:
-        used.update(m.tool_call_id for m in request if isinstance(m, ToolMessage))
+        used.update([vars(m).get("tool_call_id") for m in request])  # `isinstance` is slow on them
     for call in generated:
         if call["id"] in used:
             call["id"] = _new_call_id()

@@ -2,10 +2,19 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain.agents import create_agent
+from langchain.agents.middleware import before_model
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    RemoveMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from langchain_core.tools import tool
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from agentpatterns import make_tool_agent_subgraph
+from agentpatterns import make_pipeline, make_tool_agent_subgraph
 from agentpatterns.testing import ScriptedChatModel
 from tests.support import reply
 
@@ -56,3 +65,52 @@ def test_a_model_with_no_tools_still_learns_what_tools_found():
     history = [HumanMessage("Rye?"), call, ToolMessage("4.50", tool_call_id="1")]
     make_tool_agent_subgraph(model, []).invoke({"messages": history})
     assert "4.50" in model.requests[0][-1].text
+
+
+def asking(*items, words=""):
+    calls = [{"name": "price", "args": {"of": item}, "id": item} for item in items]
+    results = [ToolMessage(f"{item} is 4", tool_call_id=item, id=f"{item}-told") for item in items]
+    return [AIMessage(words, tool_calls=calls, id=f"{items[0]}-asked"), *results]
+
+
+def note(item):
+    return f"[Result of the tool 'price', called with {{'of': '{item}'}}: \"{item} is 4\"]"
+
+
+def shown_without_tools(history):
+    model = ScriptedChatModel("ok")
+    state = make_tool_agent_subgraph(model, []).invoke({"messages": history})
+    assert state["messages"][:-1] == history
+    return [(message.type, message.text) for message in model.requests[0]]
+
+
+def test_a_model_with_no_tools_reads_of_calls_in_the_users_turn():
+    question = HumanMessage("Prices?", id="question")
+    earlier = [question, *asking("rye", "bun"), *asking("pie"), AIMessage("All 4.")]
+    assert shown_without_tools([*earlier, HumanMessage("Thanks")]) == [
+        ("human", "\n".join(["Prices?", note("rye"), note("bun"), note("pie")])),
+        ("ai", "All 4."),
+        ("human", "Thanks"),
+    ]
+    assert question.content == "Prices?"
+
+
+def test_words_beside_a_call_stay_the_assistants():
+    history = [HumanMessage("Prices?"), *asking("rye"), *asking("bun", words="One more.")]
+    assert shown_without_tools(history) == [
+        ("human", f"Prices?\n{note('rye')}"),
+        ("ai", "One more."),
+        ("human", note("bun")),
+    ]
+
+
+def test_an_agent_with_no_tools_that_writes_the_history_anew_loses_no_result():
+    @before_model
+    def reorder(state, runtime):
+        kept = [HumanMessage("Summary", id="summary"), *state["messages"][1:]]
+        return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), *kept]}
+
+    agent = create_agent(ScriptedChatModel("ok"), [], middleware=[reorder])
+    records = asking("rye", "bun")
+    state = make_pipeline({"agent": agent}).invoke({"messages": ["Prices?", *records]})
+    assert state["messages"][1:-1] == records

@@ -52,7 +52,7 @@ def test_blocks_stay_apart_for_a_model_with_no_tools():
     state = looking([{"type": "text", "text": n} for n in ("12", "34")])[0].invoke(user("Look"))
     writer, model = scripted(["Done."], [])
     writer.invoke({"messages": state["messages"]})
-    assert '"12" "34"' in model.requests[0][2].text
+    assert '"12" "34"' in model.requests[0][0].text
 
 
 def test_a_picture_that_ends_the_turn_is_the_reply_and_later_a_note():

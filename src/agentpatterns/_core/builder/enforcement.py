@@ -65,7 +65,7 @@ class Enforcement:
         task = ctx.payload or {"key": ctx.node, "overlay": {}}
         overlay = unpacked(task["overlay"])
         work = ctx.run(overlay, draft=group.drafts)
-        if "messages" in overlay:
+        if "messages" in overlay and ctx.invocation.turn.thread:
             work = _delegated(work, ctx.node, overlay)
         lone = (*LONE_TASKS.get(), task_namespace())
         with (

@@ -138,6 +138,8 @@ class _Memory:
         return Pages(thread, CUTS_NAMESPACE + self._name) if thread else None
 
     def expects_a_cut(self) -> bool:
+        if not (self._records or Thread.current()):  # nowhere to find one
+            return False
         history = self._material.history
         if len(history) > _LONG_MESSAGES or sum(len(text_of(m)) for m in history) > _LONG_CHARS:
             return True

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 from typing import Annotated, Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import EphemeralValue, LastValue
+from langgraph.channels import BinaryOperatorAggregate, EphemeralValue, LastValue
 from langgraph.constants import START
-from langgraph.graph import StateGraph
+from langgraph.graph import StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, GraphOutput, StateUpdate
 from typing_extensions import TypeVar
@@ -24,6 +24,7 @@ from agentpatterns._base.values import typed_dict
 from agentpatterns._core.builder.invocation import Invocation, read_messages
 from agentpatterns._core.state.journal import JournalTap, entries_for, hand_back
 from agentpatterns._core.state.keys import OUTCOMES, Keys
+from agentpatterns._core.state.message_changes import MessagesChannel
 from agentpatterns._core.state.parsed import PlainValue
 from agentpatterns._core.steps.placement import receiver_of
 from agentpatterns._core.steps.spec import PatternSpec, Var
@@ -244,6 +245,9 @@ def state_graph(keys: Keys, vars: Mapping[str, Var[Any]], context_schema: Any) -
     for key in keys.hints:
         if type(channel := builder.channels[key]) is LastValue:
             builder.channels[key] = PlainValue(channel.ValueType, key)
+        elif type(channel) is BinaryOperatorAggregate and channel.operator is add_messages:
+            builder.channels[key] = MessagesChannel(channel.ValueType, add_messages)
+            builder.channels[key].key = key
     return builder
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -39,7 +39,7 @@ from agentpatterns._core.models.chat import (
 )
 from agentpatterns._core.models.tool_use import TakenIds, fault_of
 from agentpatterns._core.state.journal import as_updates, entries_for
-from agentpatterns._core.state.message_changes import identified, identified_for_replay
+from agentpatterns._core.state.message_changes import as_messages, identified, identified_for_replay
 from agentpatterns._core.state.parsed import keep_intact
 from agentpatterns._core.state.reducers import Write, seed, settle
 from agentpatterns._core.state.reducers import reduce as reduce_writes
@@ -268,7 +268,7 @@ class NodeContext:
         reply: AIMessage | None = (yield from recall(memo)) if memo else None
         if reply is None:
             raise_if_stopped()
-            history = self.messages if messages is None else convert_to_messages(messages)
+            history = self.messages if messages is None else as_messages(list(messages))
             model = as_chat_model("model", model)
             build = partial(prepare_history, system=instructions, tools_bound=False, model=model)
             material = Material(history, build, question=self.user_message)

@@ -75,8 +75,11 @@ class Material:
 
     @cached_property
     def turn_start(self) -> int:
-        found = (n for n, message in enumerate(self.history) if message is self.question)
-        return next(found, len(split_turn(self.history)[0]))
+        if self.question is not None:
+            for position in reversed(range(len(self.history))):
+                if self.history[position] is self.question:
+                    return position
+        return len(split_turn(self.history)[0])
 
     def fingerprint(self, end: int) -> str:
         """Of the messages before `end`. Their ids will not do, as some threads have none."""

@@ -6,16 +6,15 @@ from typing import TypeGuard
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
-from agentpatterns._core.messages.exchanges import Replies
-from agentpatterns._core.messages.names import DistinctNames
+from agentpatterns._core.messages.dialogue import sort_out
 from agentpatterns._core.messages.portable import standard, with_valid_name
 from agentpatterns._core.messages.reading import author_of, is_blank, join_contents, text_of
 from agentpatterns._core.messages.replies import reply_text
+from agentpatterns._core.messages.tool_notes import with_notes_in_users_turns
 from agentpatterns._langgraph.clients import native_provider
 
 OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
-NO_REPLY = "(No reply yet.)"
 FEEDBACK_OPENING = "That reply was not sent, because of these problems:"  # stored in paused runs
 
 _USUAL = frozenset({HumanMessage, AIMessage, ToolMessage, SystemMessage})
@@ -36,52 +35,21 @@ def prepare_history(
     """
     if not _USUAL.issuperset(map(type, messages)):
         messages = [standard(message) for message in messages]
-    request = _dialogue(messages, Replies(messages, tools_bound, native_provider(model)))
+    instructions, request = sort_out(messages, native_provider(model))
+    if system:
+        instructions.insert(0, SystemMessage(system))
     if not request or isinstance(request[0], AIMessage):
         request.insert(0, HumanMessage(OPENING_PROMPT))
     if isinstance(request[-1], AIMessage):
         request.append(HumanMessage(CLOSING_PROMPT))
-    return [*_system_message(messages, system), *request]
+    if not tools_bound:
+        request = with_notes_in_users_turns(request)
+    return [*_as_one(instructions), *request]
 
 
-def _dialogue(history: Sequence[BaseMessage], replies: Replies) -> list[BaseMessage]:
-    """It runs on the whole history at every turn, so it is one pass that calls little."""
-    dialogue: list[BaseMessage] = []
-    names, is_users_turn = DistinctNames(), True
-    for position, message in enumerate(history):
-        if position < replies.read_up_to:
-            continue
-        kind = _KINDS[type(message)]
-        if kind is ToolMessage and (orphan := replies.orphan_at(position)):
-            kind, message = HumanMessage, orphan
-        if kind is AIMessage and (said := replies.exchange_at(position)):
-            is_users_turn = len(said) == 1
-        elif kind is HumanMessage and not is_blank(message):
-            if not is_users_turn:
-                dialogue.append(AIMessage(NO_REPLY))  # or Mistral and many chat templates refuse it
-            said, is_users_turn = [message], False
-        else:
-            continue
-        if message.name:
-            said[0] = with_valid_name(said[0], names.__getitem__)
-        dialogue += said
-    return dialogue
-
-
-class _Kinds(dict[type, type]):
-    """The usual class that each class derives from, as `isinstance` is slow on messages."""
-
-    def __missing__(self, kind: type) -> type:
-        return self.setdefault(kind, next((k for k in kind.__mro__ if k in _USUAL), object))
-
-
-_KINDS = _Kinds()
-
-
-def _system_message(history: Sequence[BaseMessage], system: str | None) -> list[BaseMessage]:
-    """The caller's instructions and the history's, each once, as one message or none."""
-    found = [SystemMessage(system or ""), *[m for m in history if _KINDS[type(m)] is SystemMessage]]
-    distinct = list({str(m.content): m for m in found if not is_blank(m)}.values())
+def _as_one(instructions: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Each of the system messages once, as one message or none."""
+    distinct = list({str(m.content): m for m in instructions if not is_blank(m)}.values())
     if len(distinct) > 1:
         return [SystemMessage(join_contents([message.content for message in distinct], "\n\n"))]
     return [with_valid_name(message) for message in distinct]

@@ -1,7 +1,7 @@
 """Single messages, in a form that any provider accepts whoever wrote them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -36,14 +36,13 @@ from agentpatterns._core.messages.reading import (
 )
 from agentpatterns._core.messages.replies import without_thinking
 from agentpatterns._core.messages.results import sendable
-from agentpatterns._langgraph.messages import assembled
+from agentpatterns._langgraph.messages import copied
 
 _REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
     "system": SystemMessage,
 }
-_FROM_USER = vars(HumanMessage(""))
 _quoted = json.JSONEncoder(ensure_ascii=False, default=str, skipkeys=True).encode
 # Where clients keep reasoning, and their own copies of calls.
 PROVIDER_KWARGS = frozenset(
@@ -88,7 +87,7 @@ def has_reasoning(reply: AIMessage) -> bool:
 
 
 def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) -> AIMessage:
-    """An assistant message with only its words, its media and its calls, or a note of each call.
+    """An assistant message with only its words, its media and, if they are kept, its calls.
 
     Whatever else a provider put there is tied to the reasoning or to the tools of the request that
     it answered. `native` keeps what that provider asks to be sent in later turns too.
@@ -103,27 +102,15 @@ def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) 
     ):
         return reply
 
-    if keep_calls:
-        return _with_only(reply, content, [_well_formed(call) for call in calls])
-    return calls_as_text(reply, content, calls)
-
-
-def calls_as_text(reply: AIMessage, content: Content, calls: Sequence[Call]) -> AIMessage:
-    """`reply` for a model that cannot be sent a call: `content`, and a note of each."""
-    notes = _call_as_text(calls[0]) if len(calls) == 1 else "\n".join(map(_call_as_text, calls))
-    return _with_only(reply, join_contents([content, notes], "\n") if content else notes, [])
-
-
-def _with_only(reply: AIMessage, content: Content, calls: list[Call]) -> AIMessage:
-    fields = reply.__dict__.copy()
-    kwargs = fields["additional_kwargs"]
-    kwargs = {k: v for k, v in kwargs.items() if k not in PROVIDER_KWARGS} if kwargs else {}
-    fields["additional_kwargs"], fields["content"], fields["tool_calls"] = kwargs, content, calls
-    fields["invalid_tool_calls"] = []
-    fields["response_metadata"] = {}  # it tells clients how to read the content that was there
-    if type(reply) is not AIMessage or reply.__pydantic_extra__:
-        return reply.model_copy(update=fields)
-    return assembled(AIMessage, fields, {"content", "id", "tool_calls"})
+    kwargs = {k: v for k, v in reply.additional_kwargs.items() if k not in PROVIDER_KWARGS}
+    return copied(
+        reply,
+        content=content,
+        tool_calls=[*map(_well_formed, calls)] if keep_calls else [],
+        invalid_tool_calls=[],
+        additional_kwargs=kwargs,
+        response_metadata={},  # it tells clients how to read the content that was there
+    )
 
 
 def without_media(reply: AIMessage) -> AIMessage:
@@ -142,31 +129,19 @@ def with_well_formed_calls(reply: AIMessage) -> AIMessage:
     return reply.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []})
 
 
-def result_as_text(result: ToolMessage | FunctionMessage, tool: str | None) -> HumanMessage:
+def result_as_text(result: BaseMessage, tool: str | None) -> HumanMessage:
+    return HumanMessage(result_note(result, repr(tool or UNKNOWN_TOOL)), id=result.id)
+
+
+def result_note(result: BaseMessage, tool: str) -> Content:
     """A result for a model that cannot be sent one. Quoted, so as not to pose as the user."""
-    return HumanMessage(_told(result, tool), id=result.id)
-
-
-def results_as_text(results: Sequence[ToolMessage], calls: Sequence[Call]) -> HumanMessage:
-    """The results of one reply's calls, as one message."""
-    if len(results) == 1:
-        content = _told(results[0], calls[0]["name"])
-    else:
-        content = join_contents([*map(_told, results, (call["name"] for call in calls))], "\n")
-    fields = _FROM_USER.copy()
-    fields["content"], fields["id"] = content, results[0].id
-    fields["additional_kwargs"], fields["response_metadata"] = {}, {}
-    return assembled(HumanMessage, fields, {"content", "id"})
-
-
-def _told(result: ToolMessage | FunctionMessage, tool: str | None) -> Content:
-    fields, name = result.__dict__, encode_basestring(tool or UNKNOWN_TOOL)
+    fields = result.__dict__
     kind = "Error from" if fields.get("status") == "error" else "Result of"
     if isinstance(text := fields["content"], str):
-        return f"[{kind} the tool {name}: {encode_basestring(text)}]"
+        return f"[{kind} the tool {tool}: {encode_basestring(text)}]"
     data = [block for block in blocks_of(result) if text_in(block) is None and not is_media(block)]
     facts = " ".join(_quoted(part) for part in (*(texts_of(result) or [""]), *data))
-    return join_contents([f"[{kind} the tool {name}: {facts}]", [*media_of(result)]], "\n")
+    return join_contents([f"[{kind} the tool {tool}: {facts}]", [*media_of(result)]], "\n")
 
 
 def _portable_content(reply: AIMessage, *, keep_calls: bool, native: bool) -> Content:
@@ -201,8 +176,3 @@ def _well_formed(call: Call) -> Call:
     if not isinstance(call["args"], dict):
         return tool_call(name=name, args={}, id=call["id"])
     return call if name == call["name"] else tool_call(name=name, args=call["args"], id=call["id"])
-
-
-def _call_as_text(call: Call) -> str:
-    name = encode_basestring(call["name"] or UNKNOWN_TOOL)
-    return f"[Called the tool {name} with {_quoted(call['args'])}]"

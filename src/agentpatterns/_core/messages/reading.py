@@ -18,7 +18,7 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from agentpatterns._langgraph.messages import MessageT
+from agentpatterns._langgraph.messages import MessageT, copied
 
 Author: TypeAlias = Literal["user", "assistant", "system", "tool"]
 Block: TypeAlias = str | dict[str, Any]
@@ -165,17 +165,16 @@ def with_content(message: MessageT, content: Content) -> MessageT:
     metadata = message.response_metadata
     if isinstance(content, str) and "output_version" in metadata:  # which promises blocks
         metadata = {key: value for key, value in metadata.items() if key != "output_version"}
-    return message.model_copy(update={"content": content, "response_metadata": metadata})
+    return copied(message, content=content, response_metadata=metadata)
 
 
 def join_contents(contents: Sequence[Content], separator: str) -> Content:
     """Plain text if that is all there is, else blocks."""
-    if len(contents := [*filter(None, contents)]) == 1 and isinstance(contents[0], str):
-        return contents[0]
-    texts = [content for content in contents if isinstance(content, str)]
-    if len(texts) == len(contents):
-        return separator.join(texts)
+    try:
+        return separator.join(filter(None, contents))  # type: ignore[arg-type]
+    except TypeError:  # some are blocks
+        pass
     blocks: list[Block] = []
-    for content in contents:
+    for content in filter(None, contents):
         blocks += [{"type": "text", "text": content}] if isinstance(content, str) else content
     return blocks

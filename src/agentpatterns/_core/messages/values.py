@@ -1,7 +1,10 @@
 """Text and data from outside, which a client may fail to send or a checkpointer to store."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
+
+from langchain_core.messages import BaseMessage
 
 from agentpatterns._core.messages.reading import text_in, texts_of
 from agentpatterns._langgraph.messages import MessageT
@@ -33,11 +36,17 @@ def fault_in(value: object) -> str | None:
 
 def well_encoded(message: MessageT) -> MessageT:
     """`message` with U+FFFD for each half of a character, which UTF-8 cannot hold."""
-    if type(text := message.content) is str and text.isascii():  # most are, and it takes no scan
-        return message
     if not any(map(_is_broken, texts_of(message))):
         return message
     return message.model_copy(update={"content": _mended(message.content)})
+
+
+def all_well_encoded(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """`well_encoded` for a whole request, with no call for a message in plain ASCII."""
+    return [
+        m if type(text := m.content) is str and text.isascii() else well_encoded(m)
+        for m in messages
+    ]
 
 
 def _mended(content: Any) -> Any:

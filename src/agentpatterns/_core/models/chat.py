@@ -15,7 +15,7 @@ from agentpatterns._base.flow import Flow, invoke
 from agentpatterns._base.scope import configured
 from agentpatterns._core.limits.visibility import muted, speaking
 from agentpatterns._core.messages.results import with_media_after_results
-from agentpatterns._core.messages.values import well_encoded
+from agentpatterns._core.messages.values import all_well_encoded, well_encoded
 from agentpatterns._core.models.clients import named_model, ready_to_call
 from agentpatterns._langgraph.clients import takes_media_in_results
 
@@ -72,5 +72,5 @@ def answer(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
 def _call(model: ChatModel, request: Sequence[BaseMessage]) -> Flow[AIMessage]:
     if not takes_media_in_results(model):
         request = [*with_media_after_results(request)]
-    reply: AIMessage = yield from invoke(ready_to_call(model), [*map(well_encoded, request)])
+    reply: AIMessage = yield from invoke(ready_to_call(model), all_well_encoded(request))
     return well_encoded(reply)

@@ -34,6 +34,9 @@ def read_system_prompt(prompt: SystemPrompt) -> str | SystemMessage | UserFuncti
     return UserFunction.optional("system_prompt", prompt, "state -> str, or else a str")
 
 
+_NO_PROMPT = SystemMessage("")
+
+
 def as_system_message(prompt: object) -> SystemMessage:
     if isinstance(prompt, SystemMessage):
         return prompt
@@ -41,7 +44,7 @@ def as_system_message(prompt: object) -> SystemMessage:
         raise InvalidStepResultError(
             f"system_prompt returned a {type(prompt).__name__}. Return a str or a SystemMessage."
         )
-    return SystemMessage(prompt or "")
+    return SystemMessage(prompt) if prompt else _NO_PROMPT
 
 
 def bind_tools(model: ChatModel, tools: Sequence[Any]) -> ChatModel:
@@ -85,18 +88,21 @@ class TakenIds:
     def __init__(self) -> None:
         self._of_messages: set[str | None] = set()
         self._of_calls: set[str] = set()
-        self._count = 0
+        self._messages_read = self._calls_read = 0
 
     def distinct(self, reply: AIMessage, earlier: Sequence[BaseMessage]) -> AIMessage:
         """`reply` with ids that nothing in `earlier` has, which must extend the last `earlier`."""
-        for message in earlier[self._count :]:
-            self._of_messages.add(message.id)
-            fields = vars(message)  # `isinstance` is slow on messages
-            if fields.get("tool_calls") or fields.get("invalid_tool_calls"):
-                self._of_calls.update([call["id"] or "" for call in calls_of(message)])
-        self._count = len(earlier)
+        self._of_messages.update([message.id for message in earlier[self._messages_read :]])
+        self._messages_read = len(earlier)
         if not reply.id or reply.id in self._of_messages:
             reply = with_id(reply)
+        if not calls_of(reply):
+            return reply
+        for fields in map(vars, earlier[self._calls_read :]):  # `isinstance` is slow on messages
+            calls = (*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ()))
+            for call in calls:
+                self._of_calls.add(call["id"] or "")
+        self._calls_read = len(earlier)
         return with_distinct_call_ids(reply, self._of_calls)
 
 

@@ -15,11 +15,12 @@ from langchain_core.messages import (
     convert_to_messages,
     message_chunk_to_message,
 )
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._base.values import fields_of, same, same_objects
-from agentpatterns._langgraph.messages import MessageT
+from agentpatterns._langgraph.messages import MessageT, copied
 
 _USUAL = frozenset({HumanMessage, AIMessage, ToolMessage, SystemMessage})  # need no converting
 
@@ -40,6 +41,33 @@ class LastIndex:
 LAST_INDEX: "ScopeKey[LastIndex | None]" = ScopeKey(None)
 
 
+class MessagesChannel(BinaryOperatorAggregate[Any]):
+    """`add_messages`, with a shortcut for a write that only adds, as most do."""
+
+    _read: tuple[Any, int, set[str | None]] = ([], 0, set())  # a value, its length and its ids
+
+    def update(self, values: Sequence[Any]) -> bool:
+        if len(values) == 1 and (added := _distinct_ids(values[0])):
+            value, length, ids = self._read
+            is_known = value is self.value and length == len(self.value)
+            taken = ids if is_known else _distinct_ids(self.value)
+            if taken is not None and taken.isdisjoint(added):
+                self.value = self.value + values[0]
+                if taken:
+                    taken |= added
+                self._read = self.value, len(self.value), taken or added
+                return True
+        return super().update(values)
+
+
+def _distinct_ids(messages: Any) -> set[str | None] | None:
+    """The ids in a list of whole messages, if each has its own."""
+    if type(messages) is not list or not _USUAL.issuperset(map(type, messages)):
+        return None
+    ids = {message.id for message in messages}
+    return ids if len(ids) == len(messages) and None not in ids else None
+
+
 def by_id(history: Sequence[BaseMessage]) -> Mapping[str | None, BaseMessage]:
     last = LAST_INDEX.get() or LastIndex()
     indexed, index = last.entry
@@ -50,15 +78,15 @@ def by_id(history: Sequence[BaseMessage]) -> Mapping[str | None, BaseMessage]:
 
 def with_id(message: MessageT, id: str | None = None) -> MessageT:
     """A copy under a new id. `add_messages` would write the id into the user's own object."""
-    return message.model_copy(update={"id": id or str(uuid.uuid4())})
+    return copied(message, id=id or str(uuid.uuid4()))
 
 
 def identified(value: Any) -> list[BaseMessage]:
-    """Whatever `add_messages` accepts, as whole messages whose ids are all set."""
+    """`as_messages`, with an id set in each."""
     # `_has_set_id` is written out, as this runs over the whole history.
     return [
         m if m.id and "id" in m.__pydantic_fields_set__ else with_id(m, m.id)
-        for m in _as_messages(value)
+        for m in as_messages(value)
     ]
 
 
@@ -71,7 +99,7 @@ def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseM
     """Give made-up messages with no chosen id one that is the same when a node runs again."""
     real_ids = {message.id for message in real}
     messages: list[BaseMessage] = []
-    for message in _as_messages(value):
+    for message in as_messages(value):
         if message.id not in real_ids and not _has_set_id(message):
             previous = messages[-1].id if messages else ""
             message = with_id(message, str(uuid.uuid5(uuid.NAMESPACE_OID, f"after {previous}")))
@@ -90,7 +118,8 @@ def _is_said_again(message: BaseMessage, known: Mapping[str | None, BaseMessage]
     return isinstance(message, AIMessage) and is_known and not _has_set_id(message)
 
 
-def _as_messages(value: Any) -> list[BaseMessage]:
+def as_messages(value: Any) -> list[BaseMessage]:
+    """Whatever `add_messages` accepts, as whole messages."""
     is_many = isinstance(value, list) or (
         isinstance(value, tuple) and not (value and isinstance(value[0], str))
     )
@@ -106,7 +135,7 @@ def change_from_write(history: Sequence[BaseMessage], write: Any) -> Change:
     """Sort a write to `messages` into edits and additions, and drop what only echoes."""
     known = by_id(history)
     written = identified(
-        [with_id(m) if _is_said_again(m, known) else m for m in _as_messages(write)]
+        [with_id(m) if _is_said_again(m, known) else m for m in as_messages(write)]
     )
     ids = [message.id for message in written]
     if REMOVE_ALL_MESSAGES in ids:

@@ -93,7 +93,7 @@ def carrying_replacements(
 
 def with_replacements_made(messages: list[BaseMessage]) -> list[BaseMessage]:
     """`messages` as they would be if their graph could have made the replacements they carry."""
-    if not any(REPLACES_MARK in message.response_metadata for message in messages):
+    if not [message for message in messages if REPLACES_MARK in message.response_metadata]:
         return messages
     due: dict[str, list[Any]] = {}
     newest_first: list[BaseMessage] = []

@@ -44,6 +44,7 @@ from agentpatterns._langgraph.graphs import overwritten
 
 NO_REPLY = "The agent finished without a reply."
 
+_SCALARS = frozenset({bool, int, float, type(None)})
 _LAID_OVER = ScopeKey[tuple[str, ...]](())
 
 
@@ -144,6 +145,8 @@ def report_of(call: ToolCall, result: Result) -> ToolMessage:
 
 def packed(value: Any) -> Any:
     """A private value in a form that every saver stores, and that no stream takes for a reply."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, Result):
         return {PACKED_RESULT: value.to_data()}
     if isinstance(value, BaseMessage) or (isinstance(value, str) and "\0" in value):
@@ -153,6 +156,8 @@ def packed(value: Any) -> Any:
 
 def unpacked(value: Any) -> Any:
     """Undo `packed`. Lists and dicts are copies, so a change to one cannot reach another run."""
+    if type(value) is str or type(value) in _SCALARS:
+        return value
     if isinstance(value, dict) and PACKED_RESULT in value:
         return Result.from_data(value[PACKED_RESULT])
     if isinstance(value, dict) and PACKED_VALUE in value:

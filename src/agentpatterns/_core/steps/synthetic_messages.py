@@ -10,7 +10,8 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from agentpatterns._base.stored import SYNTHETIC_ID
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.history import CLOSING_PROMPT, prepare_history
-from agentpatterns._core.messages.values import well_encoded
+from agentpatterns._core.messages.tool_notes import with_notes_in_place
+from agentpatterns._core.messages.values import all_well_encoded
 from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.steps.result import Result
 from agentpatterns._langgraph.agents import model_of_agent
@@ -22,9 +23,8 @@ def history_for(graph: object, messages: Sequence[BaseMessage]) -> list[BaseMess
     """`create_agent`'s graph gets a repaired history; any other, a user message after a reply."""
     shown = list(messages)
     if shown and is_langchain_agent(graph):
-        model, tools = model_of_agent(graph), tools_of(graph)
-        shown = prepare_history(shown, system=None, tools_bound=bool(tools), model=model)
-        shown = [*map(well_encoded, shown)]
+        shown = prepare_history(shown, system=None, tools_bound=True, model=model_of_agent(graph))
+        shown = all_well_encoded(shown if tools_of(graph) else with_notes_in_place(shown))
     elif shown and isinstance(shown[-1], AIMessage) and not calls_of(shown[-1]):
         shown.append(HumanMessage(CLOSING_PROMPT))
     real_ids = {message.id for message in messages}

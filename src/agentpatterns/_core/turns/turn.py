@@ -21,7 +21,7 @@ from agentpatterns._core.state.replacements import Replacement
 from agentpatterns._core.turns.finished_work import Record, WorkLog, turn_mark
 from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.replaced import Replaced
-from agentpatterns._langgraph.encoding import decoding_sooner
+from agentpatterns._langgraph.encoding import with_quicker_serializer
 from agentpatterns._langgraph.nested_storage import NestingSaver
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, is_abandoned
@@ -66,7 +66,7 @@ class Turn(ABC):
         if saver:
             self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
             self._work = WorkLog(self.thread) if has_messages else None
-            reading = InterceptedSaver(decoding_sooner(saver), READS, self._read)
+            reading = InterceptedSaver(with_quicker_serializer(saver), READS, self._read)
             self.saver = NestingSaver(
                 InterceptedSaver(reading, ALL_WRITES, self._write), root_channel
             )

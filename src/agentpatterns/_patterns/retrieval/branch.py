@@ -184,12 +184,13 @@ class Branch:
             )
 
         history = yield from trimmed(self.trim_history, ctx.messages)
-        if not context(history):
+        if not (whole := context(history)):
             return message
-        material = Material(
-            history, lambda kept: prompts.standalone_request(context(kept), message)
-        )
-        if standalone := (yield from self._ask_for_query(model, material, message)):
+
+        def build(kept: list[BaseMessage]) -> list[BaseMessage]:
+            return prompts.standalone_request(whole if kept is history else context(kept), message)
+
+        if standalone := (yield from self._ask_for_query(model, Material(history, build), message)):
             return standalone
         follow_up = FollowUp.of(message, ctx.messages)
         return follow_up.in_context if follow_up and points_back(message) else message

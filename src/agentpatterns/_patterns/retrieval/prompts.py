@@ -63,6 +63,8 @@ _DECLINE = re.compile(
 )
 _GOES_ON = re.compile(r"[.!?;]\s+\w|\b(?:but|however|though|although)\b", re.IGNORECASE)
 
+_RULES, _RULES_WITH_CITING = SystemMessage(_ANSWER), SystemMessage(f"{_ANSWER}\n\n{_CITE}")
+
 
 def standalone_request(conversation: str, message: str) -> list[BaseMessage]:
     return _request(_STANDALONE, _tagged("conversation", conversation), _tagged("message", message))
@@ -86,7 +88,7 @@ def answer_request(
     cite: bool,
 ) -> list[BaseMessage]:
     """The notes go in the last user message: in the system prompt they would have its authority."""
-    rules = SystemMessage(f"{_ANSWER}\n\n{_CITE}" if cite else _ANSWER)
+    rules = _RULES_WITH_CITING if cite else _RULES
     instructions, *dialogue = prepare_history(
         [system, rules, *history], system=None, tools_bound=False, model=model
     )

@@ -22,7 +22,7 @@ from agentpatterns._core.messages.calls import (
     with_distinct_call_ids,
 )
 from agentpatterns._core.messages.citations import renumbered
-from agentpatterns._core.messages.exchanges import NO_RESULT
+from agentpatterns._core.messages.dialogue import NO_RESULT
 from agentpatterns._core.messages.portable import portable_reply
 from agentpatterns._core.messages.reading import is_blank, join_contents, text_of, with_each_text
 from agentpatterns._core.state.message_changes import with_id

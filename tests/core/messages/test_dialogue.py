@@ -1,4 +1,4 @@
-"""The quick way through a reply that needs no repair gives what the repair would."""
+"""The quick way through messages that need no repair gives what the repair would."""
 
 from unittest.mock import patch
 
@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentpatterns._core.messages import exchanges
+from agentpatterns._core.messages import dialogue
 from agentpatterns._core.messages.history import prepare_history
 
 
@@ -44,8 +44,8 @@ def test_the_request_is_the_same_either_way(parts, tools_bound):
         return [message.model_dump(exclude={"id"}) for message in prepared]
 
     with (
-        patch.object(exchanges, "_is_plain", return_value=False),
-        patch.object(exchanges.Replies, "_ids_in_order", return_value=None),
+        patch.object(dialogue._Reader, "take_unchanged", side_effect=lambda start: start),
+        patch.object(dialogue._Reader, "_end_of_results", return_value=None),
     ):
         repaired = request()
     assert request() == repaired
