@@ -44,6 +44,8 @@ interface, with no saver or on a SQLite file, on one of three inputs: one messag
 messages, half of them tool calls and results; or a key with 2,000 records. The jobs with 200 tools
 or 100 routes take one message. `batch` gets two inputs, `stream` gives values, and `astream` gives
 tokens too. Models are scripted and answer at once, so these figures are all overhead.
+A case's figure is the median of 21 turns, or of 7 for 1,000 messages on SQLite. They are measured
+after a graph's first turn, once the threads that it used are idle.
 
 CPU figures are geometric means over the cases of a row. A stall is the most CPU that the event loop
 spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver. The tool agent
@@ -139,6 +141,15 @@ def saver_for(case, loop):
                 yield counting(SqliteSaver(connection), ("get_tuple", "put", "put_writes"))
 
 
+def wait_until_idle():
+    """NumPy's threads spin for a moment after their work, which the next turns would pay for."""
+    for _ in range(100):
+        began = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - began < 0.002:
+            return
+
+
 def measure(case, loop) -> list[Figures]:
     interface = INTERFACES[case.interface]
 
@@ -157,8 +168,10 @@ def measure(case, loop) -> list[Figures]:
 
     with saver_for(case, loop) as saver:
         graphs = [build(checkpointer=saver) for build in builders(case.job)]
-        # The median leaves out a graph's first turn, which fills caches.
-        repeats = 9 if case.input == ONE or case.saver == "no saver" else 5
+        for graph in graphs:
+            turn(graph)  # the first fills caches, and fits a router's examples
+        wait_until_idle()
+        repeats = 7 if (case.input, case.saver) == (MANY, "SQLite") else 21
         return side_by_side(*(partial(contender, graph) for graph in graphs), repeats=repeats)
 
 

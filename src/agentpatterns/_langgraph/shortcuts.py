@@ -8,7 +8,6 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -20,20 +19,14 @@ from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._io import map_output_values
-from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.pregel._read import PregelNode
 
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.runs import is_on_graph_server
-from agentpatterns._langgraph.savers import class_name
+from agentpatterns._langgraph.save_queue import save_in_place
 
 GraphT = TypeVar("GraphT", bound=CompiledStateGraph[Any, Any, Any, Any])
 
-# Their writes wait for no server, so a thread would cost more than it hides.
-_LOCAL_SAVERS = {
-    "langgraph.checkpoint.memory.InMemorySaver",
-    "langgraph.checkpoint.sqlite.SqliteSaver",
-}
 _PREPARED = "_agentpatterns_prepared"
 
 
@@ -116,10 +109,7 @@ def _prepare_run(config: RunnableConfig) -> None:
     if _PREPARED in vars(loop):
         return
     vars(loop)[_PREPARED] = True
-    if isinstance(loop, SyncPregelLoop) and class_name(loop.checkpointer) in _LOCAL_SAVERS:
-        saving = copy.copy(loop.submit.__self__)  # type: ignore[attr-defined]
-        saving.executor = _InPlace()
-        loop.submit = saving.submit  # the loop's tasks keep the original
+    save_in_place(loop, config)
     is_running = bool(loop.stack._exit_callbacks)  # a queued task may start after a cancel
     if loop.checkpointer and loop.durability != "exit" and is_running:
         loop.submit = _Sparing(loop)
@@ -154,7 +144,7 @@ class _Sparing:
 
     def _can_spare(self, writes: Sequence[tuple[str, Any]], task_id: str) -> bool:
         loop, written = self._loop, dict(writes)
-        if len(loop.tasks) > 1 or task_id not in loop.tasks:
+        if task_id not in loop.tasks:
             return False
         # An error or a pause has no channel, and a `DeltaChannel` is rebuilt from its writes.
         if any(isinstance(loop.specs.get(key), DeltaChannel | None) for key in written):
@@ -162,7 +152,10 @@ class _Sparing:
         if loop.tasks[task_id].name == START:  # Studio shows the input from its writes
             return not is_on_graph_server(loop.config)
         is_nested_and_last = loop.is_nested and bool(written.get("outcome"))
-        return is_nested_and_last or written.keys().isdisjoint(loop.stream_keys)
+        if not (is_nested_and_last or written.keys().isdisjoint(loop.stream_keys)):
+            return False
+        ended = {task for task, key, _ in loop.checkpoint_pending_writes if key in loop.specs}
+        return ended.issuperset(loop.tasks)
 
     def _end(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._lock:
@@ -170,16 +163,3 @@ class _Sparing:
         has_failed = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
         if self._held and (has_failed or self._held[0] == self._loop.checkpoint["id"]):
             self._held[1]()
-
-
-class _InPlace(Executor):
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        done: Future[Any] = Future()
-        try:
-            done.set_result(function(*args, **kwargs))
-        except KeyboardInterrupt:
-            function(*args, **kwargs)  # or half of a task's writes would pass for all of them
-            raise
-        except Exception as error:
-            done.set_exception(error)
-        return done

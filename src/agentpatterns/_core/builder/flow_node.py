@@ -20,6 +20,7 @@ from agentpatterns._core.limits.deadline import under_any_deadline
 from agentpatterns._core.limits.stop import Stop
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.steps.placement import whole_state
+from agentpatterns._langgraph.save_queue import saving_before_effects
 from agentpatterns._langgraph.tasks import (
     channels_of_caller,
     checkpointer_of,
@@ -47,7 +48,7 @@ class FlowNode(RunnableLambda[Any, Any]):
         return [] if self._graph is None else [self._graph]
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return run_sync(self._flow(input, config or {}))
+        return run_sync(saving_before_effects(self._flow(input, config or {}), config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return await run_async(self._flow(input, config or {}))

@@ -47,6 +47,8 @@ Context = TypeVar("Context", bound=Any, default=Any)
 
 Graph: TypeAlias = CompiledStateGraph[Any, Context, Any, Any]
 
+_INVOKED = "_agentpatterns_invoked"  # an argument that LangGraph's `invoke` passes on to `stream`
+
 
 class PatternGraph(ReadsWholeMessages):
     """Returns its whole state when it runs alone, and only its changes when it is nested."""
@@ -67,6 +69,7 @@ class PatternGraph(ReadsWholeMessages):
             yield self.invoke(input, config)
             return
         invocation = Invocation(self, self.builder.spec, config, input)
+        invocation.is_invoked = kwargs.pop(_INVOKED, False)
         outlet = _Outlet(invocation, config)
         try:
             input = run_sync(_begun(invocation, input, kwargs))
@@ -161,7 +164,7 @@ class PatternGraph(ReadsWholeMessages):
         if not (has_history or has_breakpoint or is_resume(input)):
             graph = without_start(graph)
         output = yield from perform(
-            partial(CompiledStateGraph.invoke, graph, input, config, **kwargs),
+            partial(CompiledStateGraph.invoke, graph, input, config, **kwargs, **{_INVOKED: True}),
             partial(CompiledStateGraph.ainvoke, graph, input, config, **kwargs),
         )
         if receiver is None or kwargs.get("stream_mode", "values") != "values":

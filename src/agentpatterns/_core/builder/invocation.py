@@ -36,6 +36,7 @@ from agentpatterns._langgraph.graphs import (
     overwritten,
 )
 from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
+from agentpatterns._langgraph.save_queue import IS_INVOKED
 from agentpatterns._langgraph.tasks import (
     calling_node,
     effective_config,
@@ -59,6 +60,7 @@ class Invocation(ExitStack):
 
     turn: Turn
     watcher: CallWatcher
+    is_invoked = False  # by `invoke`, so that no reader can hold it up
     _number: int | None = None  # among the graphs of its task, where LangGraph's would not do
 
     def __init__(
@@ -196,6 +198,8 @@ class Invocation(ExitStack):
         config = self._given.copy()
         scope = _INVOCATION.setting(self, self._caller)
         scope = READ_ENCLOSING.setting(self._read_enclosing, {"configurable": scope})
+        if self.turn.saver:
+            scope = IS_INVOKED.setting(self.is_invoked, {"configurable": scope})
         if self.turn.saver and not self.is_root:
             scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
         if not self._enclosing:

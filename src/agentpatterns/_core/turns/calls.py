@@ -24,6 +24,7 @@ from agentpatterns._core.turns.turn import Turn
 from agentpatterns._langgraph.callbacks import FlowCallback, hide_refusals
 from agentpatterns._langgraph.graphs import overwrite, overwritten
 from agentpatterns._langgraph.runs import RootRun, checkpoints_saved, on_graphs_event_loop
+from agentpatterns._langgraph.save_queue import with_earlier_saves, with_next_saves
 from agentpatterns._langgraph.tasks import task_namespace
 
 _watching: ContextVar["CallWatcher | None"] = ContextVar("agentpatterns_calls", default=None)
@@ -36,12 +37,18 @@ def begin_call(key: str, call: ToolCall) -> Flow[None]:
     if turn := Turn.around():
         yield from turn.check()
         plain = {"id": call["id"], "name": call["name"], "args": call["args"]}
-        yield from turn.record({"key": key, "task": task_namespace(), "call": plain})
+        record = {"key": key, "task": task_namespace(), "call": plain}
+        yield from with_earlier_saves(turn.record(record))
         yield from checkpoints_saved()
         yield from turn.check()
 
 
 def finish_call(key: str, result: ToolMessage, **more: Any) -> Flow[None]:
+    """For the flow of a pattern's node."""
+    return with_next_saves(_record_result(key, result, **more))
+
+
+def _record_result(key: str, result: ToolMessage, **more: Any) -> Flow[None]:
     if turn := Turn.around():
         plain = {"content": result.content, "status": result.status}
         yield from turn.record_result({"key": key, "result": plain, **more})
@@ -116,7 +123,7 @@ class CallWatcher(BaseCallbackHandler):
             result = next(results_of_tool(output), None) or ToolMessage("Done.", tool_call_id="")
             result = safe_result(result, _MAX_RESULT_CHARS)
             updates = updates_to_keep(_writes_of_tool(output))
-            return on_graphs_event_loop(finish_call(key, result, **updates))
+            return on_graphs_event_loop(_record_result(key, result, **updates))
         return None
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:

@@ -55,6 +55,7 @@ class WorkLog:
         self._carried_on: Page | None = None
         self._page: str | None = None
         self._records: list[Record] = []
+        self._in_head: set[int] = set()  # the numbers of those that the page was opened with
         self._updates: list[Any] = []
         self._numbers = count()
         self._is_review_taken = False
@@ -139,17 +140,17 @@ class WorkLog:
         if self._pages.may_expire or not is_saved:
             yield from self._opening.holding(self._save_replaced(record))
 
-    def add(self, record: Record, asked: str | None = None) -> Flow[None]:
-        """Save a record. The first opens the page of the turn that `asked` began."""
-        self._records.append(record := {**record, "number": next(self._numbers)})
-        self._tasks_with_calls.update(_tasks_around(record.get("task", "")))
-        if self._page is None and (yield from self._opening.holding(self._open(record, asked))):
-            return
-        assert self._page is not None
-        yield from self._pages.write(self._page, uuid.uuid4().hex, record)
-        if aged := self._carried_on:  # it must last as long as the checkpoints of this run
-            self._carried_on = None
-            yield from self._pages.keep(aged)
+    def begin(self, record: Record, asked: str | None) -> Flow[None]:
+        """Note a record at once, and give the flow that saves it.
+
+        The first to be saved opens the page of the turn that `asked` began. Those that were noted
+        by then, as the calls of one reply are, go with it.
+        """
+        return self._save(self._note(record), asked)
+
+    def add(self, record: Record) -> Flow[None]:
+        """Save a record on the page that is open."""
+        yield from self._save(self._note(record))
 
     def take_review(self) -> Flow[bool]:
         """Whether the page that was read ends in a pause for a reviewer that nobody dealt with."""
@@ -179,12 +180,27 @@ class WorkLog:
             self._failed_earlier.discard(task)
             yield from self.add({"task": task, "failed": False})
 
-    def _open(self, record: Record, asked: str | None) -> Flow[bool]:
-        if self._page is not None:
-            return False
-        records = [r for r in self._records if r["number"] <= record["number"] or "replaced" in r]
-        self._page = yield from self._pages.open({"asked": asked, "records": records})
-        return True
+    def _note(self, record: Record) -> Record:
+        self._records.append(record := {**record, "number": next(self._numbers)})
+        self._tasks_with_calls.update(_tasks_around(record.get("task", "")))
+        return record
+
+    def _save(self, record: Record, asked: str | None = None) -> Flow[None]:
+        if self._page is None:
+            yield from self._opening.holding(self._open(asked))
+        if record["number"] in self._in_head:
+            return
+        assert self._page is not None
+        yield from self._pages.write(self._page, uuid.uuid4().hex, record)
+        if aged := self._carried_on:  # it must last as long as the checkpoints of this run
+            self._carried_on = None
+            yield from self._pages.keep(aged)
+
+    def _open(self, asked: str | None) -> Flow[None]:
+        if self._page is None:
+            records = [*self._records]
+            page = yield from self._pages.open({"asked": asked, "records": records})
+            self._in_head, self._page = {record["number"] for record in records}, page
 
     def _save_replaced(self, record: Record) -> Flow[None]:
         if self._page is not None:

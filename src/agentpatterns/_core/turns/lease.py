@@ -67,12 +67,13 @@ class Lease:
 
     Attributes:
         is_settled: Read from the last release, and passed on with this one.
+        is_first: Whether no run has held the thread before.
         latest: The id of the newest checkpoint that a holder has saved. It is passed on too.
         idle_since: When the run's stream gave out a chunk, if it has not been asked for the next.
     """
 
     def __init__(self, thread: Thread) -> None:
-        self.is_settled = False
+        self.is_settled = self.is_first = False
         self.latest = ""
         self.idle_since: float | None = None
         self._thread = thread
@@ -120,6 +121,7 @@ class Lease:
                 raise self._busy("was asked for from inside the run that has it")
             if _is_free(tail.last, watched_for=now - since):
                 self.is_settled, self.latest = tail.last["is_settled"], tail.last.get("latest", "")
+                self.is_first = tail.place == 0
                 yield from self._write(tail, self._owner)
                 yield from self._try_saver(tail)
                 if self._log.may_expire:  # an old page could go in mid-turn, and free the thread

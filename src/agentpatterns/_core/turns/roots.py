@@ -21,8 +21,9 @@ from agentpatterns._core.turns.lease import Lease
 from agentpatterns._core.turns.turn import SHOWN_WORDS, Abandoned, Turn
 from agentpatterns._langgraph.editing import mark_progress, refuse_restart, root_task
 from agentpatterns._langgraph.graphs import overwrite, overwritten, saver_of
+from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, committed_state, raise_hidden_errors
-from agentpatterns._langgraph.tasks import checkpointer_of
+from agentpatterns._langgraph.tasks import checkpointer_of, task_namespace
 
 
 class Missing(NamedTuple):
@@ -46,7 +47,7 @@ class TurnOfPattern(Turn):
         super().__init__(saver, config, has_messages=has_messages, root_channel=channel)
         self._shown = SHOWN_WORDS.get(config)
         self._lock = threading.Lock()
-        self._owns_lease = self._is_finished = False
+        self._owns_lease = self._is_finished = self._is_empty = False
 
     def begin(self, graph: Any, config: Mapping[str, Any], *, is_resumed: bool) -> Flow[Missing]:
         """Wait for the thread, and give what an earlier turn failed to add to it."""
@@ -61,13 +62,25 @@ class TurnOfPattern(Turn):
             self.lease.is_settled = False
         else:
             yield from Lease(self.thread).unsettle()
-        if was_settled or not (yield from self._work.read()) or is_resumed:
+        if was_settled or (yield from self._finds_it_empty(self.thread)):
+            return Missing()
+        if not (yield from self._work.read()) or is_resumed:
             return Missing()
         if not (left_open := self._work.left_open()):
             return Missing()
         values, versions = yield from committed_state(graph, self.thread.saver, config)
         messages = self._work.take_over(left_open, identified_by_position(values.get("messages")))
         return Missing(messages, self._work.updates_due(versions, values, graph.nodes), values)
+
+    def _finds_it_empty(self, thread: Thread) -> Flow[bool]:
+        """A new thread has no work to look for, and LangGraph need not read it a second time."""
+        if self.lease and self._owns_lease and self.lease.is_first:
+            self._is_empty = (yield from thread.checkpoint("")) is None
+        return self._is_empty
+
+    def _read(self, read: Flow[Any], config: Any) -> Flow[Any]:
+        is_empty, self._is_empty = self._is_empty and not task_namespace(config), False
+        return None if is_empty else (yield from super()._read(read, config))
 
     def enter_node(self) -> None:
         """LangGraph's run cannot be reached until one of its tasks starts."""

@@ -25,6 +25,7 @@ from agentpatterns._langgraph.encoding import with_quicker_serializer
 from agentpatterns._langgraph.nested_storage import NestingSaver
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, is_abandoned
+from agentpatterns._langgraph.save_queue import sharing_commits
 from agentpatterns._langgraph.savers import (
     ALL_WRITES,
     READS,
@@ -65,8 +66,9 @@ class Turn(ABC):
         self._work: WorkLog | None = None
         if saver:
             self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
-            self._work = WorkLog(self.thread) if has_messages else None
-            reading = InterceptedSaver(with_quicker_serializer(saver), READS, self._read)
+            own = with_quicker_serializer(sharing_commits(saver))
+            self._work = WorkLog(Thread(own, self.thread.id)) if has_messages else None
+            reading = InterceptedSaver(own, READS, self._read)
             self.saver = NestingSaver(
                 InterceptedSaver(reading, ALL_WRITES, self._write), root_channel
             )
@@ -138,7 +140,7 @@ class Turn(ABC):
         if self._work and self._root:
             if not self._work.has_records:
                 self._asked = turn_mark(self._root.messages)
-            yield from self._save(self._work.add({**record, "asked": self._asked}, self._asked))
+            yield from self._save(self._work.begin({**record, "asked": self._asked}, self._asked))
 
     def record_result(self, record: Record) -> Flow[None]:
         """It is saved even after a cancel, as the next turn needs it all the more."""

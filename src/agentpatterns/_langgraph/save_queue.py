@@ -1,0 +1,162 @@
+"""Saving to a local checkpointer without a thread, and to SQLite with few waits for the disk.
+
+From one call of a model or a tool to the next, a run saves a result, a task's writes, a checkpoint
+and the next call. Only the library and LangGraph run in between, so these saves wait in a queue and
+share a transaction. The queue is emptied before each effect of a node, and when the run ends.
+"""
+
+import copy
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel._loop import SyncPregelLoop
+
+from agentpatterns._base.errors import mark_as_storage_error
+from agentpatterns._base.flow import Effect, Flow, run_sync, with_each_effect
+from agentpatterns._base.scope import ScopeKey
+from agentpatterns._langgraph.levels import loops_around
+from agentpatterns._langgraph.savers import InterceptedSaver, class_name
+
+T = TypeVar("T")
+
+IS_INVOKED = ScopeKey(False)
+"""Whether the innermost pattern's run is one that no reader of a stream can hold up."""
+
+_SQLITE = "langgraph.checkpoint.sqlite.SqliteSaver"
+# Their writes wait for no server, so a thread would cost more than it hides.
+_LOCAL_SAVERS = {"langgraph.checkpoint.memory.InMemorySaver", _SQLITE}
+_QUEUE = "_agentpatterns_save_queue"
+
+
+class _Transaction(threading.local):
+    goes_on = False  # after the save that this thread is making
+
+
+_transaction = _Transaction()
+
+
+def sharing_commits(saver: Any) -> Any:
+    """`saver`, or a shallow copy of it that commits only the last save of a queue."""
+    if class_name(saver) != _SQLITE or issubclass(type(saver), InterceptedSaver):
+        return saver
+    twin = copy.copy(saver)
+    twin.cursor = lambda transaction=True: saver.cursor(transaction and not _transaction.goes_on)
+    return twin
+
+
+def save_in_place(loop: Any, config: RunnableConfig) -> None:
+    """Have a sync run on a local saver make its saves itself. `config` is one of its tasks'."""
+    saver = class_name(loop.checkpointer)
+    if not (isinstance(loop, SyncPregelLoop) and saver in _LOCAL_SAVERS):
+        return
+    saving = copy.copy(loop.submit.__self__)  # type: ignore[attr-defined]
+    saving.executor = queue = _Queue(loop)
+    loop.submit = saving.submit  # the loop's tasks keep the original
+    is_running = bool(loop.stack._exit_callbacks)  # type: ignore[attr-defined]
+    if saver == _SQLITE and loop.durability == "async" and is_running and IS_INVOKED.get(config):
+        vars(loop)[_QUEUE], queue.is_open = queue, True
+        loop.stack.callback(queue.close)
+
+
+def saving_before_effects(node: Flow[T], config: RunnableConfig | None) -> Flow[T]:
+    """The flow of a pattern's node, which leaves nothing in the queue while it waits."""
+    if (queue := _queue_of(config)) is None:
+        return node
+
+    def after_saves(effect: Effect) -> Effect:
+        queue.empty()
+        return effect
+
+    return with_each_effect(node, after_saves)
+
+
+def with_next_saves(save: Flow[None]) -> Flow[None]:
+    """A node's save that may wait for those that follow it. If it fails, the run does."""
+    if _queue_of() is None:
+        return (yield from save)
+    next(loops_around()).submit(run_sync, save)
+    return None
+
+
+def with_earlier_saves(save: Flow[None]) -> Flow[None]:
+    """A save that is made at once, along with those that are waiting."""
+    if (queue := _queue_of()) is None:
+        return (yield from save)
+    done: Future[None] = queue.submit(copy_context().run, run_sync, save)
+    queue.empty()
+    return done.result()
+
+
+def _queue_of(config: RunnableConfig | None = None) -> "_Queue | None":
+    loop = next(loops_around(config), None)
+    return getattr(loop, _QUEUE, None)
+
+
+class _Queue(Executor):
+    """Makes a loop's saves in their order, in whichever thread has need of them first."""
+
+    is_open = False
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = weakref.proxy(loop)  # a cycle would keep the conversation until a collection
+        self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        done: Future[Any] = Future()
+        save = partial(function, *args, **kwargs)
+        if not self.is_open:
+            _make(save, done)
+            return done
+        self._waiting.append((done, save))
+        if len(self._loop.tasks) > 1 or not self.is_open:  # another task may take long to end
+            self.empty()
+        return done
+
+    def empty(self) -> None:
+        with self._lock:
+            is_shared = len(self._waiting) > 1
+            try:
+                while self._waiting:
+                    done, save = self._waiting[0]  # it stays, in case of a `KeyboardInterrupt`
+                    _transaction.goes_on = len(self._waiting) > 1
+                    if not done.done():
+                        _make(save, done)
+                    self._waiting.popleft()
+            finally:
+                _transaction.goes_on = False
+                if is_shared:
+                    self._commit()
+
+    def close(self) -> None:
+        self.is_open = False
+        self.empty()
+
+    def _commit(self) -> None:
+        """The last save has done so, unless it failed or had nothing to write."""
+        try:
+            with self._loop.checkpointer.cursor():
+                pass
+        except Exception as error:
+            mark_as_storage_error(error)
+            raise
+
+
+def _make(save: Callable[[], Any], done: Future[Any]) -> None:
+    try:
+        done.set_result(save())
+    except KeyboardInterrupt:
+        if not done.done():
+            _make(save, done)  # or half of a task's writes would pass for all of them
+        raise
+    except BaseException as error:
+        done.set_exception(error)
+        if not isinstance(error, Exception):
+            raise
