@@ -11,11 +11,12 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import aclosing, closing, contextmanager
+from contextlib import ExitStack, aclosing, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from itertools import product
 from statistics import geometric_mean
+from unittest.mock import patch
 
 import aiosqlite
 from langchain_core.messages import HumanMessage
@@ -45,7 +46,7 @@ messages, half of them tool calls and results; or a key with 2,000 records. The 
 or 100 routes take one message. `batch` gets two inputs, `stream` gives values, and `astream` gives
 tokens too. Models are scripted and answer at once, so these figures are all overhead.
 A case's figure is the median of 21 turns, or of 7 for 1,000 messages on SQLite. They are measured
-after a graph's first turn, once the threads that it used are idle.
+after a graph's first turn and one in which calls are counted, once the threads are idle.
 
 CPU figures are geometric means over the cases of a row. A stall is the most CPU that the event loop
 spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver. The tool agent
@@ -110,15 +111,21 @@ def builders(job):
     return partial(ours, state_schema=Work), theirs
 
 
-def counting(saver, names):
+@contextmanager
+def counting(saver):
+    """Not around a timed turn, as a saver whose methods are wrapped is not one that users have."""
+
     def count(call, *args, **kwargs):
         CALLS["saver"] += 1
         return call(*args, **kwargs)
 
-    for name in names:
-        call = getattr(saver, name)
-        setattr(saver, name, update_wrapper(partial(count, call), call))
-    return saver
+    prefix = "a" if isinstance(saver, AsyncSqliteSaver) else ""
+    with ExitStack() as patches:
+        for name in (prefix + name for name in ("get_tuple", "put", "put_writes") if saver):
+            call = getattr(saver, name)
+            counted = update_wrapper(partial(count, call), call)
+            patches.enter_context(patch.object(saver, name, counted))
+        yield
 
 
 @contextmanager
@@ -135,10 +142,10 @@ def saver_for(case, loop):
         if case.interface.startswith("a"):
             saver = loop.run_until_complete(connect(path))
             files.callback(lambda: loop.run_until_complete(saver.conn.close()))
-            yield counting(saver, ("aget_tuple", "aput", "aput_writes"))
+            yield saver
         else:
             with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
-                yield counting(SqliteSaver(connection), ("get_tuple", "put", "put_writes"))
+                yield SqliteSaver(connection)
 
 
 def wait_until_idle():
@@ -158,21 +165,25 @@ def measure(case, loop) -> list[Figures]:
         state = loop.run_until_complete(state) if asyncio.iscoroutine(state) else state
         return state.get("result") or state["messages"][-1].text
 
-    def contender(graph, trial):
+    def calls_in_a_turn(graph):
+        turn(graph)  # the first fills caches, and fits a router's examples
         CALLS.clear()
+        with counting(saver):
+            turn(graph)
+        return {name: CALLS[name] for name in ("model", "saver")}
+
+    def contender(graph, calls, trial):
         WRITER.requests.clear()  # or it would keep every request of the whole benchmark
+        trial.counts.update(calls)
         with trial.measured():
-            answer = turn(graph)
-        trial.counts.update(model=CALLS["model"], saver=CALLS["saver"])
-        return answer
+            return turn(graph)
 
     with saver_for(case, loop) as saver:
         graphs = [build(checkpointer=saver) for build in builders(case.job)]
-        for graph in graphs:
-            turn(graph)  # the first fills caches, and fits a router's examples
+        contenders = [partial(contender, graph, calls_in_a_turn(graph)) for graph in graphs]
         wait_until_idle()
         repeats = 7 if (case.input, case.saver) == (MANY, "SQLite") else 21
-        return side_by_side(*(partial(contender, graph) for graph in graphs), repeats=repeats)
+        return side_by_side(*contenders, repeats=repeats)
 
 
 def measure_all(cases):

@@ -22,33 +22,17 @@ from agentpatterns._base.errors import mark_as_storage_error
 from agentpatterns._base.flow import Effect, Flow, run_sync, with_each_effect
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._langgraph.levels import loops_around
-from agentpatterns._langgraph.savers import InterceptedSaver, class_name
+from agentpatterns._langgraph.savers import class_name
+from agentpatterns._langgraph.sqlite import SQLITE, commit
 
 T = TypeVar("T")
 
 IS_INVOKED = ScopeKey(False)
 """Whether the innermost pattern's run is one that no reader of a stream can hold up."""
 
-_SQLITE = "langgraph.checkpoint.sqlite.SqliteSaver"
 # Their writes wait for no server, so a thread would cost more than it hides.
-_LOCAL_SAVERS = {"langgraph.checkpoint.memory.InMemorySaver", _SQLITE}
+_LOCAL_SAVERS = {"langgraph.checkpoint.memory.InMemorySaver", SQLITE}
 _QUEUE = "_agentpatterns_save_queue"
-
-
-class _Transaction(threading.local):
-    goes_on = False  # after the save that this thread is making
-
-
-_transaction = _Transaction()
-
-
-def sharing_commits(saver: Any) -> Any:
-    """`saver`, or a shallow copy of it that commits only the last save of a queue."""
-    if class_name(saver) != _SQLITE or issubclass(type(saver), InterceptedSaver):
-        return saver
-    twin = copy.copy(saver)
-    twin.cursor = lambda transaction=True: saver.cursor(transaction and not _transaction.goes_on)
-    return twin
 
 
 def save_in_place(loop: Any, config: RunnableConfig) -> None:
@@ -60,7 +44,7 @@ def save_in_place(loop: Any, config: RunnableConfig) -> None:
     saving.executor = queue = _Queue(loop)
     loop.submit = saving.submit  # the loop's tasks keep the original
     is_running = bool(loop.stack._exit_callbacks)  # type: ignore[attr-defined]
-    if saver == _SQLITE and loop.durability == "async" and is_running and IS_INVOKED.get(config):
+    if saver == SQLITE and loop.durability == "async" and is_running and IS_INVOKED.get(config):
         vars(loop)[_QUEUE], queue.is_open = queue, True
         loop.stack.callback(queue.close)
 
@@ -126,12 +110,12 @@ class _Queue(Executor):
             try:
                 while self._waiting:
                     done, save = self._waiting[0]  # it stays, in case of a `KeyboardInterrupt`
-                    _transaction.goes_on = len(self._waiting) > 1
+                    commit.is_put_off = len(self._waiting) > 1
                     if not done.done():
                         _make(save, done)
                     self._waiting.popleft()
             finally:
-                _transaction.goes_on = False
+                commit.is_put_off = False
                 if is_shared:
                     self._commit()
 

@@ -25,7 +25,6 @@ from agentpatterns._langgraph.encoding import with_quicker_serializer
 from agentpatterns._langgraph.nested_storage import NestingSaver
 from agentpatterns._langgraph.records import Thread
 from agentpatterns._langgraph.runs import RootRun, is_abandoned
-from agentpatterns._langgraph.save_queue import sharing_commits
 from agentpatterns._langgraph.savers import (
     ALL_WRITES,
     READS,
@@ -34,6 +33,7 @@ from agentpatterns._langgraph.savers import (
     is_outdated,
     storage_call,
 )
+from agentpatterns._langgraph.sqlite import sharing_commits, writing_in_one_trip
 from agentpatterns._langgraph.tasks import CHECKPOINTER, task_namespace
 
 T = TypeVar("T")
@@ -65,6 +65,7 @@ class Turn(ABC):
         self.thread: Thread | None = None
         self._work: WorkLog | None = None
         if saver:
+            saver = writing_in_one_trip(saver)
             self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
             own = with_quicker_serializer(sharing_commits(saver))
             self._work = WorkLog(Thread(own, self.thread.id)) if has_messages else None
