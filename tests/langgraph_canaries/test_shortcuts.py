@@ -3,6 +3,9 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
 from tests.support import parent, texts, thread, user
 
 
@@ -40,3 +43,21 @@ def test_a_loop_saves_through_the_executor_behind_its_submit(saver):
     with Pool() as pool:
         parent(a=change_executor, checkpointer=saver).invoke(user("Hi"), thread())
     assert submitted == ["put_writes", "_put_checkpoint_after_previous"]
+
+
+def test_the_sqlite_saver_commits_only_where_it_asks_its_cursor_to():
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        twin = copy.copy(saver)
+        twin.cursor = lambda transaction=True: saver.cursor(False)
+        parent(a=lambda state: None, checkpointer=twin).invoke(user("Hi"), config := thread())
+        assert saver.get_tuple(config)
+        saver.conn.rollback()
+        assert saver.get_tuple(config) is None
+
+
+async def test_a_function_can_use_an_async_sqlite_connection_on_its_own_thread():
+    async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
+        graph, config = parent(a=lambda state: None, checkpointer=saver), thread()
+        await graph.ainvoke(user("Hi"), config)
+        read = await saver.conn._execute(SqliteSaver(saver.conn._conn).get_tuple, config)
+        assert read == await saver.aget_tuple(config)

@@ -129,8 +129,12 @@ def with_well_formed_calls(reply: AIMessage) -> AIMessage:
     return reply.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []})
 
 
+def call_note(call: Call) -> str:
+    return f"[Called the tool {_quoted(call['name'])} with {_quoted(call['args'])}]"
+
+
 def result_as_text(result: BaseMessage, tool: str | None) -> HumanMessage:
-    return HumanMessage(result_note(result, repr(tool or UNKNOWN_TOOL)), id=result.id)
+    return HumanMessage(result_note(result, _quoted(tool or UNKNOWN_TOOL)), id=result.id)
 
 
 def result_note(result: BaseMessage, tool: str) -> Content:

@@ -9,7 +9,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from agentpatterns._core.messages.portable import portable_reply, result_as_text, result_note
+from agentpatterns._core.messages.portable import (
+    call_note,
+    portable_reply,
+    result_as_text,
+    result_note,
+)
 from agentpatterns._core.messages.reading import Content, is_blank, join_contents, with_content
 from agentpatterns._langgraph.messages import saying
 
@@ -32,7 +37,7 @@ def with_notes_in_users_turns(request: Sequence[Any]) -> list[BaseMessage]:
             spoken.append(message)
         if calls:
             if not said:
-                if spoken[-1].type != "human":
+                if not isinstance(spoken[-1], HumanMessage):
                     spoken.append(HumanMessage(""))
                 said = [spoken[-1].content]
             for call in calls:
@@ -52,8 +57,7 @@ def with_notes_in_place(request: Sequence[BaseMessage]) -> Iterator[BaseMessage]
             continue
         words = _words_of(message)
         for call in message.tool_calls:
-            note = f"[Called the tool {call['name']!r} with {call['args']!r}]"
-            yield with_content(words, join_contents([words.content, note], "\n"))
+            yield with_content(words, join_contents([words.content, call_note(call)], "\n"))
             yield result_as_text(next(messages), call["name"])
             words = AIMessage("")
 

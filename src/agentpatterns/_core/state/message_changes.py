@@ -141,14 +141,16 @@ def change_from_write(history: Sequence[BaseMessage], write: Any) -> Change:
     if REMOVE_ALL_MESSAGES in ids:
         return change_between(history, written[len(ids) - ids[::-1].index(REMOVE_ALL_MESSAGES) :])
     edits: list[BaseMessage] = []
+    edited: set[str | None] = set()
     added: dict[str | None, BaseMessage] = {}
     for message in written:
         if isinstance(message, RemoveMessage) and message.id in added:
             del added[message.id]
         elif message.id not in known and not isinstance(message, RemoveMessage):
             added[message.id] = message
-        elif not same(known.get(message.id), message):
+        elif message.id in edited or not same(known.get(message.id), message):
             edits.append(message)
+            edited.add(message.id)
     return Change(edits, list(added.values()))
 
 

@@ -1,0 +1,131 @@
+"""On SQLite, saves share commits and trips. Whatever could take long finds them on the disk."""
+
+import sqlite3
+from contextlib import closing
+from unittest.mock import patch
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+import agentpatterns as ap
+from agentpatterns.testing import ScriptedChatModel, tool_call
+from tests.core.turns.kit import PLACES, Shop
+from tests.support import reply, texts, thread, user
+
+STANDS = {"alone": None, **PLACES}
+
+
+class Connection(sqlite3.Connection):
+    """Counts the commits that had something to commit, and raises `error` for one of them."""
+
+    commits, fails_at, error = 0, None, sqlite3.OperationalError("disk is full")
+
+    def commit(self):
+        if self.in_transaction:
+            self.commits += 1
+            if self.commits == self.fails_at:
+                self.rollback()
+                raise self.error
+        super().commit()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "threads.db"
+
+
+@pytest.fixture
+def saver(path, lasting_leases):
+    with closing(sqlite3.connect(path, check_same_thread=False, factory=Connection)) as connection:
+        yield SqliteSaver(connection)
+
+
+def placed(shop, place, saver):
+    if place == "alone":
+        return shop.agent(checkpointer=saver)
+    return PLACES[place](shop.agent(), checkpointer=saver)
+
+
+def looking(rounds, saver):
+    def look(page: int) -> str:
+        """Look at a page."""
+        return f"Page {page}"
+
+    replies = [*(tool_call("look", page=n) for n in range(rounds)), "Done."]
+    return ap.make_tool_agent_subgraph(ScriptedChatModel(replies), [look], checkpointer=saver)
+
+
+def test_a_round_of_a_tool_loop_commits_twice(saver):
+    def commits(rounds):
+        before = saver.conn.commits
+        looking(rounds, saver).invoke(user("Look"), thread())
+        return saver.conn.commits - before
+
+    commits(1)  # which also tries the saver's lock
+    assert commits(6) - commits(1) == 2 * 5
+
+
+@pytest.mark.parametrize("place", STANDS)
+def test_after_a_crash_at_any_call_a_resume_repeats_nothing_that_had_finished(place, saver, path):
+    class Copying(BaseCallbackHandler):
+        raise_error = True
+
+        def on_chat_model_start(self, *_, **__):
+            copy = sqlite3.connect(":memory:", check_same_thread=False)
+            copies.append((copy, *shop.keys))
+            with closing(sqlite3.connect(path)) as other:  # which sees only what is committed
+                other.backup(copy)
+
+        on_tool_start = on_chat_model_start
+
+    shop, copies, config = Shop(), [], thread()
+    placed(shop, place, saver).invoke(user("Buy"), {**config, "callbacks": [Copying()]})
+    _, (in_the_tool,), (after_the_tool, key) = copies
+    config["configurable"]["lock_thread"] = False
+    for copy, keys in [(in_the_tool, [key]), (after_the_tool, [])]:
+        with closing(copy):
+            shop = Shop()
+            assert reply(placed(shop, place, SqliteSaver(copy)).invoke(None, config)) == "Done."
+        assert shop.keys == keys
+    copies[0][0].close()
+
+
+def test_a_reader_of_a_stream_finds_each_step_saved(saver):
+    graph, config = ap.make_pipeline({"a": "One", "b": "Two"}, checkpointer=saver), thread()
+    for state in graph.stream(user("Hi"), config, stream_mode="values"):
+        if len(state["messages"]) > 1:
+            assert texts(graph.get_state(config).values) == texts(state)
+
+
+@pytest.mark.parametrize("nth", range(1, 7))
+@pytest.mark.parametrize("error", [sqlite3.OperationalError("disk is full"), KeyboardInterrupt()])
+def test_a_commit_that_fails_ends_the_turn_and_charges_once(saver, nth, error):
+    shop, config = Shop(), thread()
+    graph = ap.with_recovery(shop.agent(), on_error="Sorry.", checkpointer=saver)
+    ap.make_pipeline({"greet": "Hello."}, checkpointer=saver).invoke(user("Hi"), thread())
+    saver.conn.fails_at, saver.conn.error = saver.conn.commits + 3 + nth, error
+    with pytest.raises(type(error)):
+        graph.invoke(user("Buy"), config)
+    assert not saver.conn.in_transaction
+    assert reply(graph.invoke(None, config)) == "Done."
+    assert list(shop.charges.values()) == [50]
+
+
+async def test_an_async_turn_stores_what_a_sync_saver_reads(path):
+    config = thread()
+    async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
+        state = await looking(2, saver).ainvoke(user("Look"), config)
+    with SqliteSaver.from_conn_string(str(path)) as saver:
+        assert looking(0, saver).get_state(config).values["messages"] == state["messages"]
+
+
+@pytest.mark.parametrize("name", ["aput", "aput_writes"])
+async def test_a_method_that_the_user_has_wrapped_is_still_called(path, name):
+    async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
+        with (
+            patch.object(AsyncSqliteSaver, name, side_effect=OSError("refused"), autospec=True),
+            pytest.raises(OSError, match="refused"),
+        ):
+            await looking(1, saver).ainvoke(user("Look"), thread())
