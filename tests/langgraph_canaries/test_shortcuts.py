@@ -2,6 +2,8 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -45,14 +47,13 @@ def test_a_loop_saves_through_the_executor_behind_its_submit(saver):
     assert submitted == ["put_writes", "_put_checkpoint_after_previous"]
 
 
-def test_the_sqlite_saver_commits_only_where_it_asks_its_cursor_to():
+def test_the_sqlite_saver_only_inserts_in_a_transaction_and_reads_nothing_back():
     with SqliteSaver.from_conn_string(":memory:") as saver:
-        twin = copy.copy(saver)
-        twin.cursor = lambda transaction=True: saver.cursor(False)
-        parent(a=lambda state: None, checkpointer=twin).invoke(user("Hi"), config := thread())
-        assert saver.get_tuple(config)
-        saver.conn.rollback()
-        assert saver.get_tuple(config) is None
+        cursor, twin = Mock(spec=["execute", "executemany"]), copy.copy(saver)
+        reading = saver.cursor
+        twin.cursor = lambda transaction=True: nullcontext(cursor) if transaction else reading()
+        parent(a=lambda state: user("Hello"), checkpointer=twin).invoke(user("Hi"), thread())
+    assert {call.args[0].split()[0] for call in cursor.mock_calls} == {"INSERT"}
 
 
 async def test_a_function_can_use_an_async_sqlite_connection_on_its_own_thread():

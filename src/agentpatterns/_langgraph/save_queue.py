@@ -1,8 +1,8 @@
 """Saving to a local checkpointer without a thread, and to SQLite with few waits for the disk.
 
 From one call of a model or a tool to the next, a run saves a result, a task's writes, a checkpoint
-and the next call. Only the library and LangGraph run in between, so these saves wait in a queue and
-share a transaction. The queue is emptied before each effect of a node, and when the run ends.
+and the next call. Unless the run is streamed or traced, only the library and LangGraph run in
+between, so these saves can wait in a queue and share a transaction.
 """
 
 import copy
@@ -23,7 +23,8 @@ from agentpatterns._base.flow import Effect, Flow, run_sync, with_each_effect
 from agentpatterns._base.scope import ScopeKey
 from agentpatterns._langgraph.levels import loops_around
 from agentpatterns._langgraph.savers import class_name
-from agentpatterns._langgraph.sqlite import SQLITE, commit
+from agentpatterns._langgraph.sqlite import SQLITE, batch
+from agentpatterns._langgraph.tasks import was_sent
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ _LOCAL_SAVERS = {"langgraph.checkpoint.memory.InMemorySaver", SQLITE}
 _QUEUE = "_agentpatterns_save_queue"
 
 
-def save_in_place(loop: Any, config: RunnableConfig) -> None:
+def save_in_place(loop: Any, config: RunnableConfig, *, may_wait: bool) -> None:
     """Have a sync run on a local saver make its saves itself. `config` is one of its tasks'."""
     saver = class_name(loop.checkpointer)
     if not (isinstance(loop, SyncPregelLoop) and saver in _LOCAL_SAVERS):
@@ -43,19 +44,21 @@ def save_in_place(loop: Any, config: RunnableConfig) -> None:
     saving = copy.copy(loop.submit.__self__)  # type: ignore[attr-defined]
     saving.executor = queue = _Queue(loop)
     loop.submit = saving.submit  # the loop's tasks keep the original
-    is_running = bool(loop.stack._exit_callbacks)  # type: ignore[attr-defined]
-    if saver == SQLITE and loop.durability == "async" and is_running and IS_INVOKED.get(config):
+    if may_wait and saver == SQLITE and loop.durability == "async" and IS_INVOKED.get(config):
         vars(loop)[_QUEUE], queue.is_open = queue, True
         loop.stack.callback(queue.close)
 
 
 def saving_before_effects(node: Flow[T], config: RunnableConfig | None) -> Flow[T]:
     """The flow of a pattern's node, which leaves nothing in the queue while it waits."""
-    if (queue := _queue_of(config)) is None:
+    if config is None or (queue := _queue_of(config)) is None:
         return node
+    if not was_sent(config) or queue.has_several_tasks:  # or its call's record is about to follow
+        queue.empty()
 
     def after_saves(effect: Effect) -> Effect:
-        queue.empty()
+        if failure := queue.empty():
+            raise failure
         return effect
 
     return with_each_effect(node, after_saves)
@@ -74,7 +77,8 @@ def with_earlier_saves(save: Flow[None]) -> Flow[None]:
     if (queue := _queue_of()) is None:
         return (yield from save)
     done: Future[None] = queue.submit(copy_context().run, run_sync, save)
-    queue.empty()
+    if failure := queue.empty():
+        raise failure
     return done.result()
 
 
@@ -100,31 +104,44 @@ class _Queue(Executor):
             _make(save, done)
             return done
         self._waiting.append((done, save))
-        if len(self._loop.tasks) > 1 or not self.is_open:  # another task may take long to end
+        if self.has_several_tasks or not self.is_open:  # another task may take long to end
             self.empty()
         return done
 
-    def empty(self) -> None:
+    @property
+    def has_several_tasks(self) -> bool:
+        return len(self._loop.tasks) > 1
+
+    def empty(self) -> BaseException | None:
+        """Give the first error of the saves, which their futures have too."""
         with self._lock:
-            is_shared = len(self._waiting) > 1
-            try:
-                while self._waiting:
-                    done, save = self._waiting[0]  # it stays, in case of a `KeyboardInterrupt`
-                    commit.is_put_off = len(self._waiting) > 1
-                    if not done.done():
-                        _make(save, done)
-                    self._waiting.popleft()
-            finally:
-                commit.is_put_off = False
-                if is_shared:
-                    self._commit()
+            waiting = [done for done, _ in self._waiting.copy()]
+            self._make_all()
+        failure = next(filter(None, (done.exception() for done in waiting)), None)
+        if failure:
+            mark_as_storage_error(failure)
+        return failure
 
     def close(self) -> None:
         self.is_open = False
         self.empty()
 
-    def _commit(self) -> None:
-        """The last save has done so, unless it failed or had nothing to write."""
+    def _make_all(self) -> None:
+        try:
+            while self._waiting:
+                done, save = self._waiting[0]
+                batch.is_open = len(self._waiting) > 1
+                if not done.done():
+                    _make(save, done)
+                self._waiting.popleft()
+        finally:
+            batch.is_open = False
+            if self._waiting:  # after a Ctrl-C, the run still waits for each future
+                self._make_all()
+            elif batch.statements:  # the last save failed, or had nothing to write
+                self._execute_batch()
+
+    def _execute_batch(self) -> None:
         try:
             with self._loop.checkpointer.cursor():
                 pass

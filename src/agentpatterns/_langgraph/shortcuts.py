@@ -109,8 +109,8 @@ def _prepare_run(config: RunnableConfig) -> None:
     if _PREPARED in vars(loop):
         return
     vars(loop)[_PREPARED] = True
-    save_in_place(loop, config)
     is_running = bool(loop.stack._exit_callbacks)  # a queued task may start after a cancel
+    save_in_place(loop, config, may_wait=is_running and not _is_traced(config))
     if loop.checkpointer and loop.durability != "exit" and is_running:
         loop.submit = _Sparing(loop)
     is_new = loop.checkpoint["id"] != loop.checkpoint_id_saved
@@ -137,8 +137,10 @@ class _Sparing:
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is self._loop.checkpointer_put_writes and self._can_spare(*args[1:3]):
             with self._lock:
-                if not self._has_ended:  # a task on a thread may finish later
-                    self._held = self._loop.checkpoint["id"], partial(self._submit, function, *args)
+                at = self._loop.checkpoint["id"]
+                # Tasks on threads may finish after the run, or at the same moment.
+                if not (self._has_ended or (self._held and self._held[0] == at)):
+                    self._held = at, partial(self._submit, function, *args)
                     return None
         return self._submit(function, *args, **kwargs)
 

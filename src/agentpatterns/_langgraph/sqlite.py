@@ -1,11 +1,14 @@
 """Stand-ins for LangGraph's SQLite savers, which store the same with less waiting.
 
-Each is a shallow copy, as a saver's `with_allowlist` makes, so the user's own is never changed.
+Each is a shallow copy, as a saver's `with_allowlist` makes, so the user's own is never changed. A
+subclass gets none, and nor does a saver whose writes somebody has wrapped.
 """
 
 import copy
 import sys
 import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any
@@ -14,22 +17,55 @@ from agentpatterns._langgraph.savers import ALL_WRITES
 
 _PACKAGE = "langgraph.checkpoint.sqlite"
 SQLITE = f"{_PACKAGE}.SqliteSaver"
+_ASYNC_SQLITE = f"{_PACKAGE}.aio.AsyncSqliteSaver"
 
 
-class _Commit(threading.local):
-    is_put_off = False  # for the save that this thread is making
+class _Batch(threading.local):
+    """While it is open, it takes this thread's statements in place of a cursor.
+
+    They are executed by the next real cursor, so no transaction outlasts the saver's lock.
+    """
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self.statements: list[tuple[str, list[Any]]] = []
+
+    def execute(self, sql: str, parameters: Sequence[Any]) -> None:
+        self.statements.append((sql, [parameters]))
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.statements.append((sql, list(rows)))
 
 
-commit = _Commit()
+batch = _Batch()
 
 
 def sharing_commits(saver: Any) -> Any:
-    """`saver`, which heeds `commit.is_put_off` if it is a `SqliteSaver`."""
-    if not _is_exactly(saver, _PACKAGE, "SqliteSaver"):
+    """`saver`, or a `SqliteSaver` that writes to the `batch` while that is open."""
+    if not _is_unchanged(saver, SQLITE, ALL_WRITES):
         return saver
     twin = copy.copy(saver)
-    twin.cursor = lambda transaction=True: saver.cursor(transaction and not commit.is_put_off)
+    twin.cursor = partial(_cursor, saver)
     return twin
+
+
+@contextmanager
+def _cursor(saver: Any, transaction: bool = True) -> Iterator[Any]:
+    if transaction and batch.is_open:
+        yield batch
+        return
+    earlier, batch.statements = batch.statements, []
+    try:
+        with saver.cursor(transaction or bool(earlier)) as cursor:
+            for statement in earlier:
+                cursor.executemany(*statement)
+            yield cursor
+    except BaseException:
+        # A full disk rolls them all back, though it may have room for a tool's result.
+        for statement in earlier:
+            with saver.cursor() as cursor:
+                cursor.executemany(*statement)
+        raise
 
 
 def writing_in_one_trip(saver: Any) -> Any:
@@ -37,13 +73,12 @@ def writing_in_one_trip(saver: Any) -> Any:
 
     Its own methods go there and back to open a cursor, to execute, to commit and to close.
     """
-    if not _is_exactly(saver, module := f"{_PACKAGE}.aio", "AsyncSqliteSaver"):
+    if not _is_unchanged(saver, _ASYNC_SQLITE, [f"a{name}" for name in ALL_WRITES]):
         return saver
     twin = copy.copy(saver)
     for name in ALL_WRITES:
-        method = getattr(saver, f"a{name}")
-        if getattr(method, "__globals__", {}).get("__name__") == module:  # nobody has wrapped it
-            setattr(twin, f"a{name}", wraps(method)(partial(_write, saver, name)))
+        write = wraps(getattr(saver, f"a{name}"))(partial(_write, saver, name))
+        setattr(twin, f"a{name}", write)
     return twin
 
 
@@ -55,5 +90,10 @@ async def _write(saver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return await saver.conn._execute(copy_context().run, getattr(plain, name), *args, **kwargs)
 
 
-def _is_exactly(saver: object, module: str, name: str) -> bool:
-    return (type(saver).__module__, type(saver).__name__) == (module, name)
+def _is_unchanged(saver: object, kind: str, methods: Iterable[str]) -> bool:
+    """Whether it is of that very class, with those methods as its module defines them."""
+    module = type(saver).__module__
+    return f"{module}.{type(saver).__name__}" == kind and all(
+        getattr(getattr(saver, name), "__globals__", {}).get("__name__") == module
+        for name in methods
+    )

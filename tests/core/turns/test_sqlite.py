@@ -2,12 +2,15 @@
 
 import sqlite3
 from contextlib import closing
+from itertools import count
 from unittest.mock import patch
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import MessagesState
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
@@ -15,6 +18,11 @@ from tests.core.turns.kit import PLACES, Shop
 from tests.support import reply, texts, thread, user
 
 STANDS = {"alone": None, **PLACES}
+
+
+class Order(MessagesState):
+    items: list
+    client: object
 
 
 class Connection(sqlite3.Connection):
@@ -70,7 +78,7 @@ def test_a_round_of_a_tool_loop_commits_twice(saver):
 @pytest.mark.parametrize("place", STANDS)
 def test_after_a_crash_at_any_call_a_resume_repeats_nothing_that_had_finished(place, saver, path):
     class Copying(BaseCallbackHandler):
-        raise_error = True
+        raise_error = ignore_chain = True
 
         def on_chat_model_start(self, *_, **__):
             copy = sqlite3.connect(":memory:", check_same_thread=False)
@@ -111,6 +119,61 @@ def test_a_commit_that_fails_ends_the_turn_and_charges_once(saver, nth, error):
     assert not saver.conn.in_transaction
     assert reply(graph.invoke(None, config)) == "Done."
     assert list(shop.charges.values()) == [50]
+
+
+@pytest.mark.parametrize("lone_task", [False, True])
+def test_no_step_starts_after_a_save_has_failed(saver, lone_task):
+    ran = []
+    send = ap.make_map_reduce(ran.append, len) if lone_task else lambda state: ran.append(1)
+    steps = {"prepare": lambda state: {"items": [1], "client": object()}, "send": send}
+    graph = ap.make_pipeline(steps, state_schema=Order, checkpointer=saver)
+    with pytest.raises(TypeError, match="serializable"):
+        graph.invoke(user("Send"), thread())
+    assert ran == []
+
+
+def test_a_disk_with_no_room_for_the_checkpoint_still_keeps_the_result(saver):
+    def pay() -> str:
+        """Pay."""
+        [(pages,)] = saver.conn.execute("PRAGMA page_count")
+        saver.conn.execute(f"PRAGMA max_page_count = {pages + 10}")
+        return "paid"
+
+    model, config = ScriptedChatModel([tool_call("pay"), "Done."]), thread()
+    agent = ap.make_tool_agent_subgraph(model, [pay], checkpointer=saver)
+    with pytest.raises(sqlite3.OperationalError, match="full"):
+        agent.invoke(user("Pay. " * 100_000), config)
+    saver.conn.execute("PRAGMA max_page_count = 1000000")
+    assert "paid" in texts(agent.invoke(user("Well?"), config))
+
+
+@pytest.mark.parametrize("nth", range(1, 10))
+def test_ctrl_c_while_a_save_is_encoded_ends_the_turn(path, nth):
+    class Interrupting(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            if shop.charges and next(dumps) == nth:
+                raise KeyboardInterrupt
+            return super().dumps_typed(value)
+
+    shop, dumps, config = Shop(), count(1), thread()
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        agent = shop.agent(checkpointer=SqliteSaver(connection, serde=Interrupting()))
+        with pytest.raises(KeyboardInterrupt):
+            agent.invoke(user("Buy"), config)
+        assert reply(agent.invoke(None, config)) == "Done."
+    assert len(shop.keys) == 1
+
+
+def test_a_handler_that_listens_to_nodes_finds_the_step_before_saved(saver):
+    class Reading(BaseCallbackHandler):
+        def on_chain_start(self, *_, name, **__):
+            if name == "b":
+                seen.extend(texts(graph.get_state(config).values))
+
+    config, seen = thread(), []
+    graph = ap.make_pipeline({"a": "One", "b": "Two"}, checkpointer=saver)
+    graph.invoke(user("Hi"), {**config, "callbacks": [Reading()]})
+    assert seen == ["Hi", "One"]
 
 
 async def test_an_async_turn_stores_what_a_sync_saver_reads(path):
