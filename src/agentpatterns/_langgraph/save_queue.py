@@ -100,12 +100,13 @@ class _Queue(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         done: Future[Any] = Future()
         save = partial(function, *args, **kwargs)
-        if not self.is_open:
-            _make(save, done)
-            return done
-        self._waiting.append((done, save))
-        if self.has_several_tasks or not self.is_open:  # another task may take long to end
+        if self.is_open and not self.has_several_tasks:  # another task may take long to end
+            self._waiting.append((done, save))
+            if not self.is_open:  # the run has ended meanwhile
+                self.empty()
+        else:
             self.empty()
+            _make(save, done)
         return done
 
     @property
@@ -114,6 +115,8 @@ class _Queue(Executor):
 
     def empty(self) -> BaseException | None:
         """Give the first error of the saves, which their futures have too."""
+        if not self._waiting:
+            return None
         with self._lock:
             waiting = [done for done, _ in self._waiting.copy()]
             self._make_all()
