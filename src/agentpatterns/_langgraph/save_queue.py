@@ -28,8 +28,8 @@ from agentpatterns._langgraph.tasks import was_sent
 
 T = TypeVar("T")
 
-IS_INVOKED = ScopeKey(False)
-"""Whether the innermost pattern's run is one that no reader of a stream can hold up."""
+MAY_QUEUE = ScopeKey(False)
+"""Whether the saves of the innermost pattern's run may wait, as those of a stream may not."""
 
 # Their writes wait for no server, so a thread would cost more than it hides.
 _LOCAL_SAVERS = {"langgraph.checkpoint.memory.InMemorySaver", SQLITE}
@@ -44,7 +44,7 @@ def save_in_place(loop: Any, config: RunnableConfig, *, may_wait: bool) -> None:
     saving = copy.copy(loop.submit.__self__)  # type: ignore[attr-defined]
     saving.executor = queue = _Queue(loop)
     loop.submit = saving.submit  # the loop's tasks keep the original
-    if may_wait and saver == SQLITE and loop.durability == "async" and IS_INVOKED.get(config):
+    if may_wait and saver == SQLITE and loop.durability == "async" and MAY_QUEUE.get(config):
         vars(loop)[_QUEUE], queue.is_open = queue, True
         loop.stack.callback(queue.close)
 

@@ -36,7 +36,7 @@ from agentpatterns._langgraph.graphs import (
     overwritten,
 )
 from agentpatterns._langgraph.nested_storage import NESTED_RUN, NestedRun
-from agentpatterns._langgraph.save_queue import IS_INVOKED
+from agentpatterns._langgraph.save_queue import MAY_QUEUE
 from agentpatterns._langgraph.tasks import (
     calling_node,
     effective_config,
@@ -199,7 +199,9 @@ class Invocation(ExitStack):
         scope = _INVOCATION.setting(self, self._caller)
         scope = READ_ENCLOSING.setting(self._read_enclosing, {"configurable": scope})
         if self.turn.saver:
-            scope = IS_INVOKED.setting(self.is_invoked, {"configurable": scope})
+            # The tasks of a wide fan-out would all wait for whichever empties the queue.
+            may_queue = self.is_invoked and not self.spec.max_concurrency
+            scope = MAY_QUEUE.setting(may_queue, {"configurable": scope})
         if self.turn.saver and not self.is_root:
             scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
         if not self._enclosing:
