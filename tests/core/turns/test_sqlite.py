@@ -17,8 +17,6 @@ from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.core.turns.kit import PLACES, Shop
 from tests.support import reply, texts, thread, user
 
-STANDS = {"alone": None, **PLACES}
-
 
 class Order(MessagesState):
     items: list
@@ -75,7 +73,7 @@ def test_a_round_of_a_tool_loop_commits_twice(saver):
     assert commits(6) - commits(1) == 2 * 5
 
 
-@pytest.mark.parametrize("place", STANDS)
+@pytest.mark.parametrize("place", ["alone", *PLACES])
 def test_after_a_crash_at_any_call_a_resume_repeats_nothing_that_had_finished(place, saver, path):
     class Copying(BaseCallbackHandler):
         raise_error = ignore_chain = True
@@ -121,10 +119,10 @@ def test_a_commit_that_fails_ends_the_turn_and_charges_once(saver, nth, error):
     assert list(shop.charges.values()) == [50]
 
 
-@pytest.mark.parametrize("lone_task", [False, True])
-def test_no_step_starts_after_a_save_has_failed(saver, lone_task):
+@pytest.mark.parametrize("is_map", [False, True])
+def test_no_step_starts_after_a_save_has_failed(saver, is_map):
     ran = []
-    send = ap.make_map_reduce(ran.append, len) if lone_task else lambda state: ran.append(1)
+    send = ap.make_map_reduce(ran.append, len) if is_map else lambda state: ran.append(1)
     steps = {"prepare": lambda state: {"items": [1], "client": object()}, "send": send}
     graph = ap.make_pipeline(steps, state_schema=Order, checkpointer=saver)
     with pytest.raises(TypeError, match="serializable"):

@@ -202,8 +202,8 @@ class Invocation(ExitStack):
             # The tasks of a wide fan-out would all wait for whichever empties the queue.
             may_queue = self.is_invoked and not self.spec.max_concurrency
             scope = MAY_QUEUE.setting(may_queue, {"configurable": scope})
-        if self.turn.saver and not self.is_root:
-            scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
+            if not self.is_root:
+                scope = NESTED_RUN.setting(self._nested_run(), {"configurable": scope})
         if not self._enclosing:
             scope = LAST_INDEX.setting(LastIndex(), {"configurable": scope})
             scope = self.turn.setting({"configurable": scope})
