@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.channels import DeltaChannel
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
@@ -71,7 +71,7 @@ class _Task:
     def invoke(self, input: Any, config: RunnableConfig) -> Any:
         _prepare_run(config)
         if self._is_start:
-            return self._write(input, config)
+            return self._start(input, config)
         if _is_traced(config):
             return self._traced.invoke(input, config)
         own, context = _for_action(config)
@@ -80,7 +80,7 @@ class _Task:
     async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
         _prepare_run(config)
         if self._is_start:
-            return self._write(input, config)
+            return self._start(input, config)
         if _is_traced(config):
             return await self._traced.ainvoke(input, config)
         own, context = _for_action(config)
@@ -90,6 +90,16 @@ class _Task:
     def astream(self, input: Any, config: RunnableConfig) -> Any:
         _prepare_run(config)
         return self._traced.astream(input, config)
+
+    def _start(self, input: Any, config: RunnableConfig) -> Any:
+        """LangGraph looks over the messages of each write, though it has just done so for these."""
+        loop = next(loops_around(config))
+        channel = loop.channels.get("messages")
+        is_given = type(input) is dict and "messages" in input
+        if is_given and loop.checkpointer is None and isinstance(channel, BinaryOperatorAggregate):
+            input = input.copy()
+            channel.update([input.pop("messages")])
+        return self._write(input, config)
 
 
 def _is_traced(config: Any) -> bool:

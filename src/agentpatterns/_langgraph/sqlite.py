@@ -8,7 +8,7 @@ import copy
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any
@@ -18,6 +18,7 @@ from agentpatterns._langgraph.savers import ALL_WRITES
 _PACKAGE = "langgraph.checkpoint.sqlite"
 SQLITE = f"{_PACKAGE}.SqliteSaver"
 _ASYNC_SQLITE = f"{_PACKAGE}.aio.AsyncSqliteSaver"
+_IN_ONE_TRIP = ("get_tuple", *ALL_WRITES)
 
 
 class _Batch(threading.local):
@@ -68,24 +69,24 @@ def _cursor(saver: Any, transaction: bool = True) -> Iterator[Any]:
         raise
 
 
-def writing_in_one_trip(saver: Any) -> Any:
-    """`saver`, or an `AsyncSqliteSaver` that goes to its connection's thread once for a write.
+def in_one_trip(saver: Any) -> Any:
+    """`saver`, or an `AsyncSqliteSaver` that goes to its connection's thread once for a call.
 
-    Its own methods go there and back to open a cursor, to execute, to commit and to close.
+    Its own methods go there and back for each of opening, executing, fetching and closing.
     """
-    if not _is_unchanged(saver, _ASYNC_SQLITE, [f"a{name}" for name in ALL_WRITES]):
+    if not _is_unchanged(saver, _ASYNC_SQLITE, [f"a{name}" for name in _IN_ONE_TRIP]):
         return saver
     twin = copy.copy(saver)
-    for name in ALL_WRITES:
-        write = wraps(getattr(saver, f"a{name}"))(partial(_write, saver, name))
-        setattr(twin, f"a{name}", write)
+    for name in _IN_ONE_TRIP:
+        setattr(twin, f"a{name}", wraps(getattr(saver, f"a{name}"))(partial(_trip, saver, name)))
+    twin.with_allowlist = lambda allowed: in_one_trip(saver.with_allowlist(allowed))
     return twin
 
 
-async def _write(saver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+async def _trip(saver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     await saver.setup()
-    plain = sys.modules[_PACKAGE].SqliteSaver(saver.conn._conn, serde=saver.serde)
-    plain.is_setup = True
+    plain = object.__new__(sys.modules[_PACKAGE].SqliteSaver)
+    vars(plain).update(vars(saver), conn=saver.conn._conn, lock=nullcontext())
     async with saver.lock:
         return await saver.conn._execute(copy_context().run, getattr(plain, name), *args, **kwargs)
 

@@ -108,7 +108,9 @@ def make_planner(
     pattern = Pattern("planner", **options)
     pattern.needs.add("messages")
     nodes = pattern.routes("agents", agents)
-    if not isinstance(system_prompt, str | SystemMessage):
+    if isinstance(system_prompt, str):
+        system_prompt = SystemMessage(system_prompt)
+    elif not isinstance(system_prompt, SystemMessage):
         system_prompt = pattern.function("system_prompt", system_prompt, "state -> str")
     planner = _Planner(
         model=pattern.model("model", model),
@@ -175,7 +177,7 @@ class _Planner:
 
     model: Runnable[Any, Any]
     agents: Mapping[str, Route]
-    system_prompt: str | SystemMessage | Callable[..., Any] | None
+    system_prompt: SystemMessage | Callable[..., Any] | None
     max_steps: int
     max_plans: int
     planning: str
@@ -261,12 +263,14 @@ class _Planner:
 
     def _briefing(self, ctx: NodeContext, closing_words: str = "") -> Flow[list[BaseMessage]]:
         """The system prompt, the conversation, and what has come of the steps so far."""
-        prompt = self.system_prompt
-        prompt = (yield from ctx.call(prompt, ctx.state)) if callable(prompt) else prompt
-        system = prompt if isinstance(prompt, SystemMessage) else SystemMessage(prompt or "")
+        system = self.system_prompt
+        if callable(system):
+            prompt = yield from ctx.call(system, ctx.state)
+            system = prompt if isinstance(prompt, SystemMessage) else SystemMessage(prompt or "")
         steps = [*ctx[self.ran], *({**step, "status": "not run"} for step in self._not_run(ctx))]
         report = f"These steps were planned for my last message:\n{_json(steps)}\n\n{closing_words}"
-        return [system, *ctx.messages, *([HumanMessage(report.strip())] if steps else [])]
+        opening = [system] if system else []
+        return [*opening, *ctx.messages, *([HumanMessage(report.strip())] if steps else [])]
 
 
 class _Step(BaseModel):

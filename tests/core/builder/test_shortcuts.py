@@ -1,16 +1,18 @@
 """A pattern leaves out some of LangGraph's work, and still looks like any graph from outside."""
 
 import asyncio
+import operator
 import time
 from contextlib import aclosing
 from contextvars import ContextVar
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.config import get_stream_writer
-from langgraph.graph import END
+from langgraph.graph import END, add_messages
 from langgraph.types import Command
 
 import agentpatterns as ap
@@ -27,6 +29,18 @@ def test_a_nested_pattern_streams_its_input_and_then_each_step(saver):
     chunks = graph.stream(user("Hi"), thread(), stream_mode="values", subgraphs=True)
     inner = [texts(state) for namespace, state in chunks if namespace]
     assert inner == [["Hi"], ["Hi", "Hello."], ["Hi", "Hello.", "Rye?"]]
+
+
+@pytest.mark.parametrize("reducer", [add_messages, operator.add])
+def test_a_stream_with_no_checkpointer_gives_its_input_before_any_step_runs(reducer):
+    class Chat(TypedDict):
+        messages: Annotated[list, reducer]
+
+    ran = []
+    graph = ap.make_pipeline({"greet": lambda state: ran.append(1) or "Hello."}, state_schema=Chat)
+    chunks = graph.stream(user("Hi"), stream_mode="values")
+    assert (texts(next(chunks)), ran) == (["Hi"], [])
+    assert [texts(state) for state in chunks] == [["Hi", "Hello."]]
 
 
 def test_a_turn_can_be_played_again_from_the_checkpoint_of_its_input(run, saver):

@@ -7,20 +7,27 @@ from unittest.mock import patch
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langgraph._internal import _serde
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import MessagesState
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 import agentpatterns as ap
 from agentpatterns.testing import ScriptedChatModel, tool_call
 from tests.core.turns.kit import PLACES, Shop
-from tests.support import reply, texts, thread, user
+from tests.support import parent, reply, texts, thread, user
 
 
 class Order(MessagesState):
     items: list
     client: object
+
+
+class Loaf(BaseModel):
+    grams: int
 
 
 class Connection(sqlite3.Connection):
@@ -182,7 +189,28 @@ async def test_an_async_turn_stores_what_a_sync_saver_reads(path):
         assert looking(0, saver).get_state(config).values["messages"] == state["messages"]
 
 
-@pytest.mark.parametrize("name", ["aput", "aput_writes"])
+async def test_a_strict_async_saver_reads_a_class_that_only_a_nested_graph_declares(
+    path, monkeypatch
+):
+    class Kitchen(MessagesState):
+        loaf: Loaf
+
+    def ask(state):
+        return user(f"{interrupt('Sure?')} {state['loaf']!r}")
+
+    async def order(state):
+        return texts(await kitchen.ainvoke({**state, "loaf": Loaf(grams=500)}))[-1]
+
+    monkeypatch.setattr(_serde, "STRICT_MSGPACK_ENABLED", True)
+    kitchen = parent(Kitchen, ask=ask)
+    async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
+        saver.serde, config = JsonPlusSerializer(allowed_msgpack_modules=None), thread()
+        graph = ap.with_recovery(order, checkpointer=saver)
+        await graph.ainvoke(user("Bake"), config)
+        assert reply(await graph.ainvoke(Command(resume="Yes"), config)) == "Yes Loaf(grams=500)"
+
+
+@pytest.mark.parametrize("name", ["aget_tuple", "aput", "aput_writes"])
 async def test_a_method_that_the_user_has_wrapped_is_still_called(path, name):
     async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
         with (

@@ -26,34 +26,39 @@ from agentpatterns._core.messages.portable import (
 from agentpatterns._core.messages.reading import is_blank
 from agentpatterns._core.messages.results import sendable
 
+OPENING_PROMPT = "(The conversation begins.)"
 NO_REPLY = "(No reply yet.)"
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
 
-def sort_out(
-    history: Sequence[BaseMessage], provider: str | None
-) -> tuple[list[BaseMessage], list[BaseMessage]]:
-    """A history's system messages, and its dialogue. Blocks of `provider`'s own may stay."""
-    reader, position = _Reader(history, provider), 0
-    while (position := reader.take_unchanged(position)) < len(history):
-        position = reader.take_repaired(position)
-    return reader.instructions, reader.dialogue
+class Reader:
+    """Sorts a history into its system messages and its dialogue.
 
+    Each `_take` method reads on from a position, and gives the first that it has left.
 
-class _Reader:
-    """Each `take_` method reads on from a position, and gives the first that it has left."""
+    Args:
+        provider: The one whose own blocks may stay.
+    """
 
-    def __init__(self, history: Sequence[Any], provider: str | None) -> None:
+    def __init__(self, provider: str | None) -> None:
         self.instructions: list[BaseMessage] = []
         self.dialogue: list[BaseMessage] = []
-        self._history = history
+        self._history: Sequence[Any] = ()
         self._provider = provider
         self._is_users_turn = True
         self._names = DistinctNames()
         self._ids: set[str] = set()
         self._spare_ids = (f"call_repaired_{number}" for number in count(1))
 
-    def take_unchanged(self, start: int) -> int:
+    def read(self, history: Sequence[BaseMessage]) -> None:
+        """Read a history or, after that, more of it that has no calls or results."""
+        self._history, position = history, 0
+        while (position := self._take_unchanged(position)) < len(history):
+            position = self._take_repaired(position)
+        if self.dialogue and isinstance(self.dialogue[0], AIMessage):
+            self.dialogue.insert(0, HumanMessage(OPENING_PROMPT))
+
+    def _take_unchanged(self, start: int) -> int:
         """As many as need no repair. It reads most of a history at each turn, and calls little."""
         history, position, is_users_turn = self._history, start, self._is_users_turn
         while position < len(history):
@@ -76,7 +81,7 @@ class _Reader:
         self._is_users_turn = is_users_turn
         return position
 
-    def take_repaired(self, position: int) -> int:
+    def _take_repaired(self, position: int) -> int:
         """One message, with its results if it has calls."""
         message = self._history[position]
         if isinstance(message, AIMessage):

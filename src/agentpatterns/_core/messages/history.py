@@ -6,14 +6,15 @@ from typing import TypeGuard
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
-from agentpatterns._core.messages.dialogue import sort_out
+from agentpatterns._base.values import same_objects
+from agentpatterns._core.messages.calls import calls_of
+from agentpatterns._core.messages.dialogue import OPENING_PROMPT, Reader
 from agentpatterns._core.messages.portable import standard, with_valid_name
 from agentpatterns._core.messages.reading import author_of, is_blank, join_contents, text_of
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.messages.tool_notes import with_notes_in_users_turns
 from agentpatterns._langgraph.clients import native_provider
 
-OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
 FEEDBACK_OPENING = "That reply was not sent, because of these problems:"  # stored in paused runs
 
@@ -33,18 +34,52 @@ def prepare_history(
     left out, since providers tie it to the request that it came from. Other blocks of a provider's
     own stay only if `model` is that provider's. The same history always gives the same request.
     """
+    return _request(_read(messages, native_provider(model), tools_bound=tools_bound), system)
+
+
+class LastHistory(dict[str | None, tuple[Sequence[BaseMessage], Reader]]):
+    """What a run has last sent to each provider with no tools. The next request often adds to it.
+
+    It cannot see a message change in place, so clear it before a user's code is given any.
+    """
+
+    def prepare(
+        self, messages: Sequence[BaseMessage], *, system: str, model: object
+    ) -> list[BaseMessage]:
+        """What `prepare_history` gives."""
+        provider = native_provider(model)
+        earlier, reader = self.pop(provider, ((), None))
+        added = messages[len(earlier) :]
+        if reader and same_objects(earlier, messages[: len(earlier)]) and _are_only_words(added):
+            reader.read(added)
+        else:
+            reader = _read(messages, provider, tools_bound=False)
+        request = _request(reader, system)
+        self[provider] = messages, reader
+        return request
+
+
+def _are_only_words(messages: Sequence[BaseMessage]) -> bool:
+    return all(type(m) in (HumanMessage, AIMessage) and not calls_of(m) for m in messages)
+
+
+def _read(messages: Sequence[BaseMessage], provider: str | None, *, tools_bound: bool) -> Reader:
     if not _USUAL.issuperset(map(type, messages)):
         messages = [standard(message) for message in messages]
-    instructions, request = sort_out(messages, native_provider(model))
-    if system:
-        instructions.insert(0, SystemMessage(system))
-    if not request or isinstance(request[0], AIMessage):
-        request.insert(0, HumanMessage(OPENING_PROMPT))
+    reader = Reader(provider)
+    reader.read(messages)
+    if not tools_bound:
+        reader.dialogue = with_notes_in_users_turns(reader.dialogue)
+    return reader
+
+
+def _request(reader: Reader, system: str | None) -> list[BaseMessage]:
+    own = [SystemMessage(system)] if system else []
+    request = _as_one([*own, *reader.instructions])
+    request += reader.dialogue or [HumanMessage(OPENING_PROMPT)]
     if isinstance(request[-1], AIMessage):
         request.append(HumanMessage(CLOSING_PROMPT))
-    if not tools_bound:
-        request = with_notes_in_users_turns(request)
-    return [*_as_one(instructions), *request]
+    return request
 
 
 def _as_one(instructions: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -97,7 +97,7 @@ def messages_in(state: object) -> list[BaseMessage]:
 
 def identified_for_replay(value: Any, real: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Give made-up messages with no chosen id one that is the same when a node runs again."""
-    real_ids = {message.id for message in real}
+    real_ids = by_id(real)
     messages: list[BaseMessage] = []
     for message in as_messages(value):
         if message.id not in real_ids and not _has_set_id(message):

@@ -33,7 +33,7 @@ from agentpatterns._langgraph.savers import (
     is_outdated,
     storage_call,
 )
-from agentpatterns._langgraph.sqlite import sharing_commits, writing_in_one_trip
+from agentpatterns._langgraph.sqlite import in_one_trip, sharing_commits
 from agentpatterns._langgraph.tasks import CHECKPOINTER, task_namespace
 
 T = TypeVar("T")
@@ -65,9 +65,9 @@ class Turn(ABC):
         self.thread: Thread | None = None
         self._work: WorkLog | None = None
         if saver:
-            saver = writing_in_one_trip(saver)
+            saver = in_one_trip(with_quicker_serializer(saver))
             self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
-            own = with_quicker_serializer(sharing_commits(saver))
+            own = sharing_commits(saver)
             self._work = WorkLog(Thread(own, self.thread.id)) if has_messages else None
             reading = InterceptedSaver(own, READS, self._read)
             self.saver = NestingSaver(

@@ -92,7 +92,10 @@ def answer_request(
     instructions, *dialogue = prepare_history(
         [system, rules, *history], system=None, tools_bound=False, model=model
     )
-    *earlier, last = map(_without_tags, dialogue)
+    *earlier, last = [
+        m if type(text := m.content) is str and "<" not in text else _without_tags(m)
+        for m in dialogue
+    ]
     notes = [_tagged("note", f"[{n}] {passage}") for n, passage in enumerate(passages, 1)]
     question = with_content(last, join_contents([*notes, last.content], "\n\n"))
     return [instructions, *earlier, question]
@@ -100,8 +103,6 @@ def answer_request(
 
 def _without_tags(message: BaseMessage) -> BaseMessage:
     """The message, with nothing in it that could pass for a note."""
-    if type(text := message.content) is str and "<" not in text:
-        return message
     message = with_each_text(message, partial(_OWN_TAG.sub, "&lt;"))
     is_whole = isinstance(message.content, str)
     return message if is_whole else with_each_text(message, partial(_TAG_CUT_SHORT.sub, "&lt;"))
