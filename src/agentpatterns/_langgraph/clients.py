@@ -1,6 +1,7 @@
 """Which provider's API a chat model speaks."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.runnables import RunnableWithFallbacks
@@ -24,7 +25,7 @@ def takes_media_in_results(model: object) -> bool:
 
 def _apis(model: object, settings: dict[str, Any]) -> Iterator[str | None]:
     """That of each client which may answer."""
-    packages = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
+    packages = _packages_of(type(model).__mro__)
     if isinstance(model, RunnableBindingBase):
         yield from _apis(model.bound, {**model.kwargs, **settings})
     elif isinstance(model, RunnableWithFallbacks):
@@ -38,3 +39,8 @@ def _apis(model: object, settings: dict[str, Any]) -> Iterator[str | None]:
         yield "anthropic" if compacts else None
     else:
         yield "google_genai" if "langchain_google_genai" in packages else None
+
+
+@lru_cache(maxsize=64)
+def _packages_of(classes: tuple[type, ...]) -> frozenset[str]:
+    return frozenset(cls.__module__.partition(".")[0] for cls in classes)

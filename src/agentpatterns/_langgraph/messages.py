@@ -24,11 +24,10 @@ def assembled(kind: type[MessageT], fields: dict[str, Any], given: set[str]) -> 
     return message
 
 
-def saying(message: MessageT, content: Any) -> MessageT:
-    """`message` with other content, for a request. All else is shared, so it must not be kept."""
-    twin, fields = object.__new__(type(message)), message.__dict__.copy()
-    fields["content"] = content
-    _set_fields(twin, fields)
+def varied(message: MessageT, changes: dict[str, Any]) -> MessageT:
+    """`message` with other values in some fields. It shares all else, so it is for reading."""
+    twin = object.__new__(type(message))
+    _set_fields(twin, message.__dict__ | changes)
     _set_given(twin, message.__pydantic_fields_set__)
     _set_extra(twin, message.__pydantic_extra__)
     _set_private(twin, message.__pydantic_private__)

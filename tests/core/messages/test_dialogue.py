@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentpatterns._core.messages import dialogue
+from agentpatterns._core.messages import dialogue, portable
 from agentpatterns._core.messages.history import prepare_history
 from agentpatterns.authoring import Pattern, outcome
 from agentpatterns.testing import ScriptedChatModel
@@ -17,10 +17,24 @@ def mostly(usual, *odd):
     return st.sampled_from([usual] * 8 * len(odd) + list(odd))
 
 
-words = mostly("1 < 2", "", " ", "<think>private</think>Hi", [{"type": "text", "text": "Hi"}])
+blocks = st.sampled_from(
+    [
+        "Hi",
+        {"type": "text", "text": "Hi"},
+        {"type": "text", "text": ""},
+        {"type": "text", "text": "<think>private</think>Hi", "id": "a"},
+        {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}},
+        {"type": "text", "text": "Hi", "phase": "commentary"},
+        {"type": "thinking", "thinking": "private"},
+        {"type": "tool_use", "id": "a", "name": "price", "input": {}},
+        {"type": "image", "url": "rye.png"},
+    ]
+)
+words = mostly("1 < 2", "", " ", "<think>private</think>Hi") | st.lists(blocks, max_size=2)
 extras = mostly(
     {},
     {"name": "Asha R"},
+    {"response_metadata": {"model_provider": "openai"}},
     {"additional_kwargs": {"reasoning": "private"}},
     {"response_metadata": {"output_version": "v1"}},
     {"invalid_tool_calls": [{"name": "price", "args": "{", "id": "bad", "error": None}]},
@@ -39,16 +53,18 @@ def turns(draw):
 
 
 @settings(max_examples=200)
-@given(st.lists(turns(), max_size=2), st.booleans())
-def test_the_request_is_the_same_either_way(parts, tools_bound):
+@given(st.lists(turns(), max_size=2), st.booleans(), st.sampled_from([None, "openai"]))
+def test_the_request_is_the_same_either_way(parts, tools_bound, provider):
     def request():
         history = [message for part in parts for message in part]
-        prepared = prepare_history(history, system="Sell.", tools_bound=tools_bound)
+        with patch(f"{prepare_history.__module__}.native_provider", return_value=provider):
+            prepared = prepare_history(history, system="Sell.", tools_bound=tools_bound)
         return [message.model_dump(exclude={"id"}) for message in prepared]
 
     with (
-        patch.object(dialogue.Reader, "_take_unchanged", side_effect=lambda start: start),
-        patch.object(dialogue.Reader, "_end_of_results", return_value=None),
+        patch.object(dialogue.Reader, "_is_plain", return_value=False),
+        patch.object(dialogue.RecordReader, "_end_of_results", return_value=None),
+        patch.object(portable, "_only_words", return_value=None),
     ):
         repaired = request()
     assert request() == repaired

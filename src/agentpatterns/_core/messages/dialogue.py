@@ -1,9 +1,10 @@
 """The turns of a history, with the results of their calls, in an order that providers accept."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
@@ -21,20 +22,23 @@ from agentpatterns._core.messages.portable import (
     portable_reply,
     result_as_text,
     with_valid_name,
-    without_media,
 )
 from agentpatterns._core.messages.reading import is_blank
 from agentpatterns._core.messages.results import sendable
+from agentpatterns._langgraph.messages import varied
+
+Fields: TypeAlias = dict[str, Any]  # of a message
 
 OPENING_PROMPT = "(The conversation begins.)"
 NO_REPLY = "(No reply yet.)"
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
 
-class Reader:
+class Reader(ABC):
     """Sorts a history into its system messages and its dialogue.
 
-    Each `_take` method reads on from a position, and gives the first that it has left.
+    It reads all of a history at each turn, so it calls little for a message that needs no repair.
+    It takes fields from `__dict__`, as an attribute of a message costs several times as much.
 
     Args:
         provider: The one whose own blocks may stay.
@@ -47,45 +51,39 @@ class Reader:
         self._provider = provider
         self._is_users_turn = True
         self._names = DistinctNames()
-        self._ids: set[str] = set()
-        self._spare_ids = (f"call_repaired_{number}" for number in count(1))
 
-    def read(self, history: Sequence[BaseMessage]) -> None:
+    def read(self, history: Sequence[Any]) -> None:
         """Read a history or, after that, more of it that has no calls or results."""
-        self._history, position = history, 0
-        while (position := self._take_unchanged(position)) < len(history):
-            position = self._take_repaired(position)
-        if self.dialogue and isinstance(self.dialogue[0], AIMessage):
-            self.dialogue.insert(0, HumanMessage(OPENING_PROMPT))
-
-    def _take_unchanged(self, start: int) -> int:
-        """As many as need no repair. It reads most of a history at each turn, and calls little."""
-        history, position, is_users_turn = self._history, start, self._is_users_turn
-        while position < len(history):
+        self._history, dialogue, position, length = history, self.dialogue, 0, len(history)
+        while position < length:
             message = history[position]
-            kind, fields = type(message), message.__dict__  # an attribute costs several times more
-            text, name = fields["content"], fields["name"]
-            if type(text) is not str or (name and self._names[name] != name):
-                break
-            if kind is HumanMessage and is_users_turn and text.strip():
-                position, is_users_turn = position + 1, False
-            elif kind is not AIMessage or not _is_plain(fields):
-                break
-            elif not (calls := fields["tool_calls"]) and text.strip():
-                position, is_users_turn = position + 1, True
-            elif calls and (end := self._end_of_results(calls, position + 1)):
-                position, is_users_turn = end, False
+            kind, fields = type(message), message.__dict__
+            if "tool_calls" in fields and (fields["tool_calls"] or fields["invalid_tool_calls"]):
+                position = self._take_calls(fields, position)
+                continue
+            is_text = type(text := fields["content"]) is str and text.strip()
+            if is_text and kind is HumanMessage and self._is_users_turn and not fields["name"]:
+                dialogue.append(message)
+                self._is_users_turn = False
+            elif is_text and kind is AIMessage and self._is_plain(fields):
+                dialogue.append(message)
+                self._is_users_turn = True
             else:
-                break
-        self.dialogue += history[start:position]
-        self._is_users_turn = is_users_turn
-        return position
+                self._take_repaired(message, position)
+            position += 1
+        if dialogue and isinstance(dialogue[0], AIMessage):
+            dialogue.insert(0, HumanMessage(OPENING_PROMPT))
 
-    def _take_repaired(self, position: int) -> int:
-        """One message, with its results if it has calls."""
-        message = self._history[position]
+    @abstractmethod
+    def _take_calls(self, reply: Fields, position: int) -> int:
+        """Take a reply that has calls, with their results, and give the position to go on from."""
+
+    def _take_repaired(self, message: BaseMessage, position: int) -> None:
         if isinstance(message, AIMessage):
-            return self._take_reply(message, position)
+            if not is_blank(words := self._portable(message, keep_calls=False)):
+                self.dialogue.append(words)
+                self._is_users_turn = True
+            return
         if isinstance(message, SystemMessage):
             self.instructions.append(message)
         if isinstance(message, ToolMessage) and position in self._pairs[1]:  # no call has it
@@ -95,24 +93,60 @@ class Reader:
                 self.dialogue.append(AIMessage(NO_REPLY))
             self.dialogue.append(with_valid_name(message, self._names.__getitem__))
             self._is_users_turn = False
-        return position + 1
 
-    def _take_reply(self, reply: AIMessage, position: int) -> int:
-        calls, start = calls_of(reply), position + 1
-        if end := not reply.invalid_tool_calls and self._end_of_results(calls, start):
-            results = self._history[start:end]
-        else:
-            reply = with_distinct_call_ids(reply, self._ids, self._spare_ids)
-            calls = calls_of(reply)
-            self._ids.update(call["id"] or "" for call in calls)
-            results = [self._result(call, (position, n)) for n, call in enumerate(calls)]
-        native = self._provider == reply.response_metadata.get("model_provider", "")
-        reply = reply if native else without_media(reply)
-        reply = portable_reply(reply, keep_calls=True, native=native)
-        if calls or not is_blank(reply):
-            self.dialogue += with_valid_name(reply, self._names.__getitem__), *results
-            self._is_users_turn = not calls
-        return end or start
+    def _is_plain(self, reply: Fields) -> bool:
+        """Whether `_portable` would leave its words, its name and its metadata as they are."""
+        text, kwargs, name = reply["content"], reply["additional_kwargs"], reply["name"]
+        return not (
+            type(text) is not str
+            or "<" in text
+            or (name and self._names[name] != name)
+            or (kwargs and not PROVIDER_KWARGS.isdisjoint(kwargs))
+            or reply["response_metadata"].get("output_version") == "v1"
+        )
+
+    def _portable(self, reply: AIMessage, *, keep_calls: bool) -> BaseMessage:
+        fields = reply.__dict__
+        native = self._provider == fields["response_metadata"].get("model_provider", "")
+        reply = portable_reply(reply, keep_calls=keep_calls, keep_media=native, native=native)
+        return with_valid_name(reply, self._names.__getitem__) if fields["name"] else reply
+
+    @cached_property
+    def _pairs(self) -> tuple[dict[Slot, ToolMessage], set[int]]:
+        return pair_results(self._history)
+
+    def _result(self, call: Call, slot: Slot) -> ToolMessage:
+        """Wherever in the history it is, or else one that says that there is none."""
+        return sendable(self._pairs[0].get(slot) or error_result(call, NO_RESULT))
+
+
+class RecordReader(Reader):
+    """Keeps calls as records. Each has an id of its own, and one result straight after it."""
+
+    def __init__(self, provider: str | None) -> None:
+        super().__init__(provider)
+        self._ids: set[str] = set()
+        self._spare_ids = (f"call_repaired_{number}" for number in count(1))
+
+    def _take_calls(self, reply: Fields, position: int) -> int:
+        start, self._is_users_turn = position + 1, False
+        end = not reply["invalid_tool_calls"] and self._end_of_results(reply["tool_calls"], start)
+        if not end:
+            self._take_paired(position)
+            return start
+        self.dialogue += self._history[position:end]
+        if not self._is_plain(reply):
+            self.dialogue[position - end] = self._portable(self._history[position], keep_calls=True)
+        return end
+
+    def _take_paired(self, position: int) -> None:
+        reply = with_distinct_call_ids(self._history[position], self._ids, self._spare_ids)
+        self.dialogue.append(self._portable(reply, keep_calls=True))
+        for number, call in enumerate(calls_of(reply)):
+            self._ids.add(id := call["id"] or "")
+            result = self._result(call, (position, number))
+            has_id = result.tool_call_id == id
+            self.dialogue.append(result if has_id else varied(result, {"tool_call_id": id}))
 
     def _end_of_results(self, calls: Sequence[Call], start: int) -> int | None:
         """If each call is well formed, has an id of its own, and has its text in order there."""
@@ -126,35 +160,11 @@ class Reader:
                 and id not in taken
                 and type(fields["content"]) is str
                 and type(call["args"]) is dict
-                and _is_valid(call["name"])
+                and (name := call["name"])
+                and valid_name(name) == name
             ):
                 taken.difference_update(call["id"] for call in calls[: end - start])
                 return None
             taken.add(id)
             end += 1
         return end
-
-    @cached_property
-    def _pairs(self) -> tuple[dict[Slot, ToolMessage], set[int]]:
-        return pair_results(self._history)
-
-    def _result(self, call: Call, slot: Slot) -> ToolMessage:
-        result = sendable(self._pairs[0].get(slot) or error_result(call, NO_RESULT))
-        has_id = result.tool_call_id == call["id"]
-        return result if has_id else result.model_copy(update={"tool_call_id": call["id"]})
-
-
-@lru_cache(maxsize=1024)
-def _is_valid(tool: str | None) -> bool:
-    return tool is not None and valid_name(tool) == tool
-
-
-def _is_plain(reply: dict[str, Any]) -> bool:
-    """Whether the fields of a reply hold no invalid call, `<think>` tag or provider's data."""
-    kwargs, metadata = reply["additional_kwargs"], reply["response_metadata"]
-    return not (
-        reply["invalid_tool_calls"]
-        or "<" in reply["content"]
-        or (kwargs and not PROVIDER_KWARGS.isdisjoint(kwargs))
-        or (metadata and metadata.get("output_version") == "v1")
-    )

@@ -8,11 +8,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
 from agentpatterns._base.values import same_objects
 from agentpatterns._core.messages.calls import calls_of
-from agentpatterns._core.messages.dialogue import OPENING_PROMPT, Reader
+from agentpatterns._core.messages.dialogue import OPENING_PROMPT, Reader, RecordReader
 from agentpatterns._core.messages.portable import standard, with_valid_name
 from agentpatterns._core.messages.reading import author_of, is_blank, join_contents, text_of
 from agentpatterns._core.messages.replies import reply_text
-from agentpatterns._core.messages.tool_notes import with_notes_in_users_turns
+from agentpatterns._core.messages.tool_notes import NoteReader
 from agentpatterns._langgraph.clients import native_provider
 
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
@@ -66,10 +66,8 @@ def _are_only_words(messages: Sequence[BaseMessage]) -> bool:
 def _read(messages: Sequence[BaseMessage], provider: str | None, *, tools_bound: bool) -> Reader:
     if not _USUAL.issuperset(map(type, messages)):
         messages = [standard(message) for message in messages]
-    reader = Reader(provider)
+    reader = RecordReader(provider) if tools_bound else NoteReader(provider)
     reader.read(messages)
-    if not tools_bound:
-        reader.dialogue = with_notes_in_users_turns(reader.dialogue)
     return reader
 
 

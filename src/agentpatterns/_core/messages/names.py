@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 MAX_LENGTH = 64
 
@@ -11,6 +12,7 @@ _VALID = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # Gemini allows no digit o
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
+@lru_cache(maxsize=1024)  # a history has the same few names over and over
 def valid_name(name: str) -> str:
     """`name` if providers accept it, or else one like it. Lost letters give way to a digest."""
     if _VALID.fullmatch(name):

@@ -36,9 +36,10 @@ from agentpatterns._core.messages.reading import (
 )
 from agentpatterns._core.messages.replies import without_thinking
 from agentpatterns._core.messages.results import sendable
-from agentpatterns._langgraph.messages import copied
+from agentpatterns._langgraph.messages import varied
 
 _REASONING_BLOCKS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
+_NEVER_KEPT = ("tool_use", "tool_call", "function_call", *_REASONING_BLOCKS)
 _CLASS_OF_AUTHOR: dict[str | None, type[BaseMessage]] = {
     "assistant": AIMessage,
     "system": SystemMessage,
@@ -86,36 +87,58 @@ def has_reasoning(reply: AIMessage) -> bool:
     )
 
 
-def portable_reply(reply: AIMessage, *, keep_calls: bool, native: bool = False) -> AIMessage:
-    """An assistant message with only its words, its media and, if they are kept, its calls.
+def portable_reply(
+    reply: AIMessage, *, keep_calls: bool, keep_media: bool = True, native: bool = False
+) -> AIMessage:
+    """An assistant message with only its words and, if they are kept, its media and its calls.
 
     Whatever else a provider put there is tied to the reasoning or to the tools of the request that
     it answered. `native` keeps what that provider asks to be sent in later turns too.
     """
-    content = _portable_content(reply, keep_calls=keep_calls, native=native)
-    calls = calls_of(reply)
-    if (
-        content == reply.content
-        and (not calls or (keep_calls and with_well_formed_calls(reply) is reply))
-        and PROVIDER_KWARGS.isdisjoint(reply.additional_kwargs)
-        and reply.response_metadata.get("output_version") != "v1"
+    fields = reply.__dict__  # an attribute costs several times as much
+    if isinstance(content := fields["content"], str):
+        content = without_thinking(content)
+    elif (content := _only_words(content, native)) is None:
+        shown = reply if keep_media else _without_media(reply)
+        content = _portable_content(shown, keep_calls=keep_calls, native=native)
+    valid, invalid = fields["tool_calls"], fields["invalid_tool_calls"]
+    calls = [*map(_well_formed, (*valid, *invalid))] if keep_calls and (valid or invalid) else []
+    if (kwargs := fields["additional_kwargs"]) and not PROVIDER_KWARGS.isdisjoint(kwargs):
+        kwargs = {k: v for k, v in kwargs.items() if k not in PROVIDER_KWARGS}
+    elif (
+        content == fields["content"]
+        and calls == valid
+        and not (invalid or fields["response_metadata"].get("output_version") == "v1")
     ):
         return reply
-
-    kwargs = {k: v for k, v in reply.additional_kwargs.items() if k not in PROVIDER_KWARGS}
-    return copied(
-        reply,
-        content=content,
-        tool_calls=[*map(_well_formed, calls)] if keep_calls else [],
-        invalid_tool_calls=[],
-        additional_kwargs=kwargs,
-        response_metadata={},  # it tells clients how to read the content that was there
-    )
+    changes = {
+        "content": content,
+        "tool_calls": calls,
+        "invalid_tool_calls": [],
+        "additional_kwargs": kwargs,
+        "response_metadata": {},  # it tells clients how to read the content that was there
+    }
+    return varied(reply, changes)
 
 
-def without_media(reply: AIMessage) -> AIMessage:
+def _only_words(blocks: list[Any], native: bool) -> str | None:
+    """`_portable_content` for the usual reply, which has one text at most, and nothing to keep."""
+    words = None
+    for block in blocks:
+        if type(block) is not dict:
+            return None
+        if (kind := block.get("type")) in _NEVER_KEPT:
+            continue
+        if kind != "text" or words is not None or type(words := block.get("text")) is not str:
+            return None
+        if "cache_control" in block or (native and phase_of(block)):
+            return None
+    return without_thinking(words) if words else ""
+
+
+def _without_media(reply: AIMessage) -> AIMessage:
     """`reply` with a note for each picture or file. Few providers take one from the assistant."""
-    if isinstance(reply.content, str) or not (media := media_of(reply)):
+    if not (media := media_of(reply)):
         return reply
     notes = [f"[A file was attached: {block.get('mime_type', type_of(block))}]" for block in media]
     return with_content(reply, join_contents([text_of(reply), *notes], "\n"))
@@ -143,6 +166,7 @@ def result_note(result: BaseMessage, tool: str) -> Content:
     kind = "Error from" if fields.get("status") == "error" else "Result of"
     if isinstance(text := fields["content"], str):
         return f"[{kind} the tool {tool}: {encode_basestring(text)}]"
+    result = sendable(result) if isinstance(result, ToolMessage) else result
     data = [block for block in blocks_of(result) if text_in(block) is None and not is_media(block)]
     facts = " ".join(_quoted(part) for part in (*(texts_of(result) or [""]), *data))
     return join_contents([f"[{kind} the tool {tool}: {facts}]", [*media_of(result)]], "\n")

@@ -42,9 +42,11 @@ def well_encoded(message: MessageT) -> MessageT:
 
 
 def all_well_encoded(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
-    """`well_encoded` for a whole request, with no call for a message in plain ASCII."""
+    """`well_encoded` for a whole request, with few calls for a message that is one sound text."""
     return [
-        m if type(text := m.content) is str and text.isascii() else well_encoded(m)
+        m
+        if type(text := m.content) is str and (text.isascii() or not _is_broken(text))
+        else well_encoded(m)
         for m in messages
     ]
 
@@ -58,4 +60,9 @@ def _mended(content: Any) -> Any:
 
 
 def _is_broken(text: str) -> bool:
-    return not text.isascii() and len(text.encode(errors="ignore").decode()) < len(text)
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
