@@ -32,9 +32,25 @@ from benchmarks.report import Report, Row
 SAVERS = ("no saver", "SQLite")
 PEER = "its peer"
 ONE, MANY, LARGE = "one message", "1,000 messages", "a large key"
+BLOCKS = "1,000 messages with content blocks"
+
+
+def in_blocks(message):
+    """As Anthropic's models reply, with some words before each call."""
+    if message.type != "ai":
+        return message
+    text = {"type": "text", "text": message.content or "Let me look."}
+    calls = [
+        {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["args"]}
+        for call in message.tool_calls
+    ]
+    return message.model_copy(update={"content": [text, *calls]})
+
+
 INPUTS = {
     ONE: {"messages": []},
     MANY: {"messages": earlier_turns(250)},
+    BLOCKS: {"messages": [*map(in_blocks, earlier_turns(250))]},
     LARGE: {"messages": [], "records": [{"id": n, "text": f"{n:0100}"} for n in range(2000)]},
 }
 
@@ -52,6 +68,10 @@ CPU figures are geometric means over the cases of a row. A stall is the most CPU
 spent without giving way, in any job's `ainvoke` on 1,000 messages with no saver. The tool agent
 binds its tools once, when it is built, and `create_agent` binds them again for each model call.
 After earlier messages, retrieval makes one more model call than its peer, to reword the question.
+
+"Content blocks" is each job's `invoke` with no saver, on the 1,000 messages with replies in blocks,
+as Anthropic's models write them. A pattern takes out of each reply what another provider would
+refuse, and the peer sends it unchanged. These cases are in no other row.
 """
 
 
@@ -101,9 +121,10 @@ class Case:
 
 
 CASES = [
-    *(Case(*case) for case in product(JOBS, SAVERS, INTERFACES, INPUTS)),
+    *(Case(*case) for case in product(JOBS, SAVERS, INTERFACES, [ONE, MANY, LARGE])),
     *(Case(*case) for case in product(WIDE_JOBS, SAVERS, INTERFACES, [ONE])),
 ]
+BLOCK_CASES = [Case(job, "no saver", "invoke", BLOCKS) for job in JOBS]
 
 
 def builders(job):
@@ -244,21 +265,21 @@ def stalling(side, trial):
 
 
 def run():
-    results = dict(measure_all(CASES))
+    results = dict(measure_all(CASES + BLOCK_CASES))
 
     def mean(work, cases, **target):
         sides = (geometric_mean(results[case][side].cpu for case in cases) for side in (0, 1))
         return Row(work, PEER, "CPU", *sides, **target)
 
     def total(name):
-        sides = (sum(figures[side].counts[name] for figures in results.values()) for side in (0, 1))
+        sides = (sum(results[case][side].counts[name] for case in CASES) for side in (0, 1))
         return Row("All cases", PEER, f"{name} calls", *sides)
 
     def beside(work, contenders, against=PEER):
         return Row(work, against, "CPU", *(side.cpu for side in side_by_side(*contenders)))
 
     ratios = {case: ours.cpu / theirs.cpu for case, (ours, theirs) in results.items()}
-    worst, above = max(ratios, key=ratios.get), sum(ratio > 2 for ratio in ratios.values())
+    worst, above = max(CASES, key=ratios.get), sum(ratios[case] > 2 for case in CASES)
     rows = [
         mean(f"All {len(CASES)} cases", CASES, at_most=1.15),
         mean(f"The worst case ({above} are above 2): {worst}", [worst], at_most=2),
@@ -270,7 +291,10 @@ def run():
             label = f"`{value}`" if field == "interface" else value[0].upper() + value[1:]
             rows.append(mean(label, [case for case in CASES if getattr(case, field) == value]))
     imports = ("import agentpatterns", "from langchain.agents import create_agent")
+    worst = max(BLOCK_CASES, key=ratios.get)
     rows += [
+        mean("Content blocks", BLOCK_CASES),
+        mean(f"Content blocks, the worst job: {worst.job}", [worst]),
         beside("The import", [partial(importing, line) for line in imports], "`create_agent`"),
         beside("Building every job", [partial(building, JOBS, side) for side in (0, 1)]),
         *(
@@ -284,7 +308,9 @@ def run():
 
 
 if __name__ == "__main__":
-    chosen = [case for case in CASES if all(word in f" {case}" for word in sys.argv[1:])]
+    chosen = [
+        case for case in CASES + BLOCK_CASES if all(word in f" {case}" for word in sys.argv[1:])
+    ]
     for case, (ours, theirs) in measure_all(chosen):
         times = f"{ours.cpu * 1e3:6.1f} ms against {theirs.cpu * 1e3:6.1f}"
         calls = f"saver calls {ours.counts['saver']:2.0f} against {theirs.counts['saver']:2.0f}"
