@@ -25,7 +25,7 @@ def assembled(kind: type[MessageT], fields: dict[str, Any], given: set[str]) -> 
 
 
 def varied(message: MessageT, changes: dict[str, Any]) -> MessageT:
-    """`message` with other values in some fields. It shares all else, so it is for reading."""
+    """`message` with other values in some fields. It shares all else, even which count as set."""
     twin = object.__new__(type(message))
     _set_fields(twin, message.__dict__ | changes)
     _set_given(twin, message.__pydantic_fields_set__)

@@ -92,11 +92,20 @@ class _Task:
         return self._traced.astream(input, config)
 
     def _start(self, input: Any, config: RunnableConfig) -> Any:
-        """LangGraph looks over the messages of each write, though it has just done so for these."""
+        """Write the input. Messages that nothing saves go straight to their channel.
+
+        As a write they would be checked for ids a second time. The input's other keys then bring on
+        the first chunk of `values`, so the stream must have all of them.
+        """
         loop = next(loops_around(config))
         channel = loop.channels.get("messages")
-        is_given = type(input) is dict and "messages" in input
-        if is_given and loop.checkpointer is None and isinstance(channel, BinaryOperatorAggregate):
+        if (
+            loop.checkpointer is None
+            and loop.output_keys == loop.stream_keys
+            and type(input) is dict
+            and "messages" in input
+            and isinstance(channel, BinaryOperatorAggregate)
+        ):
             input = input.copy()
             channel.update([input.pop("messages")])
         return self._write(input, config)

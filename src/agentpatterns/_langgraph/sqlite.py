@@ -1,7 +1,7 @@
 """Stand-ins for LangGraph's SQLite savers, which store the same with less waiting.
 
 Each is a shallow copy, as a saver's `with_allowlist` makes, so the user's own is never changed. A
-subclass gets none, and nor does a saver whose writes somebody has wrapped.
+subclass gets none, and nor does a saver whose methods somebody has wrapped.
 """
 
 import copy

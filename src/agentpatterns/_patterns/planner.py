@@ -151,7 +151,7 @@ def make_planner(
     )
     pattern.node(planner.replying, planner.reply, to=[planner.closing, END], model_calls=1)
     pattern.closing(planner.closing, on_exhausted)
-    graph = pattern.compile()
+    graph = pattern.compile(hides_messages=not callable(system_prompt))
     for node in nodes if len(nodes) > 1 and max_steps > 1 else ():
         if pattern.files_requests(node):
             raise ValueError(

@@ -43,6 +43,11 @@ def test_a_stream_with_no_checkpointer_gives_its_input_before_any_step_runs(redu
     assert [texts(state) for state in chunks] == [["Hi", "Hello."]]
 
 
+def test_a_stream_of_the_messages_alone_begins_with_the_input():
+    chunks = greeter().stream(user("Hi"), stream_mode="values", output_keys="messages")
+    assert [len(messages) for messages in chunks] == [1, 2, 3]
+
+
 def test_a_turn_can_be_played_again_from_the_checkpoint_of_its_input(run, saver):
     graph, config = greeter(checkpointer=saver), thread()
     run(graph, user("Hi"), config)

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+import agentpatterns as ap
 from agentpatterns._core.messages import dialogue, portable
 from agentpatterns._core.messages.history import prepare_history
 from agentpatterns.authoring import Pattern, outcome
@@ -80,7 +81,7 @@ def last_request(*histories):
 
     model, pattern = ScriptedChatModel(lambda request: "Yes."), Pattern("asker")
     pattern.node("ask", ask, model_calls=len(histories))
-    pattern.compile().invoke({"messages": "Hi"})
+    pattern.compile(hides_messages=True).invoke({"messages": "Hi"})
     return [message.model_dump(exclude={"id"}) for message in model.requests[-1]]
 
 
@@ -92,28 +93,68 @@ def test_a_request_does_not_depend_on_the_one_before(parts, data):
     assert last_request(history[start:end], history) == last_request(history)
 
 
-def redact(messages):
-    messages[2].content = "Card ****"
+def call(*ids):
+    calls = [{"name": "card", "args": {"n": n}, "id": id} for n, id in enumerate(ids)]
+    return AIMessage("", tool_calls=calls)
 
 
-CHANGES = {
-    "a step": lambda ctx: ctx.run(),
-    "a step that is shown a part": lambda ctx: ctx.run(messages=ctx.messages[:3]),
-    "a function": lambda ctx: ctx.call(redact, ctx.messages),
-}
+def paid():
+    return [HumanMessage("Pay"), call("a"), ToolMessage("Card 4242", tool_call_id="a")]
 
 
-@pytest.mark.parametrize("by", CHANGES)
-def test_a_request_shows_what_was_changed_in_place_since_the_one_before(run, by):
+def show_the_card(requests):
+    return [any("4242" in message.text for message in request) for request in requests]
+
+
+def test_a_request_shows_what_a_node_has_changed_in_place_since_the_one_before(run):
     def ask(ctx):
         yield from ctx.ask(model, "Sell.")
-        yield from CHANGES[by](ctx)
+        ctx.messages[2].content = "Card ****"
         yield from ctx.ask(model, "Sell.")
         return outcome("ok")
 
-    model, pattern = ScriptedChatModel(lambda request: "Yes."), Pattern("asker")
-    pattern.node("ask", ask, step=lambda state: redact(state["messages"]), model_calls=2)
-    call = AIMessage("", tool_calls=[{"name": "card", "args": {}, "id": "a"}])
-    history = [HumanMessage("Pay"), call, ToolMessage("Card 4242", tool_call_id="a")]
-    run(pattern.compile(), {"messages": history})
-    assert ["4242" in request[-1].text for request in model.requests] == [True, False]
+    model, pattern = ScriptedChatModel(["Yes.", "Yes."]), Pattern("asker")
+    pattern.node("ask", ask, model_calls=2)
+    run(pattern.compile(), {"messages": paid()})
+    assert show_the_card(model.requests) == [True, False]
+
+
+def test_a_planners_reply_shows_what_its_prompt_has_changed_in_place(run):
+    def prompt(state):
+        if model.requests:
+            state["messages"][2].content = "Card ****"
+        return rules
+
+    model, rules = ScriptedChatModel(['{"steps": []}', "Paid."]), SystemMessage("Sell.")
+    planner = ap.make_planner(model, {"till": ap.Route("Done.", "Pays.")}, system_prompt=prompt)
+    run(planner, {"messages": paid()})
+    assert show_the_card(model.requests) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("ids", "results"),
+    [("aba", ["b1", "a0", "a2"]), ([None, ""], ["0", "1"]), ("ab", ["b1", "a0"])],
+)
+def test_each_note_has_the_result_of_its_own_call(ids, results):
+    records = [ToolMessage(result[-1], tool_call_id=result[:-1]) for result in results]
+    model = ScriptedChatModel(["Paid."])
+    ap.make_tool_agent_subgraph(model, []).invoke({"messages": ["Pay", call(*ids), *records]})
+    _, *notes = model.requests[0][-1].text.splitlines()
+    assert notes == [
+        f"[Result of the tool 'card', called with {{'n': {n}}}: \"{n}\"]" for n in range(len(ids))
+    ]
+
+
+def test_a_model_that_marks_a_repaired_message_marks_no_thread():
+    def mark(request):
+        marks.append([message.additional_kwargs.get("mark") for message in request[1:3]])
+        for message in request[1:3]:
+            message.additional_kwargs["mark"] = 1
+        return "Paid."
+
+    marks, (question, asked, result) = [], paid()
+    asked.content = [{"type": "text", "text": "One moment."}]
+    for _ in range(2):
+        chat = ap.make_tool_agent_subgraph(ScriptedChatModel(mark), [])
+        chat.invoke({"messages": [question, asked, result]})
+    assert marks == [[None, None]] * 2

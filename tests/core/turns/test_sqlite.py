@@ -181,6 +181,20 @@ def test_a_handler_that_listens_to_nodes_finds_the_step_before_saved(saver):
     assert seen == ["Hi", "One"]
 
 
+def test_the_tables_are_set_up_once(saver):
+    statements = []
+    looking(1, saver).invoke(user("Look"), thread())
+    saver.conn.set_trace_callback(statements.append)
+    looking(1, saver).invoke(user("Look"), thread())
+    assert {sql.split()[0] for sql in statements} == {"BEGIN", "COMMIT", "INSERT", "SELECT"}
+
+
+async def test_the_tables_of_an_async_saver_are_set_up_once(path):
+    async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
+        await looking(1, saver).ainvoke(user("Look"), thread())
+        assert saver.is_setup
+
+
 async def test_an_async_turn_stores_what_a_sync_saver_reads(path):
     config = thread()
     async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:

@@ -26,7 +26,7 @@ from agentpatterns._core.limits.stop import Stop, raise_if_stopped
 from agentpatterns._core.limits.visibility import announce, held, muted
 from agentpatterns._core.messages.calls import calls_of
 from agentpatterns._core.messages.cuts import Material
-from agentpatterns._core.messages.history import LastHistory, last_user_message
+from agentpatterns._core.messages.history import GrowingHistory, last_user_message
 from agentpatterns._core.messages.reading import with_text
 from agentpatterns._core.messages.replies import unfinished
 from agentpatterns._core.models.chat import (
@@ -148,10 +148,6 @@ class NodeContext:
     def _history(self) -> list[BaseMessage]:
         return list(self._values.get("messages", ()))
 
-    @property
-    def _last_history(self) -> LastHistory:
-        return self.invocation.shared(LastHistory)
-
     def view(self, after: Result | None = None) -> Any:
         """The state for a user's callable, optionally as it would be `after` a result."""
         writes = after.all_writes() if after else ()
@@ -210,8 +206,6 @@ class NodeContext:
         is_synthetic = "messages" in overlay
         if is_synthetic:
             state["messages"] = identified_for_replay(state["messages"], self.messages)
-        if self._last_history and not (is_synthetic and self._are_made_up(state["messages"])):
-            self._last_history.clear()
         try:
             raise_if_stopped()
             child = self.invocation.spec.children[self.node]
@@ -224,9 +218,6 @@ class NodeContext:
             writes = [(k, readers[k](v) if k in readers else v) for k, v in result.writes]
             result = replace(result, writes=writes)
         return self._without_edits_to_synthetic(result, state) if is_synthetic else result
-
-    def _are_made_up(self, messages: Iterable[BaseMessage]) -> bool:
-        return by_id(self.messages).keys().isdisjoint(message.id for message in messages)
 
     def _without_edits_to_synthetic(self, result: Result, state: Mapping[str, Any]) -> Result:
         if not result.edits or result.edits[0].id == REMOVE_ALL_MESSAGES:
@@ -284,7 +275,10 @@ class NodeContext:
             raise_if_stopped()
             history = self.messages if messages is None else as_messages(list(messages))
             model = as_chat_model("model", model)
-            build = partial(self._last_history.prepare, system=instructions, model=model)
+            # A user's code that is given the conversation could change a message in place.
+            is_hidden = self.invocation.spec.hides_messages
+            known = self.invocation.shared(GrowingHistory) if is_hidden else GrowingHistory()
+            build = partial(known.prepare, system=instructions, model=model)
             material = Material(history, build, question=self.user_message)
             reply = yield from send_fitted(partial(send, model), material)
             if memo and not self._steps_run:
@@ -305,7 +299,6 @@ class NodeContext:
             shape = f"{', '.join(['argument'] * len(args))} -> value"
             name = getattr(function, "__name__", "function")
             function = UserFunction(name, function, shape, or_runnable=len(args) == 1)
-        self._last_history.clear()
         with muted():
             return (yield from function(*(self.view() if a is self.state else a for a in args)))
 

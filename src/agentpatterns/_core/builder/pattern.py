@@ -373,6 +373,7 @@ class Pattern:
         max_concurrency: int | None = None,
         handoffs: Sequence[str] | None = None,
         rewrap: Mapping[str, Rewrap] | None = None,
+        hides_messages: bool = False,
         handle: Any = None,
     ) -> Graph:
         """Build the graph. If its steps run in a line, give the node of the `last_step`."""
@@ -418,6 +419,7 @@ class Pattern:
             last_step=self._spec_at(last_step) if last_step else last,
             needs=self._needs(wrapped),
             gives=self._gives(),
+            hides_messages=hides_messages,
             handle=handle,
         )
         for name, node in self._nodes.items():

@@ -29,7 +29,6 @@ from agentpatterns._langgraph.messages import varied
 
 Fields: TypeAlias = dict[str, Any]  # of a message
 
-OPENING_PROMPT = "(The conversation begins.)"
 NO_REPLY = "(No reply yet.)"
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
@@ -48,17 +47,17 @@ class Reader(ABC):
         self.instructions: list[BaseMessage] = []
         self.dialogue: list[BaseMessage] = []
         self._history: Sequence[Any] = ()
-        self._provider = provider
+        self.provider = provider
         self._is_users_turn = True
         self._names = DistinctNames()
 
     def read(self, history: Sequence[Any]) -> None:
-        """Read a history or, after that, more of it that has no calls or results."""
         self._history, dialogue, position, length = history, self.dialogue, 0, len(history)
         while position < length:
             message = history[position]
             kind, fields = type(message), message.__dict__
-            if "tool_calls" in fields and (fields["tool_calls"] or fields["invalid_tool_calls"]):
+            is_reply = "invalid_tool_calls" in fields
+            if is_reply and (fields["tool_calls"] or fields["invalid_tool_calls"]):
                 position = self._take_calls(fields, position)
                 continue
             is_text = type(text := fields["content"]) is str and text.strip()
@@ -71,8 +70,12 @@ class Reader(ABC):
             else:
                 self._take_repaired(message, position)
             position += 1
-        if dialogue and isinstance(dialogue[0], AIMessage):
-            dialogue.insert(0, HumanMessage(OPENING_PROMPT))
+
+    def read_on(self, more: Sequence[BaseMessage]) -> bool:
+        """Read what follows the history, unless it may hold a call or a result to pair with it."""
+        if is_talk := all(type(m) in (HumanMessage, AIMessage) and not calls_of(m) for m in more):
+            self.read(more)
+        return is_talk
 
     @abstractmethod
     def _take_calls(self, reply: Fields, position: int) -> int:
@@ -107,7 +110,7 @@ class Reader(ABC):
 
     def _portable(self, reply: AIMessage, *, keep_calls: bool) -> BaseMessage:
         fields = reply.__dict__
-        native = self._provider == fields["response_metadata"].get("model_provider", "")
+        native = self.provider == fields["response_metadata"].get("model_provider", "")
         reply = portable_reply(reply, keep_calls=keep_calls, keep_media=native, native=native)
         return with_valid_name(reply, self._names.__getitem__) if fields["name"] else reply
 
@@ -134,9 +137,10 @@ class RecordReader(Reader):
         if not end:
             self._take_paired(position)
             return start
-        self.dialogue += self._history[position:end]
+        records = self._history[position:end]
         if not self._is_plain(reply):
-            self.dialogue[position - end] = self._portable(self._history[position], keep_calls=True)
+            records = [self._portable(records[0], keep_calls=True), *records[1:]]
+        self.dialogue += records
         return end
 
     def _take_paired(self, position: int) -> None:

@@ -7,14 +7,14 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from agentpatterns._base.stored import FEEDBACK_ID, SYNTHETIC_ID
 from agentpatterns._base.values import same_objects
-from agentpatterns._core.messages.calls import calls_of
-from agentpatterns._core.messages.dialogue import OPENING_PROMPT, Reader, RecordReader
+from agentpatterns._core.messages.dialogue import Reader, RecordReader
 from agentpatterns._core.messages.portable import standard, with_valid_name
 from agentpatterns._core.messages.reading import author_of, is_blank, join_contents, text_of
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.messages.tool_notes import NoteReader
 from agentpatterns._langgraph.clients import native_provider
 
+OPENING_PROMPT = "(The conversation begins.)"
 CLOSING_PROMPT = "Continue with your part, given the conversation so far."
 FEEDBACK_OPENING = "That reply was not sent, because of these problems:"  # stored in paused runs
 
@@ -37,30 +37,26 @@ def prepare_history(
     return _request(_read(messages, native_provider(model), tools_bound=tools_bound), system)
 
 
-class LastHistory(dict[str | None, tuple[Sequence[BaseMessage], Reader]]):
-    """What a run has last sent to each provider with no tools. The next request often adds to it.
+class GrowingHistory:
+    """Prepares requests with no tools. If one only adds words to the last, it reads only those."""
 
-    It cannot see a message change in place, so clear it before a user's code is given any.
-    """
+    _last: tuple[Sequence[BaseMessage], Reader] | None = None
 
     def prepare(
         self, messages: Sequence[BaseMessage], *, system: str, model: object
     ) -> list[BaseMessage]:
-        """What `prepare_history` gives."""
+        """What `prepare_history` gives, unless a message has been changed in place."""
         provider = native_provider(model)
-        earlier, reader = self.pop(provider, ((), None))
-        added = messages[len(earlier) :]
-        if reader and same_objects(earlier, messages[: len(earlier)]) and _are_only_words(added):
-            reader.read(added)
-        else:
+        earlier, reader = self._last or ((), None)
+        if not (
+            reader
+            and reader.provider == provider
+            and same_objects(earlier, messages[: len(earlier)])
+            and reader.read_on(messages[len(earlier) :])
+        ):
             reader = _read(messages, provider, tools_bound=False)
-        request = _request(reader, system)
-        self[provider] = messages, reader
-        return request
-
-
-def _are_only_words(messages: Sequence[BaseMessage]) -> bool:
-    return all(type(m) in (HumanMessage, AIMessage) and not calls_of(m) for m in messages)
+        self._last = messages, reader
+        return _request(reader, system)
 
 
 def _read(messages: Sequence[BaseMessage], provider: str | None, *, tools_bound: bool) -> Reader:
@@ -74,7 +70,9 @@ def _read(messages: Sequence[BaseMessage], provider: str | None, *, tools_bound:
 def _request(reader: Reader, system: str | None) -> list[BaseMessage]:
     own = [SystemMessage(system)] if system else []
     request = _as_one([*own, *reader.instructions])
-    request += reader.dialogue or [HumanMessage(OPENING_PROMPT)]
+    if not reader.dialogue or isinstance(reader.dialogue[0], AIMessage):
+        request.append(HumanMessage(OPENING_PROMPT))
+    request += reader.dialogue
     if isinstance(request[-1], AIMessage):
         request.append(HumanMessage(CLOSING_PROMPT))
     return request

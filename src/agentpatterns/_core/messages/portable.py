@@ -101,18 +101,26 @@ def portable_reply(
     elif (content := _only_words(content, native)) is None:
         shown = reply if keep_media else _without_media(reply)
         content = _portable_content(shown, keep_calls=keep_calls, native=native)
-    changes: dict[str, Any] = {} if content == fields["content"] else {"content": content}
-    if invalid := fields["invalid_tool_calls"]:
-        changes["invalid_tool_calls"] = []
-    if (valid := fields["tool_calls"]) or invalid:
-        calls = [*map(_well_formed, valid + invalid)] if keep_calls else []
-        if calls != valid:
-            changes["tool_calls"] = calls
-    if (kwargs := fields["additional_kwargs"]) and not PROVIDER_KWARGS.isdisjoint(kwargs):
-        changes["additional_kwargs"] = {k: kwargs[k] for k in kwargs if k not in PROVIDER_KWARGS}
-    if not (changes or fields["response_metadata"].get("output_version") == "v1"):
+    valid, invalid = fields["tool_calls"], fields["invalid_tool_calls"]
+    calls = [*map(_well_formed, (*valid, *invalid))] if keep_calls and (valid or invalid) else []
+    kwargs = fields["additional_kwargs"]
+    if (
+        content == fields["content"]
+        and calls == valid
+        and not invalid
+        and PROVIDER_KWARGS.isdisjoint(kwargs)
+        and fields["response_metadata"].get("output_version") != "v1"
+    ):
         return reply
-    changes["response_metadata"] = {}  # it tells clients how to read the content that was there
+    changes = {
+        "content": content,
+        "tool_calls": calls,
+        "invalid_tool_calls": [],
+        "additional_kwargs": {k: kwargs[k] for k in kwargs if k not in PROVIDER_KWARGS}
+        if kwargs
+        else {},
+        "response_metadata": {},  # it tells clients how to read the content that was there
+    }
     return varied(reply, changes)
 
 

@@ -1,18 +1,19 @@
 """Calls and results as plain text, as providers refuse the records when no tools are bound."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from agentpatterns._core.messages.calls import UNKNOWN_TOOL
 from agentpatterns._core.messages.dialogue import Fields, Reader
 from agentpatterns._core.messages.portable import (
     call_note,
     portable_reply,
     result_as_text,
     result_note,
+    with_well_formed_calls,
 )
-from agentpatterns._core.messages.reading import is_blank, join_contents, with_content
+from agentpatterns._core.messages.reading import Content, join_contents, with_content
 from agentpatterns._langgraph.messages import varied
 
 _NO_WORDS = HumanMessage("", id=None)
@@ -25,34 +26,47 @@ class NoteReader(Reader):
     messages of a conversation with a call in every turn.
     """
 
-    def _take_calls(self, reply: Fields, position: int) -> int:
-        """It takes the replies that follow too, for as long as they have calls and no words."""
-        history, dialogue = self._history, self.dialogue
-        if reply["content"] and (words := self._words(position)):
-            dialogue.append(words)
-            self._is_users_turn = True
-        asked = _NO_WORDS if self._is_users_turn else dialogue.pop()
-        said = [asked.content]
-        while True:
-            asked_at, position = position, position + 1
-            for number, call in enumerate(reply["tool_calls"] + reply["invalid_tool_calls"]):
-                result = history[position] if position < len(history) else None
-                if type(result) is ToolMessage and result.tool_call_id == call["id"]:
-                    position += 1
-                else:
-                    result = self._result(call, (asked_at, number))
-                tool = f"{call['name'] or UNKNOWN_TOOL!r}, called with {call['args']!r}"
-                said.append(result_note(result, tool))
-            reply = history[position].__dict__ if position < len(history) else {}
-            if not reply.get("tool_calls") or (reply["content"] and self._words(position)):
-                break
-        dialogue.append(varied(asked, {"content": join_contents(said, "\n")}))
-        self._is_users_turn = False
-        return position
+    _at = -1  # the place in the dialogue of the message that the latest notes are for
+    _said: list[Content]  # its content, and then those notes
 
-    def _words(self, position: int) -> BaseMessage | None:
-        words = self._portable(self._history[position], keep_calls=False)
-        return None if is_blank(words) else words
+    def read(self, history: Sequence[Any]) -> None:
+        super().read(history)
+        self._write_notes()
+
+    def _take_calls(self, reply: Fields, position: int) -> int:
+        history, end = self._history, position + 1
+        if reply["content"]:
+            self._take_repaired(history[position], position)
+        if self._is_users_turn or self._at != len(self.dialogue) - 1:
+            self._begin_notes()
+        calls = reply["tool_calls"]
+        if reply["invalid_tool_calls"]:
+            calls = with_well_formed_calls(history[position]).tool_calls
+        for number, call in enumerate(calls):
+            is_in_order = position + 1 + number == end < len(history)
+            result = history[end] if is_in_order else None
+            if type(result) is ToolMessage and result.tool_call_id == call["id"]:
+                end += 1
+            else:
+                result = self._result(call, (position, number))
+            tool = f"{call['name']!r}, called with {call['args']!r}"
+            self._said.append(result_note(result, tool))
+        return end
+
+    def _begin_notes(self) -> None:
+        self._write_notes()
+        if self._is_users_turn:
+            self.dialogue.append(_NO_WORDS)
+            self._is_users_turn = False
+        self._at, self._said = len(self.dialogue) - 1, [self.dialogue[-1].content]
+
+    def _write_notes(self) -> None:
+        """Once for each message, as a long loop would otherwise copy its notes over and over."""
+        if (at := self._at) >= 0:
+            changes: Fields = {"content": join_contents(self._said, "\n")}
+            if (message := self.dialogue[at]) is _NO_WORDS:  # no other run is to share these
+                changes |= {"additional_kwargs": {}, "response_metadata": {}}
+            self.dialogue[at], self._at = varied(message, changes), -1
 
 
 def with_notes_in_place(request: Sequence[BaseMessage]) -> Iterator[BaseMessage]:

@@ -61,6 +61,7 @@ class PatternSpec:
         last_step: The pattern that it wraps or that ends its line of steps, if there is one.
         needs: The keys that a parent must have for it to have something to answer.
         gives: The keys that its result can go to. None are listed if a step can write any.
+        hides_messages: Whether it never gives the conversation to a user's code.
         handle: Whatever else the factory wants to reach from the compiled graph.
     """
 
@@ -83,6 +84,7 @@ class PatternSpec:
     last_step: "PatternSpec | None"
     needs: frozenset[str]
     gives: frozenset[str]
+    hides_messages: bool
     handle: Any
 
     @cached_property

@@ -65,9 +65,8 @@ class Turn(ABC):
         self.thread: Thread | None = None
         self._work: WorkLog | None = None
         if saver:
-            saver = in_one_trip(with_quicker_serializer(saver))
-            self.thread = Thread(saver, str(config["configurable"]["thread_id"]))
-            own = sharing_commits(saver)
+            self.thread = Thread(in_one_trip(saver), str(config["configurable"]["thread_id"]))
+            own = in_one_trip(with_quicker_serializer(sharing_commits(saver)))
             self._work = WorkLog(Thread(own, self.thread.id)) if has_messages else None
             reading = InterceptedSaver(own, READS, self._read)
             self.saver = NestingSaver(

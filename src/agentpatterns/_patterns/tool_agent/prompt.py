@@ -15,8 +15,7 @@ from agentpatterns._base.functions import UserFunction
 from agentpatterns._core.builder.node import NodeContext
 from agentpatterns._core.limits.visibility import muted
 from agentpatterns._core.messages.cuts import Material
-from agentpatterns._core.messages.dialogue import OPENING_PROMPT
-from agentpatterns._core.messages.history import last_user_message, prepare_history
+from agentpatterns._core.messages.history import OPENING_PROMPT, last_user_message, prepare_history
 from agentpatterns._core.messages.portable import (
     has_reasoning,
     with_valid_name,
