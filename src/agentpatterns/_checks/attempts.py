@@ -37,7 +37,6 @@ from agentpatterns._core.limits.visibility import held
 from agentpatterns._core.messages.history import FEEDBACK_OPENING, shorten
 from agentpatterns._core.messages.reading import text_of
 from agentpatterns._core.messages.replies import spoken_text, unfinished
-from agentpatterns._core.state.message_changes import with_id
 from agentpatterns._core.state.reducers import Write
 from agentpatterns._core.steps.data_keys import FEEDBACK, as_text, results_among
 from agentpatterns._core.steps.drafts import tool_records, without_inline_thinking, words_in
@@ -237,7 +236,5 @@ def _feedback(ctx: NodeContext, attempt: Attempt) -> list[BaseMessage]:
     lines.append("Write the whole reply again without the problems. Do not mention this message.")
     words = "\n\n".join(words_in(attempt.result, ctx.messages))
     draft = words or _closing_text(ctx, attempt.result)
-    shown = (AIMessage(draft), HumanMessage("\n".join(lines)))
-    return [
-        with_id(message, f"{FEEDBACK_ID}{uuid.uuid4()}") for message in shown if message.content
-    ]
+    shown = ((AIMessage, draft), (HumanMessage, "\n".join(lines)))
+    return [kind(text, id=f"{FEEDBACK_ID}{uuid.uuid4()}") for kind, text in shown if text]

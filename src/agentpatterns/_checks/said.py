@@ -76,7 +76,7 @@ def closing_results(result: Result) -> list[ToolMessage]:
     newest_first = (message for message in reversed(result.messages) if message is not reply)
     last = takewhile(lambda message: isinstance(message, ToolMessage), newest_first)
     results = [message for message in last if isinstance(message, ToolMessage)][::-1]
-    is_reply = not reply or text_of(reply) == text_of(as_reply(results))
+    is_reply = not (reply and results) or text_of(reply) == text_of(as_reply(results))
     return results if is_reply else []
 
 

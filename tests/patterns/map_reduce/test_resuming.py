@@ -29,6 +29,7 @@ from agentpatterns import (
     make_pipeline,
     pending_approvals,
     resolve_approval,
+    with_recovery,
 )
 from tests.patterns.map_reduce.support import FEW, MANY, SOME, double, numbers, streamed
 from tests.support import ROOT, parent, reply, thread, user
@@ -293,3 +294,27 @@ if __name__ == "__main__":
         graph = make_map_reduce(asking, checkpointer=saver)
         state = graph.invoke(answers(graph.get_state(CONFIG).interrupts), CONFIG)
     print(json.dumps(state["result"]))
+
+
+def greeting(**options):
+    return make_pipeline({"greet": "Hello."}, **options)
+
+
+def chunks_saved(mapper):
+    saver, config = InMemorySaver(), thread()
+    make_map_reduce(mapper, checkpointer=saver).invoke({"items": ["Hi"] * 40}, config)
+    spaces = [saved.config["configurable"]["checkpoint_ns"] for saved in saver.list(config)]
+    return sum(space.startswith("chunked_map") and "|" not in space for space in spaces)
+
+
+def test_a_graph_that_saves_nothing_costs_the_checkpoints_of_a_function():
+    graph = greeting(checkpointer=False)
+    assert chunks_saved(lambda text: graph.invoke(user(text))) == chunks_saved(str.upper)
+
+
+def test_a_graph_that_saves_its_steps_can_be_found_beside_or_inside_one_that_does_not():
+    first, second = greeting(checkpointer=False), greeting()
+    around = with_recovery(second, checkpointer=False)
+    alone = chunks_saved(lambda text: second.invoke(user(text)))
+    assert chunks_saved(lambda text: second.invoke(first.invoke(user(text)))) == alone
+    assert chunks_saved(lambda text: around.invoke(user(text))) == alone > chunks_saved(str.upper)

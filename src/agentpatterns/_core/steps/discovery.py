@@ -23,16 +23,29 @@ _MAX_WIDTH = 64  # a closure may hold a whole data set
 
 def find_graph(step: object) -> PregelProtocol[Any, Any, Any, Any] | None:
     """The nearest graph that `step` refers to. LangGraph shows one subgraph a node."""
+    return next(_graphs_of(step), None)
+
+
+def keeps_checkpoints(step: object) -> bool:
+    """Whether any graph that `step` refers to may save some, or holds one that may."""
+    return any(
+        not isinstance(graph, Pregel)
+        or graph.checkpointer is not False
+        or any(graph.get_subgraphs())
+        for graph in _graphs_of(step)
+    )
+
+
+def _graphs_of(step: object) -> Iterator[PregelProtocol[Any, Any, Any, Any]]:
     queue: deque[tuple[object, int]] = deque([(step, 0)])
     seen: set[int] = set()
     while queue:
         candidate, depth = queue.popleft()
         if isinstance(candidate, PregelProtocol):
-            return candidate
-        if id(candidate) not in seen and depth < _MAX_DEPTH:
+            yield candidate
+        elif id(candidate) not in seen and depth < _MAX_DEPTH:
             seen.add(id(candidate))
             queue.extend((part, depth + 1) for part in islice(parts_of(candidate), _MAX_WIDTH))
-    return None
 
 
 def patterns_in(graph: object) -> Iterator[tuple[list[str], PatternSpec]]:

@@ -57,10 +57,11 @@ def idempotency_key() -> str:
     effect happens once.
 
     A tool gets the same key when it is called again with equal arguments by the same run of an
-    agent: when `invoke(None, config)` carries on after a crash (unless `durability="exit"`), in a
-    retry of `with_recovery`, and when the model repeats a call that raised. It gets another key
-    for equal calls in one reply, for an equal call after a success that the model saw, for each
-    item of a map, and in each turn. A message that is sent again is another turn.
+    agent: when `invoke(None, config)` carries on after a crash (unless `durability="exit"`, or
+    the agent has `checkpointer=False`), in a retry of `with_recovery`, and when the model repeats a
+    call that raised. It gets another key for equal calls in one reply, for an equal call after a
+    success that the model saw, for each item of a map, and in each turn. A message that is sent
+    again is another turn.
 
     An approved action keeps its key through a resume, `resolve_approval(retry=True)` and the
     retries of `with_recovery`. All its steps share that key, so add a suffix for each of several

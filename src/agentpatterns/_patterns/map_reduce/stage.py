@@ -86,7 +86,7 @@ class Chunks:
         saver = _queued_saver(scheduler)
         # `Progress` has the results, so a chunk needs saving only if it pauses or fails. But a
         # graph that a crash cut short finds its own checkpoints through the chunk's.
-        is_spared = saver and self._job.worker.graph is None
+        is_spared = saver and not self._job.worker.keeps_checkpoints
         options: Any = {"durability": "exit" if is_spared else None, "output_keys": "tallies"}
         try:
             with using_saver(saver):

@@ -21,7 +21,7 @@ from agentpatterns._core.builder.task_memo import recall, remember
 from agentpatterns._core.limits.stop import raise_if_stopped, stop_reason
 from agentpatterns._core.messages.replies import reply_text
 from agentpatterns._core.models.chat import is_chat_model
-from agentpatterns._core.steps.discovery import find_graph
+from agentpatterns._core.steps.discovery import find_graph, keeps_checkpoints
 from agentpatterns._core.steps.kinds import falling_back
 from agentpatterns._core.steps.partial_output import own_recursion_limit
 from agentpatterns._core.steps.spec import spec_of
@@ -45,6 +45,7 @@ class Worker:
 
     Attributes:
         graph: The graph that x-ray shows for it, if any.
+        keeps_checkpoints: Whether it has a graph that may save its own steps.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Worker:
             require_submittable(self.function, executor)
         self.argument = argument
         self.graph = find_graph(work)
+        self.keeps_checkpoints = keeps_checkpoints(work)
         self._work = work
         self._is_runnable = isinstance(work, Runnable)
         self._is_hook = argument == "reducer" and _is_function(work)
