@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 MessageT = TypeVar("MessageT", bound=BaseMessage)
 
+_new = object.__new__
 _slots = vars(BaseModel)
 _set_fields = _slots["__dict__"].__set__
 _set_given = _slots["__pydantic_fields_set__"].__set__
@@ -16,7 +17,7 @@ _set_private = _slots["__pydantic_private__"].__set__
 
 def assembled(kind: type[MessageT], fields: dict[str, Any], given: set[str]) -> MessageT:
     """A message that owns `fields`, which must be all of its class's. `given` count as set."""
-    message = object.__new__(kind)
+    message = _new(kind)
     _set_fields(message, fields)
     _set_given(message, given)
     _set_extra(message, {})
@@ -26,7 +27,7 @@ def assembled(kind: type[MessageT], fields: dict[str, Any], given: set[str]) -> 
 
 def varied(message: MessageT, changes: dict[str, Any]) -> MessageT:
     """`message` with other values in some fields. It shares all else, even which count as set."""
-    twin = object.__new__(type(message))
+    twin = _new(type(message))
     _set_fields(twin, message.__dict__ | changes)
     _set_given(twin, message.__pydantic_fields_set__)
     _set_extra(twin, message.__pydantic_extra__)

@@ -56,17 +56,18 @@ class Reader(ABC):
         while position < length:
             message = history[position]
             kind, fields = type(message), message.__dict__
-            is_reply = "invalid_tool_calls" in fields
-            if is_reply and (fields["tool_calls"] or fields["invalid_tool_calls"]):
+            if kind is HumanMessage:
+                is_taken = self._is_users_turn and not fields["name"]
+            elif "invalid_tool_calls" not in fields:
+                is_taken = False
+            elif fields["tool_calls"] or fields["invalid_tool_calls"]:
                 position = self._take_calls(fields, position)
                 continue
-            is_text = type(text := fields["content"]) is str and text.strip()
-            if is_text and kind is HumanMessage and self._is_users_turn and not fields["name"]:
+            else:
+                is_taken = kind is AIMessage and self._is_plain(fields)
+            if is_taken and type(text := fields["content"]) is str and text and not text.isspace():
                 dialogue.append(message)
-                self._is_users_turn = False
-            elif is_text and kind is AIMessage and self._is_plain(fields):
-                dialogue.append(message)
-                self._is_users_turn = True
+                self._is_users_turn = kind is AIMessage
             else:
                 self._take_repaired(message, position)
             position += 1
@@ -99,13 +100,14 @@ class Reader(ABC):
 
     def _is_plain(self, reply: Fields) -> bool:
         """Whether `_portable` would leave its words, its name and its metadata as they are."""
-        text, kwargs, name = reply["content"], reply["additional_kwargs"], reply["name"]
+        text, name = reply["content"], reply["name"]
+        kwargs, metadata = reply["additional_kwargs"], reply["response_metadata"]
         return not (
             type(text) is not str
             or "<" in text
             or (name and self._names[name] != name)
             or (kwargs and not PROVIDER_KWARGS.isdisjoint(kwargs))
-            or reply["response_metadata"].get("output_version") == "v1"
+            or (metadata and metadata.get("output_version") == "v1")
         )
 
     def _portable(self, reply: AIMessage, *, keep_calls: bool) -> BaseMessage:

@@ -107,11 +107,11 @@ def last_user_message(messages: Sequence[BaseMessage]) -> HumanMessage | None:
     return next(filter(_is_from_user, reversed(messages)), None)
 
 
-def split_turn(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], list[BaseMessage]]:
+def split_turn(messages: list[BaseMessage]) -> tuple[list[BaseMessage], list[BaseMessage]]:
     """Earlier turns, and the current one: from the last user message on, or else all."""
     positions = reversed(range(len(messages)))
     start = next((n for n in positions if _is_from_user(messages[n])), 0)
-    return list(messages[:start]), list(messages[start:])
+    return messages[:start], messages[start:]
 
 
 def conversation_text(messages: Sequence[BaseMessage], *, max_messages: int, max_chars: int) -> str:

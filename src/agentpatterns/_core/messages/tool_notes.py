@@ -13,7 +13,7 @@ from agentpatterns._core.messages.portable import (
     result_note,
     with_well_formed_calls,
 )
-from agentpatterns._core.messages.reading import Content, join_contents, with_content
+from agentpatterns._core.messages.reading import join_contents, with_content
 from agentpatterns._langgraph.messages import varied
 
 _NO_WORDS = HumanMessage("", id=None)
@@ -26,47 +26,50 @@ class NoteReader(Reader):
     messages of a conversation with a call in every turn.
     """
 
-    _at = -1  # the place in the dialogue of the message that the latest notes are for
-    _said: list[Content]  # its content, and then those notes
+    def __init__(self, provider: str | None) -> None:
+        super().__init__(provider)
+        self._at = -1  # the place in the dialogue of the message that the latest notes are for
+        self._said: list[Any] = []  # its content, and then those notes
 
     def read(self, history: Sequence[Any]) -> None:
         super().read(history)
         self._write_notes()
 
     def _take_calls(self, reply: Fields, position: int) -> int:
-        history, end = self._history, position + 1
+        history, dialogue, calls = self._history, self.dialogue, reply["tool_calls"]
         if reply["content"]:
             self._take_repaired(history[position], position)
-        if self._is_users_turn or self._at != len(self.dialogue) - 1:
-            self._begin_notes()
-        calls = reply["tool_calls"]
         if reply["invalid_tool_calls"]:
             calls = with_well_formed_calls(history[position]).tool_calls
-        for number, call in enumerate(calls):
-            is_in_order = position + 1 + number == end < len(history)
-            result = history[end] if is_in_order else None
+        if self._is_users_turn:
+            dialogue.append(_NO_WORDS)
+            self._is_users_turn = False
+        if (last := len(dialogue) - 1) != self._at:
+            self._write_notes()
+            self._at, self._said = last, [text] if (text := dialogue[last].content) else []
+        end = due = position + 1  # they differ once a result is out of place
+        for call in calls:
+            result = history[end] if due == end < len(history) else None
             if type(result) is ToolMessage and result.tool_call_id == call["id"]:
                 end += 1
             else:
-                result = self._result(call, (position, number))
-            tool = f"{call['name']!r}, called with {call['args']!r}"
-            self._said.append(result_note(result, tool))
+                result = self._result(call, (position, due - position - 1))
+            due += 1
+            self._said.append(
+                result_note(result, f"{call['name']!r}, called with {call['args']!r}")
+            )
         return end
-
-    def _begin_notes(self) -> None:
-        self._write_notes()
-        if self._is_users_turn:
-            self.dialogue.append(_NO_WORDS)
-            self._is_users_turn = False
-        self._at, self._said = len(self.dialogue) - 1, [self.dialogue[-1].content]
 
     def _write_notes(self) -> None:
         """Once for each message, as a long loop would otherwise copy its notes over and over."""
-        if (at := self._at) >= 0:
-            changes: Fields = {"content": join_contents(self._said, "\n")}
-            if (message := self.dialogue[at]) is _NO_WORDS:  # no other run is to share these
+        if said := self._said:
+            try:
+                changes: Fields = {"content": "\n".join(said)}
+            except TypeError:  # some are blocks
+                changes = {"content": join_contents(said, "\n")}
+            if (message := self.dialogue[self._at]) is _NO_WORDS:  # no other run is to share these
                 changes |= {"additional_kwargs": {}, "response_metadata": {}}
-            self.dialogue[at], self._at = varied(message, changes), -1
+            self.dialogue[self._at], self._said = varied(message, changes), []
 
 
 def with_notes_in_place(request: Sequence[BaseMessage]) -> Iterator[BaseMessage]:

@@ -84,10 +84,10 @@ def _trimmer(trim: object) -> UserFunction:
     return UserFunction("trim_history", trim, shape, or_runnable=True)
 
 
-def trimmed(trim: TrimHistory | None, messages: Sequence[BaseMessage]) -> Flow[list[BaseMessage]]:
+def trimmed(trim: TrimHistory | None, messages: list[BaseMessage]) -> Flow[list[BaseMessage]]:
     """What a function keeps of earlier turns, followed by all of the current one."""
     if trim is None or isinstance(trim, Compact):
-        return list(messages)
+        return messages
     kept = convert_to_messages((yield from _trimmer(trim)([*messages])))
     current = split_turn(messages)[1]
     current_ids = {message.id for message in current if message.id}

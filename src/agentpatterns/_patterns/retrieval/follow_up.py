@@ -67,7 +67,7 @@ class FollowUp:
     previous_reply: str
 
     @classmethod
-    def of(cls, message: str, messages: Sequence[BaseMessage]) -> "FollowUp | None":
+    def of(cls, message: str, messages: list[BaseMessage]) -> "FollowUp | None":
         """`None` if the user has said nothing before that it could refer to."""
         exchanges = [(q, reply) for q, reply in _exchanges(messages) if _content(_words(q))]
         for (_, reply_before), (question, reply) in reversed(list(pairwise(exchanges))):
@@ -118,7 +118,7 @@ def points_back(message: str) -> bool:
     return _words_beside_pronoun(message) == []
 
 
-def _exchanges(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
+def _exchanges(messages: list[BaseMessage]) -> list[tuple[str, str]]:
     """What the user wrote in each earlier turn, and the last reply to it."""
     exchanges: list[tuple[str, str]] = []
     for message in split_turn(messages)[0]:

@@ -276,7 +276,7 @@ def _finished_tasks(
     return [answered[call["id"]] for call in transcript.open_calls() if call["id"] in answered]
 
 
-def _position_after(id: str | None, history: Sequence[BaseMessage]) -> int:
+def _position_after(id: str | None, history: list[BaseMessage]) -> int:
     if id is None:
         return 0
     found = (position + 1 for position, message in enumerate(history) if message.id == id)
