@@ -153,14 +153,13 @@ class _Queue(Executor):
             raise
 
 
-def _make(save: Callable[[], Any], done: Future[Any]) -> None:
+def _make(save: Callable[[], Any], done: Future[Any], *, is_repeat: bool = False) -> None:
     try:
         done.set_result(save())
-    except KeyboardInterrupt:
-        if not done.done():
-            _make(save, done)  # or half of a task's writes would pass for all of them
-        raise
     except BaseException as error:
-        done.set_exception(error)
+        if isinstance(error, KeyboardInterrupt) and not (is_repeat or done.done()):
+            _make(save, done, is_repeat=True)  # or half of a task's writes would pass for all
+        elif not done.done():
+            done.set_exception(error)
         if not isinstance(error, Exception):
             raise

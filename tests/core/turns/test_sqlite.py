@@ -169,6 +169,22 @@ def test_ctrl_c_while_a_save_is_encoded_ends_the_turn(path, nth):
     assert len(shop.keys) == 1
 
 
+def test_a_save_that_is_interrupted_every_time_is_tried_twice(path):
+    class Interrupting(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            if isinstance(value, dict) and "messages" in value.get("channel_values", ()):
+                tries.append(value["id"])
+                raise KeyboardInterrupt
+            return super().dumps_typed(value)
+
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        shop, tries = Shop(), []
+        agent = shop.agent(checkpointer=SqliteSaver(connection, serde=Interrupting()))
+        with pytest.raises(KeyboardInterrupt):
+            agent.invoke(user("Buy"), thread())
+    assert (len(tries), shop.keys) == (2, [])
+
+
 def test_a_handler_that_listens_to_nodes_finds_the_step_before_saved(saver):
     class Reading(BaseCallbackHandler):
         def on_chain_start(self, *_, name, **__):
