@@ -286,16 +286,6 @@ def test_a_kill_loses_little_even_if_the_items_outrun_the_saver(tmp_path):
     assert len((tmp_path / "log").read_text().split()) <= 400 + 48
 
 
-if __name__ == "__main__":
-    action, folder = sys.argv[1], Path(sys.argv[2])
-    if action == "die":
-        logging_map(folder, numbers(400), killed_after=300)
-    with SqliteSaver.from_conn_string(folder / "db") as saver:
-        graph = make_map_reduce(asking, checkpointer=saver)
-        state = graph.invoke(answers(graph.get_state(CONFIG).interrupts), CONFIG)
-    print(json.dumps(state["result"]))
-
-
 def greeting(**options):
     return make_pipeline({"greet": "Hello."}, **options)
 
@@ -318,3 +308,13 @@ def test_a_graph_that_saves_its_steps_can_be_found_beside_or_inside_one_that_doe
     alone = chunks_saved(lambda text: second.invoke(user(text)))
     assert chunks_saved(lambda text: second.invoke(first.invoke(user(text)))) == alone
     assert chunks_saved(lambda text: around.invoke(user(text))) == alone > chunks_saved(str.upper)
+
+
+if __name__ == "__main__":
+    action, folder = sys.argv[1], Path(sys.argv[2])
+    if action == "die":
+        logging_map(folder, numbers(400), killed_after=300)
+    with SqliteSaver.from_conn_string(folder / "db") as saver:
+        graph = make_map_reduce(asking, checkpointer=saver)
+        state = graph.invoke(answers(graph.get_state(CONFIG).interrupts), CONFIG)
+    print(json.dumps(state["result"]))

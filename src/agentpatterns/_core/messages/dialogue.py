@@ -91,7 +91,7 @@ class Reader(ABC):
         if isinstance(message, SystemMessage):
             self.instructions.append(message)
         if isinstance(message, ToolMessage) and position in self._pairs[1]:  # no call has it
-            message = result_as_text(sendable(message), message.name)
+            message = result_as_text(message, message.name)
         if isinstance(message, HumanMessage) and not is_blank(message):
             if not self._is_users_turn:  # Mistral and many chat templates would refuse it
                 self.dialogue.append(AIMessage(NO_REPLY))

@@ -65,7 +65,7 @@ class Worker:
             require_submittable(self.function, executor)
         self.argument = argument
         self.graph = find_graph(work)
-        self.keeps_checkpoints = keeps_checkpoints(work)
+        self.keeps_checkpoints = self.graph is not None and keeps_checkpoints(work)
         self._work = work
         self._is_runnable = isinstance(work, Runnable)
         self._is_hook = argument == "reducer" and _is_function(work)

@@ -163,10 +163,9 @@ class Branch:
         text = reply_text(reply)
         if fault := reason_to_withhold(text, passages, require_citations=self.require_citations):
             return _give_up(ctx, fault)
-        metadata = {**reply.response_metadata}
-        metadata.pop("output_version", None)  # which promises blocks
-        answer = AIMessage(text, response_metadata=metadata, usage_metadata=reply.usage_metadata)
-        return self._finish(ctx, answer)
+        facts = reply.model_dump(include={"response_metadata", "usage_metadata"})
+        facts["response_metadata"].pop("output_version", None)  # which promises blocks
+        return self._finish(ctx, AIMessage(text, **facts))
 
     def _finish(self, ctx: NodeContext, reply: AIMessage) -> Next:
         # As dicts, which is what a checkpoint makes of documents inside a message.
